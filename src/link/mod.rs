@@ -1,0 +1,1 @@
+//! Links between a sender's and a receiver's network namespace.

@@ -1,0 +1,1 @@
+//! WAL in segment files.

@@ -1,0 +1,1 @@
+//! PostgreSQL's WAL format: making it and verifying it.
