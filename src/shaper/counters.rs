@@ -1,0 +1,148 @@
+//! What a link did, and whether the emulator kept its word.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// One direction. Segments and bytes are those of the wire, however the kernel batched them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tally {
+    pub offered_segments: u64,
+    pub offered_bytes: u64,
+    pub delivered_segments: u64,
+    pub delivered_bytes: u64,
+    pub loss_drops: u64,
+    pub queue_drops: u64,
+    pub outage_drops: u64,
+    /// Drops that no setting asked for.
+    pub unintended_drops: u64,
+    /// Segments released later than [`Counters::tolerance_us`].
+    pub late_segments: u64,
+    /// Segments released later than [`Tally::STALL`].
+    pub stalled_segments: u64,
+    /// Summed over the delivered segments.
+    pub total_lateness_us: u64,
+    pub worst_lateness_us: u64,
+    pub peak_queue_bytes: u64,
+}
+
+impl Tally {
+    /// One pause this long shows in a result, and comes near TCP's shortest retransmission timeout.
+    pub const STALL: Duration = Duration::from_millis(100);
+
+    pub fn record_lateness(&mut self, segments: u64, lateness: Duration, tolerance: Duration) {
+        let micros = lateness.as_micros() as u64;
+        self.total_lateness_us += micros * segments;
+        self.worst_lateness_us = self.worst_lateness_us.max(micros);
+        self.late_segments += if lateness > tolerance { segments } else { 0 };
+        self.stalled_segments += if lateness > Self::STALL { segments } else { 0 };
+    }
+
+    pub fn mean_lateness(&self) -> Duration {
+        Duration::from_micros(self.total_lateness_us.checked_div(self.delivered_segments).unwrap_or(0))
+    }
+
+    /// The two peaks cannot be subtracted, and stay those of the link's whole life.
+    fn since(&self, earlier: &Self) -> Self {
+        let gain = |field: fn(&Self) -> u64| field(self).saturating_sub(field(earlier));
+        Self {
+            offered_segments: gain(|tally| tally.offered_segments),
+            offered_bytes: gain(|tally| tally.offered_bytes),
+            delivered_segments: gain(|tally| tally.delivered_segments),
+            delivered_bytes: gain(|tally| tally.delivered_bytes),
+            loss_drops: gain(|tally| tally.loss_drops),
+            queue_drops: gain(|tally| tally.queue_drops),
+            outage_drops: gain(|tally| tally.outage_drops),
+            unintended_drops: gain(|tally| tally.unintended_drops),
+            late_segments: gain(|tally| tally.late_segments),
+            stalled_segments: gain(|tally| tally.stalled_segments),
+            total_lateness_us: gain(|tally| tally.total_lateness_us),
+            ..*self
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counters {
+    /// From the sender to the receiver.
+    pub forward: Tally,
+    pub back: Tally,
+    /// See [`Counters::tolerance`].
+    pub tolerance_us: u64,
+}
+
+impl Counters {
+    /// The lateness that changes no result. Throughput falls at worst in proportion to the round
+    /// trip, so this is 2% of it, but no less than a shared machine takes to wake a thread.
+    pub fn tolerance(rtt: Duration) -> Duration {
+        (rtt / 50).max(Duration::from_micros(500))
+    }
+
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self { forward: self.forward.since(&earlier.forward), back: self.back.since(&earlier.back), ..*self }
+    }
+
+    pub fn unintended_drops(&self) -> u64 {
+        self.forward.unintended_drops + self.back.unintended_drops
+    }
+
+    /// What late releases added to the mean round trip.
+    pub fn added_delay(&self) -> Duration {
+        self.forward.mean_lateness() + self.back.mean_lateness()
+    }
+
+    /// Whether lateness, on average or in one stall, was enough to change a result.
+    pub fn fell_behind(&self) -> bool {
+        self.added_delay() > Duration::from_micros(self.tolerance_us)
+            || self.forward.stalled_segments + self.back.stalled_segments > 0
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        const ADVICE: &str = "free a core, run fewer jobs or lower the bandwidth";
+        let mut warnings = Vec::new();
+        if self.unintended_drops() > 0 {
+            let drops = self.unintended_drops();
+            warnings.push(format!("the link dropped {drops} packets that no setting asked it to; {ADVICE}"));
+        }
+        if self.fell_behind() {
+            warnings.push(format!(
+                "the emulator released {} segments late, by up to {:.1} ms, which added {:.2} ms to the mean \
+                 round trip; {ADVICE}",
+                self.forward.late_segments + self.back.late_segments,
+                self.forward.worst_lateness_us.max(self.back.worst_lateness_us) as f64 / 1e3,
+                self.added_delay().as_secs_f64() * 1e3,
+            ));
+        }
+        warnings
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// 10,000 segments on an 80 ms link, some of them late.
+    fn with_late(segments: u64, millis: u64) -> Counters {
+        let tolerance = Counters::tolerance(Duration::from_millis(80));
+        let mut forward = Tally { delivered_segments: 10_000, ..Tally::default() };
+        forward.record_lateness(segments, Duration::from_millis(millis), tolerance);
+        Counters { forward, tolerance_us: tolerance.as_micros() as u64, ..Counters::default() }
+    }
+
+    #[test]
+    fn lateness_warns_when_it_changes_the_round_trip_or_stalls() {
+        assert!(with_late(100, 10).warnings().is_empty());
+        assert!(with_late(5000, 4).warnings()[0].contains("added 2.00 ms"));
+        assert!(with_late(1, 150).warnings()[0].contains("up to 150.0 ms"));
+    }
+
+    #[test]
+    fn one_unintended_drop_warns_in_its_own_window_only() {
+        let mut counters = with_late(1, 150);
+        counters.back.unintended_drops = 1;
+        assert_eq!(counters.since(&Counters::default()).warnings().len(), 2);
+        assert!(counters.since(&counters).warnings().is_empty());
+    }
+}
