@@ -1,12 +1,19 @@
 //! A lab for PostgreSQL WAL streaming over long links.
 
 mod analysis;
+mod cli;
 mod conninfo;
 mod failure;
 mod link;
 mod lsn;
 mod postgres;
+mod primary;
+mod receiver;
 mod report;
+mod results;
+mod run;
+mod sender;
+mod settings;
 mod shaper;
 mod stats;
 mod storage;
@@ -17,3 +24,5 @@ mod tcp;
 mod testing;
 mod units;
 mod wal;
+
+pub use cli::main;

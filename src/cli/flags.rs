@@ -1,0 +1,112 @@
+//! A flag for each declared setting.
+
+use std::marker::PhantomData;
+
+use clap::error::ErrorKind;
+use clap::{Arg, ArgAction, ArgMatches, Command};
+
+use super::output;
+use crate::failure::Result;
+use crate::link;
+use crate::settings::{Choices, DECLARATIONS, Declaration, Scope, Settings};
+
+/// Names a [`Scope`] in a type, which is how clap's derive passes things in.
+pub trait Scoped {
+    const SCOPE: Scope;
+}
+
+macro_rules! scopes {
+    ($($marker:ident = $scope:ident),+) => {$(
+        pub struct $marker;
+
+        impl Scoped for $marker {
+            const SCOPE: Scope = Scope::$scope;
+        }
+    )+};
+}
+scopes!(
+    ForRun = Run,
+    ForSweep = Sweep,
+    ForSender = Sender,
+    ForReceiver = Receiver,
+    ForLink = Link,
+    ForGenerate = Generate
+);
+
+/// The settings that apply to one command. Flatten it into that command's arguments.
+pub struct SettingFlags<S> {
+    pub choices: Choices,
+    scope: PhantomData<S>,
+}
+
+impl<S: Scoped> SettingFlags<S> {
+    /// For a command that takes one value of each setting.
+    pub fn resolve(&self) -> Result<Settings> {
+        let settings = Settings::resolve(&self.choices.single()?, S::SCOPE)?;
+        announce(&self.choices, S::SCOPE)?;
+        Ok(settings)
+    }
+
+    fn declarations() -> impl Iterator<Item = &'static Declaration> {
+        DECLARATIONS.iter().filter(|setting| setting.applies_to(S::SCOPE))
+    }
+}
+
+/// Says how the values were read, and which link `auto` chose.
+pub fn announce(choices: &Choices, scope: Scope) -> Result<()> {
+    choices.notices.iter().for_each(|notice| output::say(format_args!("note: {notice}")));
+    let links = choices.iter().find(|(setting, _)| setting.name == "link");
+    let is_auto = links.is_none_or(|(_, kinds)| kinds.iter().any(|kind| kind == "auto"));
+    if is_auto && Declaration::find("link")?.applies_to(scope) {
+        let choice = link::LinkKind::Tun; //CHOOSE
+        let why = "";
+        output::say(format_args!("link: {}{why}", choice));
+    }
+    Ok(())
+}
+
+fn flag(setting: &'static Declaration) -> Arg {
+    let flag = Arg::new(setting.name)
+        .long(setting.flag())
+        .value_name(setting.value_name)
+        .help(format!("{} [default: {}]", setting.help, setting.default))
+        .help_heading(setting.group)
+        .allow_negative_numbers(true)
+        .action(ArgAction::Append);
+    let flag = if setting.name.contains('_') { flag.alias(setting.name) } else { flag };
+    if setting.is_switch() { flag.num_args(0..=1).default_missing_value("on") } else { flag }
+}
+
+impl<S: Scoped> clap::Args for SettingFlags<S> {
+    fn augment_args(command: Command) -> Command {
+        command.args(Self::declarations().map(flag))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl<S: Scoped> clap::FromArgMatches for SettingFlags<S> {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        // The order on the command line is the order of a sweep's axes.
+        let mut given: Vec<_> = Self::declarations()
+            .filter_map(|setting| Some((matches.index_of(setting.name)?, setting)))
+            .collect();
+        given.sort_by_key(|&(index, _)| index);
+        let mut choices = Choices::default();
+        for (_, setting) in given {
+            for text in matches.get_many::<String>(setting.name).into_iter().flatten() {
+                let refuse = |bad| {
+                    clap::Error::raw(ErrorKind::ValueValidation, format!("--{}: {bad}", setting.flag()))
+                };
+                choices.add(setting, text).map_err(refuse)?;
+            }
+        }
+        Ok(Self { choices, scope: PhantomData })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}

@@ -1,0 +1,10 @@
+//! `walsim link`.
+
+use crate::failure::{Failure, Result};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> Result<std::process::ExitCode> {
+    Err(Failure::failed("this command is not built yet"))
+}

@@ -1,0 +1,102 @@
+//! Arguments, progress and exit statuses.
+
+mod calibrate;
+mod flags;
+mod link;
+mod netem;
+mod observe;
+mod output;
+mod receiver;
+mod report;
+mod run;
+mod sender;
+mod sweep;
+mod wal;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::{ArgAction, Parser, Subcommand};
+use tracing::Level;
+
+use crate::failure::Result;
+
+/// A lab for PostgreSQL WAL streaming over long links
+#[derive(Parser)]
+#[command(name = "walsim", version, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Log more: once for debug, twice for trace. RUST_LOG=debug does the same
+    #[arg(short, long, global = true, action = ArgAction::Count, help_heading = "Options")]
+    verbose: u8,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Take one measurement
+    Run(run::Args),
+    /// Measure every combination of settings, and compare them
+    Sweep(sweep::Args),
+    /// Read results files again, merged
+    Report(report::Args),
+    /// Serve WAL as a stand-alone primary
+    Sender(sender::Args),
+    /// Receive and verify WAL as a stand-alone standby
+    Receiver(receiver::Args),
+    /// Write synthetic WAL segments, or verify any
+    Wal(wal::Args),
+    /// Run any two programs across the link
+    Link(link::Args),
+    /// Show which links work on this machine, and how exact and fast they are
+    Calibrate(calibrate::Args),
+    /// Run or export the netem scripts
+    Netem(netem::Args),
+    /// Watch a real primary, read-only
+    Observe(observe::Args),
+    /// The process that one run lives in
+    #[command(hide = true)]
+    Lab,
+}
+
+/// Runs the `walsim` command line with this process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    start_logging(cli.verbose);
+    match dispatch(cli.command) {
+        Ok(status) => status,
+        Err(failure) => {
+            output::say(format_args!("error: {failure}"));
+            ExitCode::from(failure.exit_status())
+        }
+    }
+}
+
+fn dispatch(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Link(args) => return link::run(args),
+        Command::Netem(args) => return netem::run(args),
+        Command::Run(args) => run::run(args),
+        Command::Sweep(args) => sweep::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Sender(args) => sender::run(args),
+        Command::Receiver(args) => receiver::run(args),
+        Command::Wal(args) => wal::run(args),
+        Command::Calibrate(args) => calibrate::run(args),
+        Command::Observe(args) => observe::run(args),
+        Command::Lab => crate::run::serve_lab(),
+    }
+    .map(|()| ExitCode::SUCCESS)
+}
+
+fn start_logging(verbose: u8) {
+    let from_environment = || std::env::var("RUST_LOG").ok()?.rsplit('=').next()?.parse().ok();
+    let level = match verbose {
+        0 => from_environment().unwrap_or(Level::INFO),
+        1 => Level::DEBUG,
+        _ => Level::TRACE,
+    };
+    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let logger = tracing_subscriber::fmt().with_max_level(level).with_target(false).with_ansi(colour);
+    logger.with_writer(std::io::stderr).log_internal_errors(false).init();
+}

@@ -1,0 +1,29 @@
+//! Results go to standard output, and all else to standard error. Neither panics on a closed pipe.
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Write};
+
+use crate::failure::{Context, Result};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    Json,
+    Csv,
+    Markdown,
+}
+
+/// Prints a result, ending its last line. A reader that has had enough (`| head`) is no error.
+pub fn print(text: impl Display) -> Result<()> {
+    match writeln!(std::io::stdout().lock(), "{}", text.to_string().trim_end_matches('\n')) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.or_fail("cannot write to standard output"),
+    }
+}
+
+/// Prints progress, a notice or an error.
+pub fn say(text: impl Display) {
+    // With standard error gone there is nobody left to tell.
+    let _ = writeln!(std::io::stderr().lock(), "{text}");
+}

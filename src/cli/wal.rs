@@ -1,0 +1,10 @@
+//! `walsim wal`.
+
+use crate::failure::{Failure, Result};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> Result<()> {
+    Err(Failure::failed("this command is not built yet"))
+}

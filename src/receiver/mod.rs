@@ -1,0 +1,5 @@
+//! The walreceiver.
+
+mod fsync;
+
+pub use fsync::Fsync;

@@ -1,0 +1,142 @@
+//! The nested objects of a result. Unless a field says otherwise, it covers the measured window.
+
+use serde::{Deserialize, Serialize};
+
+use super::Limit;
+use crate::settings::Texts;
+
+macro_rules! objects {
+    ($($item:item)+) => {$(
+        #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        $item
+    )+};
+}
+
+objects! {
+    pub struct Advice {
+        /// What to change, in a sentence.
+        pub text: String,
+        /// The change as `sysctl` or `postgresql.conf` lines.
+        pub lines: Vec<String>,
+        /// The change as walsim's settings; empty if it has none.
+        pub settings: Texts,
+        /// What a run with the change gave.
+        pub verified: Option<AdviceOutcome>,
+    }
+
+    pub struct AdviceOutcome {
+        pub bytes_per_second: f64,
+        pub ratio: f64,
+        pub limit: Limit,
+    }
+
+    pub struct Percentiles {
+        pub p50: f64,
+        pub p99: f64,
+        pub max: f64,
+    }
+
+    /// How far the standby is behind the primary's flush position, as in `pg_stat_replication`.
+    pub struct Lag {
+        pub sent: StageLag,
+        pub write: StageLag,
+        pub flush: StageLag,
+        pub apply: StageLag,
+    }
+
+    pub struct StageLag {
+        pub mean_bytes: f64,
+        pub max_bytes: u64,
+        pub mean_ms: Option<f64>,
+        pub max_ms: Option<f64>,
+    }
+
+    /// The operator's answer, under a live load.
+    pub struct StandbyOutlook {
+        pub keeps_up: bool,
+        /// The stage that falls behind: `network`, `disk` or `replay`.
+        pub behind: Option<String>,
+        pub wal_bytes_per_second: f64,
+        /// What the same set-up carries and replays when it has a backlog.
+        pub capacity_bytes_per_second: Option<f64>,
+        /// Capacity over the WAL rate.
+        pub headroom: Option<f64>,
+        /// The most WAL that the primary had to keep for this standby, over the whole run.
+        pub retained_wal_bytes: u64,
+        /// From the end of the last outage until the standby had caught up.
+        pub catch_up_seconds: Option<f64>,
+        pub summary: String,
+    }
+
+    /// The sender's socket.
+    pub struct TcpSummary {
+        pub mean_in_flight_bytes: f64,
+        pub max_in_flight_bytes: u64,
+        pub mean_unsent_bytes: f64,
+        pub mean_congestion_window_bytes: f64,
+        pub mean_receive_window_bytes: f64,
+        pub max_receive_window_bytes: u64,
+        /// The sizes that the kernel really gave.
+        pub send_buffer_bytes: u64,
+        pub receive_buffer_bytes: Option<u64>,
+        pub sent_segments: u64,
+        pub retransmitted_segments: u64,
+        /// The kernel's own view, as shares of the time. Hints only.
+        pub rwnd_limited: f64,
+        pub sndbuf_limited: f64,
+    }
+
+    /// Shares of the time, from 0 to 1.
+    pub struct TimeShares {
+        pub sender_reading: f64,
+        /// Waiting for room in the socket.
+        pub sender_blocked: f64,
+        /// Waiting for new WAL.
+        pub sender_caught_up: f64,
+        pub receiver_syncing: f64,
+        /// Waiting for data.
+        pub receiver_waiting: f64,
+    }
+
+    pub struct CpuCost {
+        /// Shares of one core.
+        pub sender: f64,
+        pub receiver: f64,
+        pub emulator: Option<f64>,
+        /// The largest share of the time that one of them was ready to run but had no core.
+        pub waiting_for_core: Option<f64>,
+        pub sender_seconds_per_gib: f64,
+        pub receiver_seconds_per_gib: f64,
+        pub peak_memory_bytes: Option<u64>,
+    }
+
+    /// One second of the whole run, warm-up included.
+    pub struct Second {
+        /// When it ended, from the start of the run.
+        pub seconds: f64,
+        pub warmup: bool,
+        /// Flushed bytes, which come in whole messages.
+        pub bytes_per_second: f64,
+        /// Bytes that crossed the link, which is smoother.
+        pub wire_bytes_per_second: Option<f64>,
+        pub in_flight_bytes: Option<f64>,
+        pub rtt_ms: Option<f64>,
+        pub sender_blocked: Option<f64>,
+        pub receiver_syncing: Option<f64>,
+        pub flush_lag_bytes: Option<u64>,
+        pub apply_lag_bytes: Option<u64>,
+        pub commits: Option<u64>,
+    }
+
+    /// A run's place in its sweep.
+    pub struct SweepPlace {
+        /// The command that repeats the sweep.
+        pub command: String,
+        /// Each swept setting with its values, in the order given.
+        pub axes: Vec<(String, Vec<String>)>,
+        pub compare: Option<String>,
+        /// Which run of its cell this is, from 0.
+        pub repeat: u32,
+    }
+}

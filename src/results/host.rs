@@ -1,0 +1,25 @@
+use serde::{Deserialize, Serialize};
+
+use crate::sys;
+
+/// Where a run took place.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Host {
+    pub kernel: String,
+    pub cores: usize,
+    pub walsim: String,
+    /// The real servers' version, if they ran.
+    pub postgres: Option<String>,
+}
+
+impl Host {
+    pub fn this() -> Self {
+        Self {
+            kernel: String::new(),
+            cores: std::thread::available_parallelism().map_or(1, usize::from),
+            walsim: env!("CARGO_PKG_VERSION").to_owned(),
+            postgres: None,
+        }
+    }
+}

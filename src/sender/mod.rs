@@ -1,0 +1,5 @@
+//! The walsender.
+
+mod chunk;
+
+pub use chunk::{Boundary, ChunkRule, ChunkSize};

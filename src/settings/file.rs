@@ -1,0 +1,121 @@
+//! Settings in a TOML file: a scenario, or a stand-alone sender's settings.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use toml::de::{DeTable, DeValue};
+
+use super::{Choices, Declaration, Scope};
+use crate::failure::{Context, Failure, Result};
+use crate::units::{BadValue, Size, Spelling};
+
+const LARGEST_FILE: Size = Size::mib(1);
+
+#[derive(Debug, Clone, Default)]
+pub struct SettingsFile {
+    pub description: Option<String>,
+    pub choices: Choices,
+}
+
+impl SettingsFile {
+    pub fn read(path: &Path, scope: Scope) -> Result<Self> {
+        let mut bytes = Vec::new();
+        let read =
+            File::open(path).and_then(|file| file.take(LARGEST_FILE.bytes() + 1).read_to_end(&mut bytes));
+        read.or_refuse(format_args!("cannot read {}", path.display()))?;
+        decode(&bytes)
+            .and_then(|text| Self::parse(&text, scope))
+            .map_err(|failure| failure.within(path.display()))
+    }
+
+    pub fn parse(text: &str, scope: Scope) -> Result<Self> {
+        let text: String = text.trim_start_matches('\u{feff}').lines().map(quote_bare_value).collect();
+        let line_of = |offset: usize| 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        let table = DeTable::parse(&text).map_err(|error| {
+            Failure::input(format!(
+                "line {}: {}",
+                line_of(error.span().map_or(0, |span| span.start)),
+                error.message()
+            ))
+        })?;
+        let mut entries: Vec<_> = table.get_ref().iter().collect();
+        entries.sort_by_key(|(key, _)| key.span().start);
+        let mut file = Self::default();
+        for (key, value) in entries {
+            let added = file.add(key.get_ref(), value.get_ref(), scope);
+            added.or_refuse(format_args!("line {}", line_of(key.span().start)))?;
+        }
+        Ok(file)
+    }
+
+    fn add(&mut self, key: &str, value: &DeValue, scope: Scope) -> Result<(), BadValue> {
+        if key.eq_ignore_ascii_case("description") {
+            self.description = Some(scalar_text(key, value)?);
+            return Ok(());
+        }
+        let values = match value {
+            DeValue::Array(items) if items.is_empty() => return Err(BadValue::new(key, "has an empty list")),
+            DeValue::Array(items) => {
+                items.iter().map(|item| scalar_text(key, item.get_ref())).collect::<Result<_, _>>()?
+            }
+            value => vec![scalar_text(key, value)?],
+        };
+        let setting = Declaration::find(key)?;
+        if !setting.applies_to(scope) {
+            return Err(BadValue::new(key, "does not apply to this command; its --help lists what does"));
+        }
+        if self.choices.has(setting.name) {
+            return Err(BadValue::new(
+                key,
+                "is given twice; keep one, with a list if you want several values",
+            ));
+        }
+        let added = values.iter().try_for_each(|text| self.choices.add(setting, text));
+        added.map_err(|bad| BadValue(format!("{}: {bad}", setting.name)))
+    }
+}
+
+/// Takes UTF-8, and the UTF-16 that Windows shells write.
+fn decode(bytes: &[u8]) -> Result<String> {
+    if Size::of(bytes) > LARGEST_FILE {
+        return Err(Failure::input(format!(
+            "larger than the limit of {} for a file of settings",
+            LARGEST_FILE.spell()
+        )));
+    }
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    let text = match bytes {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => String::from_utf8(bytes.to_vec()).ok(),
+    };
+    text.ok_or_else(|| Failure::input("not text in UTF-8; save it as that"))
+}
+
+/// Lets `max_wal_send = 16MB` stand without quotes, as it would in `postgresql.conf`.
+fn quote_bare_value(line: &str) -> String {
+    let is_key = |key: &str| key.trim().chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    match line.split_once('=').filter(|(key, _)| is_key(key)) {
+        Some((key, rest)) if !rest.trim_start().starts_with(['"', '\'', '[', '{']) => {
+            let value = rest.split('#').next().unwrap_or(rest).trim();
+            format!("{key}= {}\n", toml::Value::from(value))
+        }
+        _ => format!("{line}\n"),
+    }
+}
+
+fn scalar_text(key: &str, value: &DeValue) -> Result<String, BadValue> {
+    match value {
+        DeValue::String(text) => Ok(text.to_string()),
+        DeValue::Integer(number) => Ok(number.to_string()),
+        DeValue::Float(number) => Ok(number.to_string()),
+        DeValue::Boolean(switch) => Ok(switch.spell()),
+        _ => Err(BadValue::new(
+            key,
+            "must be a value or a list of values; settings stand at the top, in no [section]",
+        )),
+    }
+}

@@ -1,0 +1,305 @@
+use std::fs::File;
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, Uid, User};
+use serde_json::Value;
+use tempfile::{NamedTempFile, TempDir};
+
+pub const WALSIM: &str = env!("CARGO_BIN_EXE_walsim");
+const PATIENCE: Duration = Duration::from_secs(180);
+
+/// `walsim` with arguments split as a shell would.
+pub fn walsim(arguments: &str) -> Command {
+    let mut command = Command::new(WALSIM);
+    command.args(shlex::split(arguments).unwrap());
+    command
+}
+
+pub struct Finished {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Finished {
+    #[track_caller]
+    pub fn expect_status(self, status: i32) -> Self {
+        assert_eq!(self.status, Some(status), "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn expect_error(self, status: i32, words: &str) {
+        let stderr = self.expect_status(status).stderr;
+        assert!(stderr.contains(words), "{words:?} is not in:\n{stderr}");
+    }
+
+    pub fn json_lines(&self) -> Vec<Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+}
+
+/// Runs a command to its end, or kills it when it takes too long.
+pub fn finish(command: Command) -> Finished {
+    let Output { status, stdout, stderr } =
+        assert_cmd::Command::from_std(command).timeout(PATIENCE).output().unwrap();
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Finished { status: status.code(), stdout: text(&stdout), stderr: text(&stderr) }
+}
+
+#[track_caller]
+pub fn succeed(command: Command) -> Finished {
+    finish(command).expect_status(0)
+}
+
+/// The result of `walsim run`.
+#[track_caller]
+pub fn run(settings: &str) -> Value {
+    succeed(walsim(&format!("run --format json {settings}"))).json_lines().remove(0)
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE / 3, "timed out waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A process that is killed when the test lets go of it.
+pub struct Background {
+    child: Child,
+    log: NamedTempFile,
+}
+
+impl Background {
+    pub fn start(mut command: Command) -> Self {
+        let log = NamedTempFile::new().unwrap();
+        let append = || File::options().append(true).open(log.path()).unwrap();
+        Self { child: command.stdin(Stdio::null()).stdout(append()).stderr(append()).spawn().unwrap(), log }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// All that it has printed.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap()).into_owned()
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, words: &str) {
+        wait_until(&format!("the log says {words:?}"), || self.log().contains(words));
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.id() as i32), signal).unwrap();
+    }
+
+    #[track_caller]
+    pub fn wait(&mut self) -> ExitStatus {
+        wait_until("the process ends", || self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap()
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("process {} printed:\n{}", self.id(), self.log());
+        }
+    }
+}
+
+/// The `bin` directories in `WALSIM_TEST_POSTGRES`, separated as in `PATH`; else Debian's.
+pub fn postgres_installations() -> Vec<Installation> {
+    let bins: Vec<PathBuf> = match std::env::var_os("WALSIM_TEST_POSTGRES") {
+        Some(list) => std::env::split_paths(&list).collect(),
+        None => std::fs::read_dir("/usr/lib/postgresql")
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.unwrap().path().join("bin"))
+            .collect(),
+    };
+    assert!(!bins.is_empty(), "no PostgreSQL found; set WALSIM_TEST_POSTGRES to bin directories");
+    bins.into_iter().map(Installation::at).collect()
+}
+
+#[derive(Clone)]
+pub struct Installation {
+    pub bin: PathBuf,
+    /// As `pg_version` takes it: `9.6` or `18`.
+    pub version: String,
+}
+
+impl Installation {
+    fn at(bin: PathBuf) -> Self {
+        let mut postgres = Command::new(bin.join("postgres"));
+        postgres.arg("--version");
+        let banner = succeed(postgres).stdout;
+        let parts: Vec<_> = banner.split(' ').nth(2).unwrap().split(|c: char| !c.is_ascii_digit()).collect();
+        let version = if parts[0] == "9" { parts[..2].join(".") } else { parts[0].to_owned() };
+        Self { bin, version }
+    }
+
+    pub fn major(&self) -> u32 {
+        self.version.split('.').next().unwrap().parse().unwrap()
+    }
+
+    /// One of its programs, by its name since version 10. Under root it runs as `nobody`.
+    pub fn tool(&self, name: &str, arguments: &str) -> Command {
+        let name = match name {
+            "pg_waldump" if self.major() < 10 => "pg_xlogdump",
+            "pg_receivewal" if self.major() < 10 => "pg_receivexlog",
+            name => name,
+        };
+        let mut command = Command::new(self.bin.join(name));
+        command.args(shlex::split(arguments).unwrap()).current_dir("/");
+        if Uid::effective().is_root() {
+            let nobody = User::from_name("nobody").unwrap().unwrap();
+            command.uid(nobody.uid.as_raw()).gid(nobody.gid.as_raw());
+        }
+        command
+    }
+}
+
+/// A temporary directory that PostgreSQL's programs can write in too.
+pub fn scratch() -> TempDir {
+    let directory = TempDir::new().unwrap();
+    std::fs::set_permissions(directory.path(), std::fs::Permissions::from_mode(0o777)).unwrap();
+    directory
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// A real server with the superuser `postgres`, trusting all on loopback.
+pub struct Cluster {
+    pub installation: Installation,
+    pub port: u16,
+    /// Holds the data directory and the Unix socket.
+    pub home: TempDir,
+    server: Option<Background>,
+}
+
+impl Cluster {
+    /// With an empty home, for a data directory that is copied in.
+    pub fn empty(installation: &Installation) -> Self {
+        Self { installation: installation.clone(), port: free_port(), home: scratch(), server: None }
+    }
+
+    pub fn create(installation: &Installation) -> Self {
+        let cluster = Self::empty(installation);
+        succeed(
+            installation.tool("initdb", &format!("-A trust -N -U postgres -D {}", cluster.data().display())),
+        );
+        let keep = if installation.major() < 13 { "wal_keep_segments = 64" } else { "wal_keep_size = 1GB" };
+        let common = "wal_level = replica\nmax_wal_senders = 8\nmax_replication_slots = 8\nhot_standby = on\nfsync = off";
+        cluster.append("postgresql.conf", &format!("{common}\nshared_buffers = 16MB\n{keep}"));
+        cluster.append("pg_hba.conf", "local replication all trust\nhost replication all 127.0.0.1/32 trust");
+        cluster
+    }
+
+    pub fn data(&self) -> PathBuf {
+        self.home.path().join("data")
+    }
+
+    pub fn wal(&self) -> PathBuf {
+        self.data().join(if self.installation.major() < 10 { "pg_xlog" } else { "pg_wal" })
+    }
+
+    /// Adds lines to a file in the data directory.
+    pub fn append(&self, file: &str, lines: &str) {
+        let path = self.data().join(file);
+        std::fs::write(&path, std::fs::read_to_string(&path).unwrap_or_default() + lines + "\n").unwrap();
+    }
+
+    pub fn follow(&self, conninfo: &str) {
+        let line = format!("primary_conninfo = '{conninfo}'\nrecovery_target_timeline = latest");
+        if self.installation.major() < 12 {
+            self.append("recovery.conf", &format!("standby_mode = on\n{line}"));
+        } else {
+            self.append("standby.signal", "");
+            self.append("postgresql.conf", &line);
+        }
+    }
+
+    pub fn start(&mut self) {
+        let arguments =
+            format!("-D {} -p {} -k {}", self.data().display(), self.port, self.home.path().display());
+        self.server = Some(Background::start(self.installation.tool("postgres", &arguments)));
+        wait_until("the server answers", || finish(self.psql("select 1")).status == Some(0));
+    }
+
+    /// A clean shutdown.
+    pub fn stop(&mut self) {
+        self.end(Signal::SIGINT);
+    }
+
+    fn end(&mut self, signal: Signal) {
+        if let Some(mut server) = self.server.take() {
+            server.signal(signal);
+            server.wait();
+        }
+    }
+
+    pub fn log(&self) -> String {
+        self.server.as_ref().map(Background::log).unwrap_or_default()
+    }
+
+    pub fn conninfo(&self) -> String {
+        format!("host=127.0.0.1 port={} user=postgres", self.port)
+    }
+
+    /// A client such as `pgbench`, connected through the Unix socket.
+    pub fn client(&self, name: &str, arguments: &str) -> Command {
+        self.installation.tool(
+            name,
+            &format!("-h {} -p {} -U postgres {arguments}", self.home.path().display(), self.port),
+        )
+    }
+
+    fn psql(&self, query: &str) -> Command {
+        let mut psql = self.client("psql", "-XAt -d postgres -c");
+        psql.arg(query);
+        psql
+    }
+
+    /// Takes the names of functions since version 10.
+    #[track_caller]
+    pub fn sql(&self, query: &str) -> String {
+        let old_names = query
+            .replace("_wal_", "_xlog_")
+            .replace("switch_wal", "switch_xlog")
+            .replace("_lsn(", "_location(");
+        succeed(self.psql(if self.installation.major() < 10 { &old_names } else { query }))
+            .stdout
+            .trim()
+            .to_owned()
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        self.end(Signal::SIGQUIT);
+    }
+}
+
+/// The names in a directory, sorted.
+pub fn file_names(directory: &Path) -> Vec<String> {
+    let entries = std::fs::read_dir(directory).unwrap();
+    let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}
