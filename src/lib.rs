@@ -12,6 +12,7 @@ mod receiver;
 mod report;
 mod results;
 mod run;
+mod security;
 mod sender;
 mod settings;
 mod shaper;

@@ -1,0 +1,6 @@
+//! Who is at the other end: TLS and SCRAM.
+
+mod certificate;
+pub mod scram;
+pub mod tls;
+mod trust;
