@@ -1,7 +1,35 @@
 //! PostgreSQL's WAL format: making it and verifying it. Nothing here touches a file or a clock.
 
+mod crc;
+mod fault;
+mod history;
+mod identity;
+mod locate;
 mod mix;
+mod page;
+mod record;
+mod synthetic;
+#[cfg(test)]
+mod tests;
+mod verifier;
 mod version;
 
+pub use fault::{Fault, Rule};
+pub use history::History;
+pub use identity::Identity;
+pub use locate::locate_record;
 pub use mix::Mix;
+pub use page::{LONG_HEADER, PAGE, PageHeader};
+pub use synthetic::{SYNTHETIC_START, Synthetic};
+pub use verifier::{Expected, Place, Verifier};
 pub use version::PgVersion;
+
+/// The `N` bytes at `offset`, for a `from_ne_bytes`: WAL has the byte order of its machine.
+fn field<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
+    std::array::from_fn(|i| bytes[offset + i])
+}
+
+pub fn is_zero(bytes: &[u8]) -> bool {
+    // Without an early exit the loop is vectorised.
+    bytes.iter().fold(0, |bits, byte| bits | byte) == 0
+}

@@ -1,0 +1,71 @@
+//! The header that every record begins with.
+
+use super::{crc, field};
+use crate::lsn::Lsn;
+
+pub const HEADER: usize = 24;
+/// Records start at multiples of this.
+pub const ALIGNMENT: usize = 8;
+/// No version can allocate, and so read, a longer record.
+pub const MAX_LENGTH: u32 = (1 << 30) - 1;
+
+const XLOG_MANAGER: u8 = 0;
+const NO_OP: u8 = 0x20;
+const SWITCH: u8 = 0x40;
+
+/// A record's length with its padding.
+pub fn padded(length: u32) -> u64 {
+    u64::from(length).next_multiple_of(ALIGNMENT as u64)
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct RecordHeader(pub [u8; HEADER]);
+
+impl RecordHeader {
+    /// A record that replay accepts and that changes no data: a switch if it has no body, else a no-op.
+    #[inline]
+    pub fn harmless(length: u32, previous: Lsn, body_crc: u32) -> Self {
+        let mut header = Self([0; HEADER]);
+        header.0[0..4].copy_from_slice(&length.to_ne_bytes());
+        header.0[8..16].copy_from_slice(&previous.0.to_ne_bytes());
+        header.0[16] = if length as usize == HEADER { SWITCH } else { NO_OP };
+        header.0[17] = XLOG_MANAGER;
+        let crc = header.computed_crc(body_crc);
+        header.0[20..24].copy_from_slice(&crc.to_ne_bytes());
+        header
+    }
+
+    /// Counts this header, but no padding.
+    pub fn length(&self) -> u32 {
+        u32::from_ne_bytes(field(&self.0, 0))
+    }
+
+    pub fn previous(&self) -> Lsn {
+        Lsn(u64::from_ne_bytes(field(&self.0, 8)))
+    }
+
+    /// Whether the rest of the segment after this record is left empty.
+    pub fn is_switch(&self) -> bool {
+        self.0[17] == XLOG_MANAGER && self.0[16] & 0xF0 == SWITCH
+    }
+
+    pub fn stored_crc(&self) -> u32 {
+        u32::from_ne_bytes(field(&self.0, 20))
+    }
+
+    #[inline]
+    pub fn computed_crc(&self, body_crc: u32) -> u32 {
+        crc::append_header(body_crc, field(&self.0, 0))
+    }
+}
+
+/// Overwrites the start of a body of `length` bytes to say that all the rest is main data.
+pub fn declare_main_data(start: &mut [u8; ALIGNMENT], length: u32) {
+    match u8::try_from(length - 2) {
+        Ok(short) => start[..2].copy_from_slice(&[255, short]),
+        Err(_) => {
+            start[0] = 254;
+            start[1..5].copy_from_slice(&(length - 5).to_ne_bytes());
+        }
+    }
+}

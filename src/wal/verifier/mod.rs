@@ -1,0 +1,375 @@
+//! Checks WAL as it streams past, in constant memory.
+//!
+//! Input is cut at pages. A page's header is gathered and checked against the record that it interrupts.
+//! In the rest, records that lie whole in the input take a fast path; all others, and any that the fast
+//! path dislikes, go through a state machine that takes any number of bytes at a time and names the fault.
+
+mod pages;
+
+pub use pages::Expected;
+use pages::PageRules;
+
+use super::page::{Geometry, LONG_HEADER, PAGE, PageHeader, SHORT_HEADER};
+use super::record::{self, ALIGNMENT, HEADER, RecordHeader};
+use super::{Fault, PgVersion, Rule, crc, is_zero};
+use crate::lsn::{Lsn, SegmentSize, Span, Timeline};
+use crate::units::Size;
+
+/// Where the bytes fed so far end.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    RecordEnd,
+    /// At a page boundary, in a record whose span has this size.
+    PageInRecord {
+        record: Size,
+    },
+    /// At a page boundary, in a record that began before the stream or whose size is not known yet.
+    PageInUnknownRecord,
+    InsideFragment,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// Before the header of the page that the stream begins with.
+    Opening,
+    BetweenRecords,
+    Header {
+        have: usize,
+    },
+    Body {
+        left: u32,
+        crc: u32,
+    },
+    /// In the rest of a record that began before the stream.
+    Leftover {
+        left: u32,
+    },
+    Padding,
+    /// In the zeros after a switch record.
+    Tail,
+}
+
+#[derive(Debug, Clone)]
+pub struct Verifier {
+    position: Lsn,
+    state: State,
+    pages: PageRules,
+    page_header: [u8; LONG_HEADER],
+    /// How much of a page header has come, while one is due.
+    page_header_have: Option<usize>,
+    header: RecordHeader,
+    /// The address of the record being read, unless it began before the stream.
+    current: Option<Lsn>,
+    /// The address that the next record must point back to.
+    previous: Option<Lsn>,
+    /// Where the span of the record being read starts.
+    span_start: Lsn,
+    last_record: Option<Span>,
+    /// Whether the stream may have begun in a switch record, so that zeros are in order.
+    may_open_in_switch: bool,
+    records: u64,
+}
+
+impl Verifier {
+    /// `start` is a page boundary or the end of a record.
+    pub fn new(start: Lsn, expected: Expected) -> Self {
+        Self {
+            position: start,
+            state: if start.is_page_start() { State::Opening } else { State::BetweenRecords },
+            pages: PageRules::new(expected),
+            page_header: [0; LONG_HEADER],
+            page_header_have: start.is_page_start().then_some(0),
+            header: RecordHeader([0; HEADER]),
+            current: None,
+            previous: None,
+            span_start: start,
+            last_record: None,
+            may_open_in_switch: false,
+            records: 0,
+        }
+    }
+
+    /// Starts at the end of `record`, which the first record must point back to.
+    pub fn after(record: Span, expected: Expected) -> Self {
+        let mut verifier = Self::new(record.end, expected);
+        let geometry = verifier.geometry();
+        verifier.previous = Some(geometry.start(geometry.offset(record.start)));
+        verifier.last_record = Some(record);
+        verifier
+    }
+
+    /// After a fault, this is the end of the bytes that showed it.
+    pub fn position(&self) -> Lsn {
+        self.position
+    }
+
+    /// How many records have been verified from their first byte to their last.
+    pub fn records(&self) -> u64 {
+        self.records
+    }
+
+    pub fn last_record(&self) -> Option<Span> {
+        self.last_record
+    }
+
+    /// The pages' magic number, if no release has it.
+    pub fn unknown_magic(&self) -> Option<u16> {
+        self.pages.magic.filter(|&magic| PgVersion::from_magic(magic).is_none())
+    }
+
+    /// Lets the stream go on into a newer timeline.
+    pub fn allow_timeline(&mut self, newest: Timeline) {
+        self.pages.expected.timeline = Some(newest);
+    }
+
+    pub fn place(&self) -> Place {
+        let at_page = self.position.is_page_start();
+        match self.state {
+            State::BetweenRecords if self.position == self.span_start => Place::RecordEnd,
+            _ if at_page => {
+                self.span_size().map_or(Place::PageInUnknownRecord, |record| Place::PageInRecord { record })
+            }
+            _ => Place::InsideFragment,
+        }
+    }
+
+    fn span_size(&self) -> Option<Size> {
+        let geometry = self.geometry();
+        let end = geometry.offset(self.current?) + record::padded(self.header.length());
+        let end = match self.state {
+            // The bytes that would tell a switch record are still to come.
+            State::Header { .. } if self.header.length() as usize == HEADER => return None,
+            State::Tail => geometry.segment_boundary(end),
+            _ => end,
+        };
+        Some(geometry.end(end) - self.span_start)
+    }
+
+    fn geometry(&self) -> Geometry {
+        Geometry(self.pages.expected.segment_size.unwrap_or(SegmentSize::DEFAULT))
+    }
+
+    /// Takes the next bytes. After a fault, feed no more.
+    pub fn feed(&mut self, mut bytes: &[u8]) -> Result<(), Fault> {
+        if self.position + Size::of(bytes) == Lsn::MAX {
+            return Err(Rule::Start.at(self.position));
+        }
+        while !bytes.is_empty() {
+            let room = PAGE - self.position.page_offset().as_usize();
+            let (in_page, before) = (&bytes[..bytes.len().min(room)], self.position);
+            match self.page_header_have {
+                Some(have) => self.take_page_header(have, in_page)?,
+                None => self.take_content(in_page)?,
+            }
+            let taken = (self.position - before).as_usize();
+            if taken == room {
+                self.page_header_have = Some(0);
+            }
+            bytes = &bytes[taken..];
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.position.0 += count as u64;
+    }
+
+    fn take_page_header(&mut self, have: usize, bytes: &[u8]) -> Result<(), Fault> {
+        let wanted = if have < SHORT_HEADER { SHORT_HEADER } else { LONG_HEADER };
+        let count = bytes.len().min(wanted - have);
+        self.page_header[have..have + count].copy_from_slice(&bytes[..count]);
+        self.advance(count);
+        let header = PageHeader::decode(&self.page_header);
+        if have + count < header.size() {
+            self.page_header_have = Some(have + count);
+            return Ok(());
+        }
+        self.page_header_have = None;
+        let page = self.position.page_start();
+        self.enter_page(&header, page).map_err(|rule| rule.at(page))
+    }
+
+    fn enter_page(&mut self, header: &PageHeader, page: Lsn) -> Result<(), Rule> {
+        if is_zero(&self.page_header[..SHORT_HEADER]) {
+            let opens_in_tail = self.state == State::Opening && self.previous.is_none();
+            if self.is_segment_start(page) || !(opens_in_tail || self.state == State::Tail) {
+                return Err(Rule::BlankPage);
+            }
+            self.state = State::Tail;
+            return Ok(());
+        }
+        self.pages.check(header, page)?;
+        if self.state == State::Tail && header.is_long() {
+            // The segment size was unknown until now.
+            self.end_record(page);
+        }
+        let expected = match self.state {
+            State::Opening if self.previous.is_none() => {
+                self.open_with(header);
+                return Ok(());
+            }
+            State::Header { have } => self.header.length() - have as u32,
+            State::Body { left, .. } | State::Leftover { left } => left,
+            _ => 0,
+        };
+        if expected > 0 && !header.continues() && header.abandons() {
+            (self.state, self.current, self.span_start) = (State::BetweenRecords, None, page);
+        } else if header.remaining != expected {
+            return Err(Rule::Continuation { found: header.remaining, expected });
+        } else if self.state == State::Opening {
+            self.state = State::BetweenRecords;
+        }
+        Ok(())
+    }
+
+    fn open_with(&mut self, header: &PageHeader) {
+        (self.state, self.may_open_in_switch) = match header.remaining {
+            // Before version 11, the pages of a tail had headers.
+            0 => (State::BetweenRecords, !header.is_long()),
+            left => (State::Leftover { left }, left == 8 || left == 16),
+        };
+    }
+
+    fn is_segment_start(&self, at: Lsn) -> bool {
+        self.pages.expected.segment_size.is_some_and(|size| at.segment_offset(size) == Size::ZERO)
+    }
+
+    /// Takes some of `bytes`, which lie in one page, or at least changes the state.
+    fn take_content(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+        match self.state {
+            State::Opening | State::BetweenRecords => self.begin_record(bytes),
+            State::Header { have } => self.take_header(have, bytes),
+            State::Body { left, crc } => {
+                let part = &bytes[..bytes.len().min(left as usize)];
+                self.advance(part.len());
+                self.continue_body(left - part.len() as u32, crc::append(crc, part))
+            }
+            State::Leftover { left } => {
+                let count = bytes.len().min(left as usize);
+                self.advance(count);
+                self.state = State::Leftover { left: left - count as u32 };
+                if count == left as usize { self.take_padding(&[]) } else { Ok(()) }
+            }
+            State::Padding => self.take_padding(bytes),
+            State::Tail => self.take_tail(bytes),
+        }
+    }
+
+    fn begin_record(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+        let in_page = self.position.page_offset().as_usize();
+        if in_page < SHORT_HEADER || !in_page.is_multiple_of(ALIGNMENT) {
+            return Err(Rule::Start.at(self.position));
+        }
+        if !self.take_whole_records(bytes).is_empty() {
+            (self.state, self.current) = (State::Header { have: 0 }, Some(self.position));
+        }
+        Ok(())
+    }
+
+    /// The fast path. Returns what it left.
+    fn take_whole_records<'a>(&mut self, mut bytes: &'a [u8]) -> &'a [u8] {
+        let Some(mut previous) = self.previous else { return bytes };
+        let (mut at, mut count) = (self.position, 0);
+        while let Some(&header) = bytes.first_chunk() {
+            let header = RecordHeader(header);
+            let (length, padded) = (header.length() as usize, record::padded(header.length()) as usize);
+            if length <= HEADER || padded > bytes.len() || header.previous() != previous || header.is_switch()
+            {
+                break;
+            }
+            let (whole, rest) = bytes.split_at(padded);
+            let last_word = u64::from_le_bytes(super::field(whole, padded - ALIGNMENT));
+            let padding = last_word & !(u64::MAX >> (8 * (padded - length)));
+            if padding != 0 || header.computed_crc(crc::of(&whole[HEADER..length])) != header.stored_crc() {
+                break;
+            }
+            (previous, at, count, bytes) = (at, Lsn(at.0 + padded as u64), count + 1, rest);
+        }
+        if count > 0 {
+            let start = if count == 1 { self.span_start } else { previous };
+            (self.previous, self.last_record) = (Some(previous), Some(Span { start, end: at }));
+            (self.position, self.span_start) = (at, at);
+            self.records += count;
+        }
+        bytes
+    }
+
+    fn take_header(&mut self, have: usize, bytes: &[u8]) -> Result<(), Fault> {
+        // The first word is judged alone, since it is all that is sure to be on the record's first page.
+        let wanted = if have < ALIGNMENT { ALIGNMENT } else { HEADER };
+        let count = bytes.len().min(wanted - have);
+        self.header.0[have..have + count].copy_from_slice(&bytes[..count]);
+        self.advance(count);
+        self.state = State::Header { have: have + count };
+        let length = self.header.length();
+        if have + count == ALIGNMENT {
+            if std::mem::take(&mut self.may_open_in_switch) && is_zero(&self.header.0[..ALIGNMENT]) {
+                (self.state, self.current) = (State::Tail, None);
+            } else if !(HEADER as u32..=record::MAX_LENGTH).contains(&length) {
+                return Err(self.record_fault(Rule::Length(length)));
+            }
+        } else if have + count == HEADER {
+            let found = self.header.previous();
+            if let Some(expected) = self.previous.filter(|&expected| expected != found) {
+                return Err(self.record_fault(Rule::Chain { found, expected }));
+            }
+            return self.continue_body(length - HEADER as u32, 0);
+        }
+        Ok(())
+    }
+
+    fn continue_body(&mut self, left: u32, crc: u32) -> Result<(), Fault> {
+        self.state = State::Body { left, crc };
+        if left > 0 {
+            return Ok(());
+        }
+        let (stored, computed) = (self.header.stored_crc(), self.header.computed_crc(crc));
+        if stored != computed {
+            return Err(self.record_fault(Rule::Crc { stored, computed }));
+        }
+        self.take_padding(&[])
+    }
+
+    fn take_padding(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+        let due = (self.position.0.wrapping_neg() % ALIGNMENT as u64) as usize;
+        let padding = &bytes[..bytes.len().min(due)];
+        self.advance(padding.len());
+        if !is_zero(padding) {
+            return Err(self.record_fault(Rule::Padding));
+        }
+        if padding.len() < due {
+            self.state = State::Padding;
+        } else if self.current.is_some() && self.header.is_switch() {
+            return self.take_tail(&[]);
+        } else {
+            self.end_record(self.position);
+        }
+        Ok(())
+    }
+
+    fn take_tail(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+        let start = self.position;
+        self.advance(bytes.len());
+        if !is_zero(bytes) {
+            let zeros = bytes.iter().take_while(|&&byte| byte == 0).count();
+            return Err(Rule::SwitchTail.at(start + Size(zeros as u64)));
+        }
+        self.state = State::Tail;
+        if self.is_segment_start(self.position) {
+            self.end_record(self.position);
+        }
+        Ok(())
+    }
+
+    fn end_record(&mut self, end: Lsn) {
+        if let Some(address) = self.current.take() {
+            (self.previous, self.last_record) = (Some(address), Some(Span { start: self.span_start, end }));
+            self.records += 1;
+        }
+        (self.state, self.span_start) = (State::BetweenRecords, end);
+    }
+
+    fn record_fault(&self, rule: Rule) -> Fault {
+        rule.at(self.current.unwrap_or(self.span_start))
+    }
+}
