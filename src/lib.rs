@@ -18,6 +18,7 @@ mod settings;
 mod shaper;
 mod stats;
 mod storage;
+mod streaming;
 mod sweep;
 mod sys;
 mod tcp;
@@ -25,5 +26,6 @@ mod tcp;
 mod testing;
 mod units;
 mod wal;
+mod wire;
 
 pub use cli::main;

@@ -2,6 +2,10 @@
 
 use super::Settings;
 use crate::link::TcpSettings;
+use crate::lsn::Lsn;
+use crate::primary::{Commits, Load, SynchronousCommit};
+use crate::receiver::{self, Claims, MessageRules};
+use crate::sender::{self, ChunkRule};
 use crate::shaper::Impairments;
 
 impl Settings {
@@ -32,6 +36,40 @@ impl Settings {
             rcvbuf: self.rcvbuf,
             nodelay: self.nodelay,
             slow_start_after_idle: self.tcp_slow_start_after_idle,
+        }
+    }
+
+    pub fn load(&self) -> Load {
+        let commits = Commits {
+            clients: self.clients,
+            per_second: self.commit_rate,
+            size: self.commit_size,
+            level: self.synchronous_commit,
+        };
+        Load { wal_rate: self.wal_rate.clone(), commits, fsync: self.primary_fsync }
+    }
+
+    pub fn sender(&self) -> sender::Config {
+        sender::Config {
+            rule: ChunkRule { size: self.max_wal_send, boundary: self.boundary },
+            read_latency: self.read_latency,
+            timeout: self.wal_sender_timeout,
+        }
+    }
+
+    /// For a receiver in the lab, which knows its sender's rules and stands for a whole standby.
+    pub fn receiver(&self, end: Lsn) -> receiver::Config {
+        receiver::Config {
+            rules: MessageRules { size: Some(self.max_wal_send), boundary: self.boundary },
+            fsync_time: self.fsync.simulated_time(),
+            disk_rate: self.disk_rate,
+            apply_rate: self.apply_rate,
+            commits_wait_for_replay: self.synchronous_commit == SynchronousCommit::RemoteApply,
+            claims: Claims::Apply,
+            timeout: self.wal_receiver_timeout,
+            status_interval: self.wal_receiver_status_interval,
+            retry_interval: Some(self.wal_retrieve_retry_interval),
+            end,
         }
     }
 }

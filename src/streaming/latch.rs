@@ -1,0 +1,59 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
+
+use futures_util::task::AtomicWaker;
+
+/// Wakes one loop from anywhere, as PostgreSQL's latch does, and can ask it to stop.
+#[derive(Debug, Clone, Default)]
+pub struct Latch(Arc<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    set: AtomicBool,
+    stopping: AtomicBool,
+    waker: AtomicWaker,
+}
+
+impl Latch {
+    pub fn set(&self) {
+        self.0.set.store(true, Ordering::Release);
+        self.0.waker.wake();
+    }
+
+    pub fn stop(&self) {
+        self.0.stopping.store(true, Ordering::Release);
+        self.set();
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.0.stopping.load(Ordering::Acquire)
+    }
+
+    /// Whether the loop that waited on it has ended, leaving only this handle.
+    pub fn is_abandoned(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+
+    /// Waits until it is set, and resets it.
+    pub async fn wait(&self) {
+        std::future::poll_fn(|context| {
+            self.0.waker.register(context.waker());
+            let was_set = self.0.set.load(Ordering::Acquire) && self.0.set.swap(false, Ordering::AcqRel);
+            if was_set { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+    }
+
+    pub async fn stopped(&self) {
+        while !self.is_stopping() {
+            self.wait().await;
+        }
+    }
+}
+
+impl PartialEq for Latch {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}

@@ -1,0 +1,144 @@
+//! What a server says outside the WAL stream.
+
+use bytes::BufMut;
+
+use super::{Outbox, Reader, Violation};
+
+pub const AUTHENTICATION: u8 = b'R';
+pub const COMMAND_COMPLETE: u8 = b'C';
+pub const COPY_BOTH: u8 = b'W';
+pub const DATA_ROW: u8 = b'D';
+pub const ERROR: u8 = b'E';
+pub const NOTICE: u8 = b'N';
+pub const PARAMETER_STATUS: u8 = b'S';
+pub const READY: u8 = b'Z';
+
+/// The codes of an authentication message.
+pub mod auth {
+    pub const OK: u32 = 0;
+    pub const CLEARTEXT: u32 = 3;
+    pub const MD5: u32 = 5;
+    pub const SASL: u32 = 10;
+    pub const SASL_CONTINUE: u32 = 11;
+    pub const SASL_FINAL: u32 = 12;
+}
+
+/// SQLSTATE codes.
+pub mod code {
+    pub const CANNOT_CONNECT: &str = "08004";
+    pub const DUPLICATE_OBJECT: &str = "42710";
+    pub const INTERNAL: &str = "XX000";
+    pub const INVALID_PASSWORD: &str = "28P01";
+    pub const INVALID_VALUE: &str = "22023";
+    pub const LIMIT_EXCEEDED: &str = "53400";
+    pub const NOT_SUPPORTED: &str = "0A000";
+    pub const OBJECT_IN_USE: &str = "55006";
+    pub const PROTOCOL_VIOLATION: &str = "08P01";
+    pub const SYNTAX: &str = "42601";
+    pub const TOO_MANY_CONNECTIONS: &str = "53300";
+    pub const UNDEFINED_FILE: &str = "58P01";
+    pub const UNDEFINED_OBJECT: &str = "42704";
+}
+
+/// A column's type, as its OID.
+#[derive(Debug, Clone, Copy)]
+pub enum Type {
+    Int8 = 20,
+    Text = 25,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct ServerError {
+    pub code: String,
+    pub message: String,
+}
+
+impl ServerError {
+    pub fn new(code: &str, message: impl ToString) -> Self {
+        Self { code: code.to_owned(), message: message.to_string() }
+    }
+
+    pub fn decode(body: &[u8]) -> Result<Self, Violation> {
+        let (mut fields, mut error) = (Reader(body), Self::new("", ""));
+        loop {
+            match fields.u8()? {
+                0 => return Ok(error),
+                b'C' => error.code = fields.text()?,
+                b'M' => error.message = fields.text()?,
+                b'D' => error.message += &format!(" ({})", fields.text()?),
+                _ => drop(fields.text()?),
+            }
+        }
+    }
+
+    /// Whether trying again may work: the server is starting, stopping or full, or the slot is still held.
+    pub fn is_passing(&self) -> bool {
+        self.code.starts_with("57")
+            || [code::TOO_MANY_CONNECTIONS, code::OBJECT_IN_USE].contains(&self.code.as_str())
+    }
+
+    /// `severity` is `ERROR`, or `FATAL` when the connection ends.
+    pub fn encode(&self, severity: &str, outbox: &mut Outbox) {
+        let fields =
+            format!("S{severity}\0V{severity}\0C{}\0M{}\0\0", self.code, self.message.replace('\0', " "));
+        outbox.message(ERROR, &[fields.as_bytes()]);
+    }
+}
+
+pub fn authentication(code: u32, data: &[u8], outbox: &mut Outbox) {
+    outbox.message(AUTHENTICATION, &[&code.to_be_bytes(), data]);
+}
+
+/// Tells a client that asked for more that this is protocol 3.0, without the given extensions.
+pub fn negotiate_version(unknown_options: &[&str], outbox: &mut Outbox) {
+    let names: String = unknown_options.iter().flat_map(|name| [name, "\0"]).collect();
+    outbox.message(
+        b'v',
+        &[&(3u32 << 16).to_be_bytes(), &(unknown_options.len() as u32).to_be_bytes(), names.as_bytes()],
+    );
+}
+
+pub fn parameter_status(name: &str, value: &str, outbox: &mut Outbox) {
+    outbox.message(PARAMETER_STATUS, &[name.as_bytes(), b"\0", value.as_bytes(), b"\0"]);
+}
+
+pub fn ready_for_query(outbox: &mut Outbox) {
+    outbox.message(READY, &[b"I"]);
+}
+
+pub fn empty_query(outbox: &mut Outbox) {
+    outbox.message(b'I', &[]);
+}
+
+pub fn command_complete(tag: &str, outbox: &mut Outbox) {
+    outbox.message(COMMAND_COMPLETE, &[tag.as_bytes(), b"\0"]);
+}
+
+pub fn copy_both(outbox: &mut Outbox) {
+    outbox.message(COPY_BOTH, &[&[0, 0, 0]]);
+}
+
+/// A result of one row, in text.
+pub fn single_row(columns: &[(&str, Type, Option<&[u8]>)], outbox: &mut Outbox) {
+    let (mut description, mut row) = (Vec::new(), Vec::new());
+    for &(name, kind, value) in columns {
+        description.put_slice(name.as_bytes());
+        // The name's end, and no table or column of origin.
+        description.put_bytes(0, 7);
+        description.put_u32(kind as u32);
+        description.put_i16(if matches!(kind, Type::Int8) { 8 } else { -1 });
+        description.put_i32(-1);
+        description.put_u16(0);
+        row.put_i32(value.map_or(-1, |value| value.len() as i32));
+        row.put_slice(value.unwrap_or_default());
+    }
+    let count = (columns.len() as u16).to_be_bytes();
+    outbox.message(b'T', &[&count, &description]);
+    outbox.message(DATA_ROW, &[&count, &row]);
+}
+
+pub fn decode_row(body: &[u8]) -> Result<Vec<Option<Vec<u8>>>, Violation> {
+    let mut fields = Reader(body);
+    (0..fields.u16()?).map(|_| Ok(fields.value()?.map(<[u8]>::to_vec))).collect()
+}
