@@ -1,1 +1,50 @@
-//! The calls that only Linux has.
+//! Every call that only Linux has, and a portable twin with the same names that reports what it lacks.
+
+#![allow(unsafe_code)]
+
+#[cfg_attr(all(target_os = "linux", feature = "linux"), path = "linux/mod.rs")]
+#[cfg_attr(not(all(target_os = "linux", feature = "linux")), path = "portable.rs")]
+mod os;
+
+use std::time::Duration;
+
+pub use os::*;
+
+use crate::units::Size;
+
+/// The sending half of a TCP connection. Counts and times are totals since it opened.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct TcpInfo {
+    /// Smoothed.
+    pub rtt: Duration,
+    pub min_rtt: Duration,
+    pub cwnd: Size,
+    pub mss: Size,
+    /// Sent and not yet acknowledged.
+    pub in_flight: Size,
+    pub unsent: Size,
+    /// Linux reports it from 5.4.
+    pub peer_window: Option<Size>,
+    /// As autotuning or `SO_SNDBUF` has left it, the kernel's overhead included.
+    pub send_buffer: Size,
+    pub retransmitted_segments: u64,
+    /// Those with data, retransmissions included.
+    pub sent_segments: u64,
+    pub acked: Size,
+    /// Includes the two below.
+    pub busy: Duration,
+    pub rwnd_limited: Duration,
+    pub sndbuf_limited: Duration,
+}
+
+pub fn kernel_release() -> String {
+    nix::sys::utsname::uname()
+        .map_or_else(|_| "unknown".to_owned(), |name| name.release().to_string_lossy().into())
+}
+
+pub fn thread_cpu_time() -> Duration {
+    nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,28 @@
+mod isolation;
+mod namespace;
+mod netlink;
+mod process;
+mod socket;
+mod timer;
+mod tun;
+
+use std::io;
+
+pub use isolation::{can_isolate, isolate, isolate_shared_memory, lend_privileges};
+pub use namespace::{NetNamespace, hide_namespace_names};
+pub use netlink::Interface;
+pub use process::{CpuClock, die_with_parent, favour_wakeups, peak_memory, pin_to_core, run_queue_wait};
+pub use socket::{set_congestion, tcp_info};
+pub use timer::{FineTimer, wait_readable};
+pub use tun::create_tun;
+
+fn checked(result: impl Into<i64>) -> io::Result<()> {
+    if result.into() < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+/// The first word after `name:` in this process's status file.
+fn status_field(name: &str) -> Option<String> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let rest = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+    rest.split_whitespace().next().map(str::to_owned)
+}

@@ -1,0 +1,74 @@
+//! TCP socket options.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
+
+use socket2::SockRef;
+
+use super::checked;
+use crate::sys::TcpInfo;
+use crate::units::Size;
+
+/// Offsets in the kernel's `struct tcp_info`, which only ever grows. The C libraries' copies lag it.
+mod field {
+    pub const SND_MSS: usize = 16;
+    pub const RTT: usize = 68;
+    pub const SND_CWND: usize = 80;
+    pub const TOTAL_RETRANS: usize = 100;
+    pub const BYTES_ACKED: usize = 120;
+    pub const NOTSENT_BYTES: usize = 144;
+    pub const MIN_RTT: usize = 148;
+    pub const DATA_SEGS_OUT: usize = 156;
+    pub const BUSY_TIME: usize = 168;
+    pub const RWND_LIMITED: usize = 176;
+    pub const SNDBUF_LIMITED: usize = 184;
+    pub const SND_WND: usize = 228;
+}
+
+/// `None` for a socket that is not TCP, and on a kernel older than 4.10.
+pub fn tcp_info(socket: impl AsFd) -> Option<TcpInfo> {
+    let fd = socket.as_fd().as_raw_fd();
+    let mut buffer = [0u8; 256];
+    let mut length = buffer.len() as libc::socklen_t;
+    let mut queued: libc::c_int = 0;
+    // SAFETY: the kernel writes at most `length` bytes to `buffer`, and one int to `queued`.
+    unsafe {
+        checked(libc::getsockopt(
+            fd,
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            buffer.as_mut_ptr().cast(),
+            &mut length,
+        ))
+        .ok()?;
+        checked(libc::ioctl(fd, libc::TIOCOUTQ, &mut queued)).ok()?;
+    }
+    let filled = buffer.get(..length as usize)?;
+    let short = |at: usize| Some(u64::from(u32::from_ne_bytes(*filled.get(at..)?.first_chunk()?)));
+    let long = |at: usize| Some(u64::from_ne_bytes(*filled.get(at..)?.first_chunk()?));
+    let (mss, unsent) = (short(field::SND_MSS)?, Size(short(field::NOTSENT_BYTES)?));
+    Some(TcpInfo {
+        rtt: Duration::from_micros(short(field::RTT)?),
+        // All ones until the first sample.
+        min_rtt: Duration::from_micros(
+            Some(short(field::MIN_RTT)?).filter(|&us| us < u32::MAX.into()).unwrap_or(0),
+        ),
+        cwnd: Size(short(field::SND_CWND)? * mss),
+        mss: Size(mss),
+        in_flight: Size(queued as u64) - unsent,
+        unsent,
+        peer_window: short(field::SND_WND).map(Size),
+        send_buffer: Size(SockRef::from(&socket).send_buffer_size().ok()? as u64),
+        retransmitted_segments: short(field::TOTAL_RETRANS)?,
+        sent_segments: short(field::DATA_SEGS_OUT)?,
+        acked: Size(long(field::BYTES_ACKED)?),
+        busy: Duration::from_micros(long(field::BUSY_TIME)?),
+        rwnd_limited: Duration::from_micros(long(field::RWND_LIMITED)?),
+        sndbuf_limited: Duration::from_micros(long(field::SNDBUF_LIMITED)?),
+    })
+}
+
+pub fn set_congestion(socket: &SockRef<'_>, name: &str) -> io::Result<()> {
+    socket.set_tcp_congestion(name.as_bytes())
+}

@@ -1,0 +1,144 @@
+//! What is left without Linux: no namespaces, no kernel counters, and coarser timers.
+
+use std::fs::File;
+use std::io;
+use std::net::Ipv4Addr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::process::Command;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use socket2::SockRef;
+
+use super::TcpInfo;
+use crate::units::Size;
+
+fn unsupported<T>() -> io::Result<T> {
+    Err(io::Error::new(io::ErrorKind::Unsupported, "it needs Linux, and a build with the `linux` feature"))
+}
+
+pub fn tcp_info(_socket: impl AsFd) -> Option<TcpInfo> {
+    None
+}
+
+pub fn set_congestion(_socket: &SockRef<'_>, _name: &str) -> io::Result<()> {
+    unsupported()
+}
+
+/// Only as fine as tokio's timers: 1 ms.
+pub struct FineTimer;
+
+impl FineTimer {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self)
+    }
+
+    pub async fn sleep_until(&self, deadline: Instant) {
+        if Instant::now() < deadline {
+            tokio::time::sleep_until(deadline.into()).await;
+        }
+    }
+}
+
+pub fn wait_readable<const N: usize>(
+    _fds: [BorrowedFd<'_>; N],
+    _timeout: Option<Duration>,
+) -> io::Result<[bool; N]> {
+    unsupported()
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct CpuClock;
+
+impl CpuClock {
+    pub fn of<T>(_thread: &JoinHandle<T>) -> Option<Self> {
+        None
+    }
+
+    pub fn read(self) -> Option<Duration> {
+        None
+    }
+}
+
+pub fn pin_to_core(_index: usize) -> io::Result<()> {
+    unsupported()
+}
+
+pub fn favour_wakeups() {}
+
+pub fn peak_memory() -> Option<Size> {
+    None
+}
+
+pub fn run_queue_wait() -> Option<Duration> {
+    None
+}
+
+pub fn die_with_parent(_command: &mut Command) {}
+
+pub fn isolate() -> io::Result<()> {
+    unsupported()
+}
+
+pub fn can_isolate() -> bool {
+    false
+}
+
+pub fn isolate_shared_memory() -> io::Result<()> {
+    unsupported()
+}
+
+pub fn lend_privileges(_command: &mut Command) {}
+
+pub fn hide_namespace_names() -> io::Result<()> {
+    unsupported()
+}
+
+pub fn create_tun(_name: &str, _offload: bool) -> io::Result<File> {
+    unsupported()
+}
+
+#[derive(Debug)]
+pub struct NetNamespace;
+
+impl NetNamespace {
+    pub fn enter_new() -> io::Result<Self> {
+        unsupported()
+    }
+
+    pub fn named(_name: &str) -> io::Result<Self> {
+        unsupported()
+    }
+
+    pub fn enter(&self) -> io::Result<()> {
+        unsupported()
+    }
+}
+
+pub struct Interface;
+
+impl Interface {
+    pub fn open(_name: &str) -> io::Result<Self> {
+        unsupported()
+    }
+
+    pub fn resize(&self, _mtu: u32, _queued_packets: u32) -> io::Result<()> {
+        unsupported()
+    }
+
+    pub fn bring_up(&self) -> io::Result<()> {
+        unsupported()
+    }
+
+    pub fn remove_qdisc(&self) -> io::Result<()> {
+        unsupported()
+    }
+
+    pub fn add_address(&self, _address: Ipv4Addr) -> io::Result<()> {
+        unsupported()
+    }
+
+    pub fn set_route(&self, _to: Ipv4Addr, _congestion: &str) -> io::Result<()> {
+        unsupported()
+    }
+}
