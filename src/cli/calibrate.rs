@@ -1,10 +1,190 @@
 //! `walsim calibrate`.
 
-use crate::failure::{Failure, Result};
+use comfy_table::{Table, presets};
+use serde::Serialize;
+
+use super::output::{self, Format};
+use crate::failure::{Context, Failure, Result};
+use crate::link::{self, Lab, LinkKind, Reading, Trial};
+use crate::settings::Settings;
+use crate::units::Spelling;
+
+/// Under every trial's own settings. Reno is in every kernel.
+const BASE: &str = "rtt=4ms bandwidth=unlimited congestion=reno";
+
+/// A bandwidth trial's buffer keeps the link full, and its queue holds that buffer, so nothing is lost.
+const QUICK: &[(Trial, &str)] = &[
+    (Trial::Rtt, "rtt=1ms"),
+    (Trial::Rtt, "rtt=80ms"),
+    (Trial::Rtt, "rtt=600ms"),
+    (Trial::Jitter, "jitter=2ms rtt=20ms"),
+    (Trial::Reorder, "reorder=off jitter=2ms"),
+    (Trial::Reorder, "reorder=on jitter=2ms"),
+    (Trial::Loss, "loss=1% rtt=0"),
+    (Trial::TcpLoss, "loss=0.1% offload=on rtt=1ms"),
+    (Trial::TcpLoss, "loss=0.1% offload=off rtt=1ms"),
+    (Trial::LossBurst, "loss_burst=4 loss=5% rtt=0"),
+    (Trial::Bandwidth, "bandwidth=1Mbit queue=1MiB tcp_wmem=64KiB"),
+    (Trial::Bandwidth, "bandwidth=100Mbit queue=16MiB"),
+    (Trial::Bandwidth, "bandwidth=2Gbit queue=16MiB"),
+    (Trial::ReturnBandwidth, "return_bandwidth=10Mbit queue=16MiB"),
+    (Trial::Queue, "queue=64KiB bandwidth=1Mbit"),
+    (Trial::Mtu, "mtu=9000"),
+    (Trial::Outage, "outage=100ms+200ms"),
+    (Trial::HighestRate, "rtt=80ms tcp_wmem=256MiB tcp_rmem=256MiB"),
+];
+
+const FULL: &[(Trial, &str)] = &[
+    (Trial::Rtt, "rtt=20ms"),
+    (Trial::Rtt, "rtt=265ms"),
+    (Trial::Bandwidth, "bandwidth=10Mbit queue=16MiB"),
+    (Trial::Bandwidth, "bandwidth=1Gbit queue=16MiB"),
+    (Trial::Bandwidth, "bandwidth=1Gbit offload=off queue=16MiB"),
+    (Trial::Memory, "bandwidth=1Gbit rtt=20ms queue=1GiB tcp_wmem=16MiB tcp_rmem=512MiB"),
+    (Trial::Memory, "bandwidth=2Gbit rtt=100ms queue=1GiB tcp_wmem=256MiB tcp_rmem=512MiB"),
+    (Trial::HighestRate, "offload=off rtt=80ms tcp_wmem=64MiB tcp_rmem=64MiB"),
+];
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Only this link: netem or tun
+    #[arg(long, value_name = "KIND", value_parser = LinkKind::parse)]
+    link: Option<LinkKind>,
+    /// Only these trials: rtt, jitter, reorder, loss, tcp-loss, loss-burst, bandwidth, return-bandwidth,
+    /// queue, mtu, outage, memory, highest-rate
+    #[arg(long, value_name = "TRIAL", value_delimiter = ',', value_parser = Trial::parse)]
+    only: Vec<Trial>,
+    /// More round trips and rates, and the emulator's memory
+    #[arg(long)]
+    full: bool,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// In a child: say whether the link can be opened
+    #[arg(long, hide = true, value_parser = LinkKind::parse)]
+    probe: Option<LinkKind>,
+    /// In a child: run the one trial with these settings
+    #[arg(long, hide = true)]
+    trial_settings: Option<String>,
+}
 
-pub fn run(_: Args) -> Result<()> {
-    Err(Failure::failed("this command is not built yet"))
+#[derive(Serialize)]
+struct Row {
+    link: LinkKind,
+    trial: Trial,
+    settings: &'static str,
+    #[serde(flatten)]
+    reading: Reading,
+    on_target: Option<bool>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    if let Some(kind) = args.probe {
+        return output::print(serde_json::json!(link::probe(kind)));
+    }
+    if let (Some(settings), &[trial]) = (&args.trial_settings, &args.only[..]) {
+        return output::print(serde_json::json!(run_trial(trial, settings)));
+    }
+    let mut rows = Vec::new();
+    for kind in working_links(&args)? {
+        for (trial, settings) in plan(&args, kind) {
+            output::say(format_args!("measuring {kind}: {trial} with {settings}"));
+            let all = format!("{BASE} {settings} link={kind}");
+            let reading: Reading = link::ask_child(&["--only", &trial.spell(), "--trial-settings", &all])?;
+            reading.warnings.iter().for_each(|warning| output::say(format_args!("  warning: {warning}")));
+            rows.push(Row { link: kind, trial, settings, on_target: reading.on_target(), reading });
+        }
+    }
+    print_rows(&rows, args.format)
+}
+
+fn run_trial(trial: Trial, assignments: &str) -> Result<Reading> {
+    let mut settings = Settings::default();
+    for (name, value) in assignments.split(' ').filter_map(|assignment| assignment.split_once('=')) {
+        settings.set(name, value)?;
+    }
+    trial.run(&Lab::open(settings.link, &settings.impairments(), &settings.tcp())?)
+}
+
+/// Also tells the user about each link.
+fn working_links(args: &Args) -> Result<Vec<LinkKind>> {
+    match args.link {
+        Some(kind @ (LinkKind::Netem | LinkKind::Tun | LinkKind::Auto)) => {
+            let kind = link::choose(kind)?.kind;
+            return Ok(Vec::from_iter((kind != LinkKind::Model).then_some(kind)));
+        }
+        Some(kind) => {
+            return Err(Failure::input(format!("link {kind} has nothing to calibrate; use netem or tun")));
+        }
+        None => {}
+    }
+    let auto = link::choose(LinkKind::Auto)?.kind;
+    let mut working = Vec::new();
+    for kind in [LinkKind::Netem, LinkKind::Tun, LinkKind::Model, LinkKind::Loopback, LinkKind::Unix] {
+        let why_not = link::works(kind).err().map(|failure| failure.message);
+        let state = why_not.as_ref().map_or("works".to_owned(), |why| format!("does not work: {why}"));
+        let line = format!("{kind:9}{state}{}", if kind == auto { " (auto takes this one)" } else { "" });
+        match args.format {
+            Format::Table => output::print(line)?,
+            Format::Markdown => output::print(format_args!("- {line}"))?,
+            Format::Csv => output::say(line),
+            Format::Json => output::print(
+                serde_json::json!({"link": kind, "works": why_not.is_none(), "auto": kind == auto, "why_not": why_not}),
+            )?,
+        }
+        if why_not.is_none() && matches!(kind, LinkKind::Netem | LinkKind::Tun) {
+            working.push(kind);
+        }
+    }
+    Ok(working)
+}
+
+fn plan(args: &Args, kind: LinkKind) -> Vec<(Trial, &'static str)> {
+    let extra =
+        FULL.iter().filter(|(trial, _)| args.full || (*trial == Trial::Memory && args.only.contains(trial)));
+    let mut plan: Vec<_> = QUICK.iter().chain(extra).copied().collect();
+    plan.retain(|(trial, _)| args.only.is_empty() || args.only.contains(trial));
+    // netem's packets are in the kernel's memory.
+    plan.retain(|&(trial, _)| trial != Trial::Memory || kind == LinkKind::Tun);
+    plan.sort_by_key(|&(trial, _)| trial as u8);
+    plan
+}
+
+const COLUMNS: [&str; 8] = ["link", "trial", "settings", "asked", "measured", "unit", "allowed", "verdict"];
+
+fn cells(row: &Row) -> [String; 8] {
+    let number = |value: Option<f64>| value.map(|value| format!("{value:.3}")).unwrap_or_default();
+    let verdict = match (row.on_target, row.reading.warnings.is_empty()) {
+        (Some(false), _) => "missed",
+        (_, false) => "warned",
+        (Some(true), true) => "ok",
+        (None, true) => "",
+    };
+    [
+        row.link.to_string(),
+        row.trial.to_string(),
+        row.settings.to_owned(),
+        number(row.reading.asked),
+        number(Some(row.reading.measured)),
+        row.reading.unit.clone(),
+        number(row.reading.tolerance),
+        verdict.to_owned(),
+    ]
+}
+
+fn print_rows(rows: &[Row], format: Format) -> Result<()> {
+    let preset = match format {
+        _ if rows.is_empty() => return Ok(()),
+        Format::Json => return rows.iter().try_for_each(|row| output::print(serde_json::json!(row))),
+        Format::Csv => {
+            let mut writer = csv::Writer::from_writer(Vec::new());
+            let mut records = [COLUMNS.map(String::from)].into_iter().chain(rows.iter().map(cells));
+            records.try_for_each(|record| writer.write_record(record)).or_fail("cannot write CSV")?;
+            return output::print(String::from_utf8_lossy(&writer.into_inner().or_fail("cannot write CSV")?));
+        }
+        Format::Table => presets::NOTHING,
+        Format::Markdown => presets::ASCII_MARKDOWN,
+    };
+    let mut table = Table::new();
+    table.load_style(preset).set_header(COLUMNS).add_rows(rows.iter().map(cells));
+    output::print(format_args!("\n{}", table.trim_fmt()))
 }

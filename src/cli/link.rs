@@ -1,10 +1,70 @@
 //! `walsim link`.
 
-use crate::failure::{Failure, Result};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use super::flags::{ForLink, SettingFlags};
+use super::output;
+use crate::failure::{Context, Failure, Result};
+use crate::link::{self, Lab, LinkKind, Programs};
+use crate::shaper::Tally;
+use crate::units::{Size, Spelling};
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "\
+The server is at the WAL sender's end, so --loss and --bandwidth act on what it sends. Its output goes to \
+standard error. walsim exits with the client's status.
 
-pub fn run(_: Args) -> Result<std::process::ExitCode> {
-    Err(Failure::failed("this command is not built yet"))
+Example:
+  walsim link --rtt 80ms --server 'iperf3 -s' --client 'iperf3 -R -c $WALSIM_SERVER'")]
+pub struct Args {
+    /// Run by `sh -c` at one end, and ended when the client has
+    #[arg(long, value_name = "CMD")]
+    server: String,
+    /// Run by `sh -c` at the other end; $WALSIM_SERVER holds the server's address
+    #[arg(long, value_name = "CMD")]
+    client: String,
+    /// The client starts once the server listens on a port, or after this long
+    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = Duration::parse)]
+    server_wait: Duration,
+    #[command(flatten)]
+    settings: SettingFlags<ForLink>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let settings = args.settings.resolve()?;
+    if matches!(settings.link, LinkKind::Model | LinkKind::Unix) {
+        // `auto` ends at the model when nothing else works, and then the reason is what the user needs.
+        if args.settings.choices.single()?.get("link").is_none_or(|kind| kind == "auto") {
+            link::choose(LinkKind::Tun)?;
+        }
+        let kind = settings.link;
+        return Err(Failure::input(format!("link {kind} cannot carry programs; use netem, tun or loopback")));
+    }
+    let lab = Lab::open_for_programs(settings.link, &settings.impairments(), &settings.tcp())?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let programs = Programs { server: &args.server, client: &args.client, patience: args.server_wait };
+    let status = runtime.or_fail("cannot start a runtime")?.block_on(programs.run(&lab))?;
+
+    let mut warnings = lab.warnings();
+    if let Some(counters) = lab.counters() {
+        output::say(format_args!("server to client: {}", describe(&counters.forward)));
+        output::say(format_args!("client to server: {}", describe(&counters.back)));
+        warnings.extend(counters.warnings());
+    }
+    warnings.iter().for_each(|warning| output::say(format_args!("warning: {warning}")));
+    Ok(ExitCode::from(status))
+}
+
+fn describe(tally: &Tally) -> String {
+    format!(
+        "{} segments offered, {} delivered ({}); dropped by loss {}, queue {}, outage {}, unintended {}",
+        tally.offered_segments,
+        tally.delivered_segments,
+        Size(tally.delivered_bytes),
+        tally.loss_drops,
+        tally.queue_drops,
+        tally.outage_drops,
+        tally.unintended_drops
+    )
 }

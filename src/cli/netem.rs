@@ -1,10 +1,74 @@
 //! `walsim netem`.
 
-use crate::failure::{Failure, Result};
+use std::ffi::OsString;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use super::output;
+use crate::failure::{Context, Failure, Result};
+use crate::link::Script;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
 
-pub fn run(_: Args) -> Result<std::process::ExitCode> {
-    Err(Failure::failed("this command is not built yet"))
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Make sender, router and receiver namespaces
+    Setup(ScriptArgs),
+    /// Set their link's RTT, jitter, loss and bandwidth
+    Apply(ScriptArgs),
+    /// Show the link and its counters
+    Show(ScriptArgs),
+    /// Remove the namespaces
+    Teardown(ScriptArgs),
+    /// Shape one port or peer on a real interface, until a timer undoes it
+    Interface(ScriptArgs),
+    /// Write the scripts to a directory
+    Export { directory: PathBuf },
+}
+
+#[derive(clap::Args)]
+#[command(disable_help_flag = true)]
+struct ScriptArgs {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    options: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (script, args) = match args.action {
+        Action::Setup(args) => (Script::Setup, args),
+        Action::Apply(args) => (Script::Apply, args),
+        Action::Show(args) => (Script::Show, args),
+        Action::Teardown(args) => (Script::Teardown, args),
+        Action::Interface(args) => (Script::Interface, args),
+        Action::Export { directory } => return export(&directory).map(|()| ExitCode::SUCCESS),
+    };
+    Err(script.command().args(args.options).exec()).or_fail("cannot run /bin/sh")
+}
+
+fn export(directory: &Path) -> Result<()> {
+    for (name, text) in Script::files() {
+        let path = directory.join(name);
+        if fs::read(&path).is_ok_and(|present| present != text.as_bytes()) {
+            let path = path.display();
+            return Err(Failure::input(format!(
+                "{path} exists and differs; remove it, or name another directory"
+            )));
+        }
+    }
+    fs::create_dir_all(directory).or_refuse(format_args!("cannot make {}", directory.display()))?;
+    for (name, text) in Script::files() {
+        let path = directory.join(name);
+        let mode = Permissions::from_mode(if text.starts_with("#!") { 0o755 } else { 0o644 });
+        let written = fs::write(&path, text).and_then(|()| fs::set_permissions(&path, mode));
+        written.or_fail(format_args!("cannot write {}", path.display()))?;
+        output::print(path.display())?;
+    }
+    Ok(())
 }

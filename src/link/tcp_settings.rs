@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use socket2::SockRef;
 
 use super::Side;
-use crate::failure::{Context, Result};
+use crate::failure::{Context, Failure, Result};
+use crate::sys;
 use crate::units::{BadValue, Size, Spelling, keywords};
 
 /// The kernel holds these sizes in an `int`, and doubles some of them.
@@ -17,6 +18,14 @@ keywords! {
         Cubic = "cubic",
         Reno = "reno",
         Bbr = "bbr",
+    }
+}
+
+impl Congestion {
+    pub(super) fn refusal(self, error: io::Error) -> Failure {
+        Failure::failed(format!(
+            "cannot use congestion {self}: {error}; load it with `sudo modprobe tcp_{self}`"
+        ))
     }
 }
 
@@ -132,13 +141,27 @@ impl GrantedBuffers {
 }
 
 impl TcpSettings {
+    /// What every Linux kernel can do.
+    pub const PLAIN: Self = Self {
+        congestion: Congestion::Reno,
+        tcp_wmem: BufferMax(Size::mib(4)),
+        tcp_rmem: BufferMax(Size::mib(6)),
+        sndbuf: SocketBuffer::Auto,
+        rcvbuf: SocketBuffer::Auto,
+        nodelay: true,
+        slow_start_after_idle: true,
+    };
+
     /// Call before `listen` or `connect`: the window scale is fixed by the handshake.
     /// A Unix socket takes only the buffer size.
     pub fn apply(&self, socket: SockRef<'_>, side: Side) -> Result<GrantedBuffers> {
+        let mut granted = self.size_buffer(&socket, side).or_fail("cannot size the socket's buffer")?;
         if !socket.local_addr().is_ok_and(|address| address.is_unix()) {
             socket.set_tcp_nodelay(self.nodelay).or_fail("cannot set nodelay")?;
+            let refused = sys::set_congestion(&socket, &self.congestion.spell()).is_err();
+            granted.refused_congestion = refused.then_some(self.congestion);
         }
-        self.size_buffer(&socket, side).or_fail("cannot size the socket's buffer")
+        Ok(granted)
     }
 
     fn size_buffer(&self, socket: &SockRef<'_>, side: Side) -> io::Result<GrantedBuffers> {

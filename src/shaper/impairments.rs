@@ -10,7 +10,7 @@ use crate::units::{Rate, RateLimit, Share, Size, Spelling};
 pub const TCP_IP_HEADERS: u32 = 52;
 
 const MAX_RTT: Duration = Duration::from_secs(10);
-const MAX_IN_FLIGHT: Size = Size::mib(2048);
+pub const MAX_IN_FLIGHT: Size = Size::mib(2048);
 const MTUS: std::ops::RangeInclusive<u32> = 576..=65_535;
 const MIN_BANDWIDTH: Rate = Rate::from_bits_per_second(8_000);
 const MAX_LOSS_BURST: u32 = 10_000;

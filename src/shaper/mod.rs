@@ -1,11 +1,17 @@
 //! What a link does to a packet. No I/O and no clock: the caller says what time it is.
 
 mod counters;
+mod frame;
 mod impairments;
+mod lane;
 mod outage;
+mod pipe;
 mod profile;
 
 pub use counters::{Counters, Tally};
-pub use impairments::{Direction, Impairments, TCP_IP_HEADERS};
+pub use frame::Frame;
+pub use impairments::{Direction, Impairments, MAX_IN_FLIGHT, TCP_IP_HEADERS};
+pub use lane::{Fate, Lane};
 pub use outage::{Outage, Outages};
+pub use pipe::{Packet, Pipe};
 pub use profile::Profile;

@@ -1,0 +1,185 @@
+//! The fate of each wire segment in one direction.
+//!
+//! A segment meets, in netem's order: an outage, loss, delay with jitter, then a drop-tail queue in
+//! front of the bandwidth. Its arrival is computed when it is offered, so a late caller cannot shift
+//! the segments behind it.
+
+use std::time::Duration;
+
+use rand::{Rng, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
+
+use super::{Direction, Impairments, Outages, Tally};
+use crate::units::{Moment, Rate, Size};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Arrives(Moment),
+    Lost,
+    QueueFull,
+    Outage,
+}
+
+#[derive(Debug)]
+pub struct Lane {
+    loss: Loss,
+    delay: Delay,
+    reorder: bool,
+    /// When the last segment came out of the delay. Unless reordering, no later one passes it.
+    last_ready: Moment,
+    bottleneck: Option<Bottleneck>,
+    outages: Outages,
+    clock_start: Moment,
+    /// The lane counts what it is offered and what it drops. Deliveries are the caller's to add.
+    pub tally: Tally,
+}
+
+impl Lane {
+    pub fn new(link: &Impairments, direction: Direction) -> Self {
+        // Separate streams, so that adding jitter or traffic the other way leaves the losses in place.
+        let mut streams = Xoshiro256PlusPlus::seed_from_u64(link.seed);
+        if direction == Direction::Back {
+            streams.long_jump();
+        }
+        let loss = Loss::new(link.loss_in(direction).fraction(), link.loss_burst, streams.clone());
+        streams.jump();
+        Self {
+            loss,
+            delay: Delay {
+                least: link.one_way_delay().saturating_sub(link.jitter),
+                spread_nanos: 2 * link.jitter.as_nanos() as u64,
+                random: streams,
+            },
+            reorder: link.reorder && !link.jitter.is_zero(),
+            last_ready: Moment::START,
+            bottleneck: link.rate(direction).zip(link.queue_in(direction)).map(Bottleneck::new),
+            outages: link.outage.clone(),
+            clock_start: Moment::NEVER,
+            tally: Tally::default(),
+        }
+    }
+
+    /// Outages count from here. Until then there are none.
+    pub fn start_clock(&mut self, now: Moment) {
+        self.clock_start = now;
+    }
+
+    pub fn reorders(&self) -> bool {
+        self.reorder
+    }
+
+    /// Offers one segment of `size` IP bytes. `now` must not go back.
+    pub fn offer(&mut self, now: Moment, size: Size) -> Fate {
+        let fate = self.decide(now, size);
+        self.tally.offered_segments += 1;
+        self.tally.offered_bytes += size.0;
+        match fate {
+            Fate::Arrives(_) => {}
+            Fate::Lost => self.tally.loss_drops += 1,
+            Fate::QueueFull => self.tally.queue_drops += 1,
+            Fate::Outage => self.tally.outage_drops += 1,
+        }
+        fate
+    }
+
+    fn decide(&mut self, now: Moment, size: Size) -> Fate {
+        if now >= self.clock_start && self.outages.cover(now - self.clock_start) {
+            return Fate::Outage;
+        }
+        if self.loss.strikes() {
+            return Fate::Lost;
+        }
+        let delay = self.delay.draw();
+        let arrival = if self.reorder {
+            // The queue needs its segments in order of time, so here it comes before the delay.
+            self.transmit(now, size).map(|sent| sent + delay)
+        } else {
+            self.last_ready = self.last_ready.max(now + delay);
+            self.transmit(self.last_ready, size)
+        };
+        arrival.map_or(Fate::QueueFull, Fate::Arrives)
+    }
+
+    fn transmit(&mut self, ready: Moment, size: Size) -> Option<Moment> {
+        let Some(bottleneck) = &mut self.bottleneck else { return Some(ready) };
+        let (sent, queued) = bottleneck.transmit(ready, size)?;
+        self.tally.peak_queue_bytes = self.tally.peak_queue_bytes.max(queued.0);
+        Some(sent)
+    }
+}
+
+/// Gilbert's two states: one loses every segment, the other none.
+#[derive(Debug)]
+struct Loss {
+    chance_after_delivery: f64,
+    chance_after_loss: f64,
+    lost_last: bool,
+    random: Xoshiro256PlusPlus,
+}
+
+impl Loss {
+    fn new(share: f64, burst: u32, random: Xoshiro256PlusPlus) -> Self {
+        let (chance_after_delivery, chance_after_loss) = if burst > 1 {
+            let recovery = 1.0 / f64::from(burst);
+            (recovery * share / (1.0 - share), 1.0 - recovery)
+        } else {
+            (share, share)
+        };
+        Self { chance_after_delivery, chance_after_loss, lost_last: false, random }
+    }
+
+    fn strikes(&mut self) -> bool {
+        let chance = if self.lost_last { self.chance_after_loss } else { self.chance_after_delivery };
+        self.lost_last =
+            chance > 0.0 && ((self.random.next_u64() >> 11) as f64) < chance * (1u64 << 53) as f64;
+        self.lost_last
+    }
+}
+
+#[derive(Debug)]
+struct Delay {
+    least: Duration,
+    spread_nanos: u64,
+    random: Xoshiro256PlusPlus,
+}
+
+impl Delay {
+    fn draw(&mut self) -> Duration {
+        if self.spread_nanos == 0 {
+            return self.least;
+        }
+        let extra = (u128::from(self.random.next_u64()) * u128::from(self.spread_nanos)) >> 64;
+        self.least + Duration::from_nanos(extra as u64)
+    }
+}
+
+/// A queue that drains at a steady rate. It keeps the backlog in bytes rather than a time at which it
+/// is free, so that rounding to nanoseconds does not add up at high rates.
+#[derive(Debug)]
+struct Bottleneck {
+    bytes_per_nano: f64,
+    capacity: f64,
+    backlog: f64,
+    as_of: Moment,
+}
+
+impl Bottleneck {
+    fn new((rate, queue): (Rate, Size)) -> Self {
+        let bytes_per_nano = rate.bytes_per_second() / 1e9;
+        Self { bytes_per_nano, capacity: queue.0 as f64, backlog: 0.0, as_of: Moment::START }
+    }
+
+    /// When the segment's last byte leaves, and how much is queued with it; `None` if it does not fit.
+    fn transmit(&mut self, ready: Moment, size: Size) -> Option<(Moment, Size)> {
+        let idle_nanos = ready.as_nanos().saturating_sub(self.as_of.as_nanos());
+        self.backlog = (self.backlog - idle_nanos as f64 * self.bytes_per_nano).max(0.0);
+        self.as_of = ready;
+        let backlog = self.backlog + size.0 as f64;
+        if backlog > self.capacity {
+            return None;
+        }
+        self.backlog = backlog;
+        let wait_nanos = (backlog / self.bytes_per_nano + 0.5) as u64;
+        Some((Moment::from_nanos(ready.as_nanos().saturating_add(wait_nanos)), Size(backlog as u64)))
+    }
+}
