@@ -1,0 +1,141 @@
+/*
+ * Preloaded into the lab's real servers. It stands in for the disk, and tells the lab when a standby flushes.
+ *
+ * The servers flush WAL with fdatasync and all else with fsync. Only the first takes time here, as on a
+ * server that has run long enough to recycle its segments.
+ *
+ *   WALSIM_FSYNC_NS   time that a flush of WAL takes; if unset, every sync is real
+ *   WALSIM_DISK_RATE  bytes a second; a standby's flush also takes its bytes divided by this
+ *   WALSIM_FLUSHES    a FIFO that gets one `struct flush` for each flush of received WAL
+ */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#define SECOND UINT64_C(1000000000)
+#define SEGMENT (UINT64_C(16) << 20)
+#define WAL_MESSAGE_HEADER 25
+
+/* Keep in step with `Flush` in mod.rs. Times are on CLOCK_MONOTONIC. */
+struct flush {
+    uint64_t started, ended;
+    uint64_t position;
+    /* Since the last flush. */
+    uint64_t messages, largest_message;
+    uint64_t process;
+};
+
+static int simulated;
+static uint64_t fsync_time, disk_rate;
+static const char *fifo_path;
+
+/* These stay zero in every process but a WAL receiver. */
+static uint64_t received, flushed;
+static struct flush next;
+
+static uint64_t number(const char *name) {
+    const char *text = getenv(name);
+    return text ? strtoull(text, NULL, 10) : 0;
+}
+
+__attribute__((constructor)) static void configure(void) {
+    simulated = getenv("WALSIM_FSYNC_NS") != NULL;
+    fsync_time = number("WALSIM_FSYNC_NS");
+    disk_rate = number("WALSIM_DISK_RATE");
+    /* A copy, because the server overwrites its environment with its process title. */
+    fifo_path = getenv("WALSIM_FLUSHES") ? strdup(getenv("WALSIM_FLUSHES")) : NULL;
+    /* The default lets every sleep run 50 microseconds over. */
+    prctl(PR_SET_TIMERSLACK, 1);
+    /* Should the lab be killed, this signal lets the server free its shared memory. */
+    prctl(PR_SET_PDEATHSIG, SIGQUIT);
+}
+
+static uint64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * SECOND + time.tv_nsec;
+}
+
+/* No signal cuts a sync short. */
+static void sleep_until(uint64_t moment) {
+    struct timespec time = {moment / SECOND, moment % SECOND};
+    while (now() < moment)
+        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &time, NULL);
+}
+
+/* Where the WAL segment open as `fd` ends; 0 for any other file. */
+static uint64_t segment_end(int fd) {
+    char link[32], path[4096];
+    unsigned timeline, high, low;
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    ssize_t length = readlink(link, path, sizeof path - 1);
+    path[length < 0 ? 0 : length] = '\0';
+    const char *name = strrchr(path, '/');
+    if (!name || sscanf(name, "/%8X%8X%8X", &timeline, &high, &low) != 3)
+        return 0;
+    return ((uint64_t)high << 32) + (low + 1) * SEGMENT;
+}
+
+static void report(void) {
+    static int fifo = -1;
+    /* Opened for reading too, so that it neither waits for a reader nor raises SIGPIPE. */
+    if (fifo < 0 && fifo_path)
+        fifo = open(fifo_path, O_RDWR | O_CLOEXEC);
+    next.process = getpid();
+    while (fifo >= 0 && write(fifo, &next, sizeof next) < 0 && errno == EINTR) {
+    }
+    memset(&next, 0, sizeof next);
+}
+
+int fsync(int fd) {
+    return simulated ? 0 : syscall(SYS_fsync, fd);
+}
+
+int fdatasync(int fd) {
+    uint64_t started = now();
+    /* A receiver writes each message whole before it flushes, except where a segment ends. */
+    uint64_t end = received ? segment_end(fd) : 0;
+    uint64_t position = end < received ? end : received;
+    uint64_t bytes = position > flushed ? position - flushed : 0;
+    if (simulated)
+        sleep_until(started + fsync_time + (disk_rate ? bytes * SECOND / disk_rate : 0));
+    else if (syscall(SYS_fdatasync, fd) != 0)
+        return -1;
+    if (bytes) {
+        next.started = started;
+        next.ended = now();
+        next.position = flushed = position;
+        report();
+    }
+    return 0;
+}
+
+/* The WAL receiver takes every message through this function of libpq, already decrypted. */
+int PQgetCopyData(void *connection, char **buffer, int async) {
+    static int (*real)(void *, char **, int);
+    if (!real)
+        real = dlsym(RTLD_NEXT, "PQgetCopyData");
+    int length = real(connection, buffer, async);
+    if (length > WAL_MESSAGE_HEADER && **buffer == 'w') {
+        uint64_t start = 0, size = length - WAL_MESSAGE_HEADER;
+        for (int at = 1; at <= 8; at++)
+            start = start << 8 | (unsigned char)(*buffer)[at];
+        if (!received)
+            flushed = start;
+        received = start + size;
+        next.messages++;
+        if (size > next.largest_message)
+            next.largest_message = size;
+    }
+    return length;
+}
