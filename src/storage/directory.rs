@@ -8,7 +8,7 @@ use super::name::history_name;
 use super::scan::{Stop, scan, scan_and_judge};
 use super::segments::Segments;
 use crate::failure::{Failure, Result};
-use crate::lsn::{Lsn, Span, Timeline};
+use crate::lsn::{Lsn, PAGE_SIZE, Span, Timeline};
 use crate::units::Size;
 use crate::wal::{Identity, PageHeader, Verifier, locate_record};
 
@@ -46,7 +46,7 @@ impl WalDirectory {
         loop {
             let start = extent.start.max(Lsn(extent.end.0.saturating_sub(look_back.0)));
             let mut verifier = Verifier::new(start, self.segments.expected());
-            let stop = scan_and_judge(&mut self.segments, &mut verifier)?;
+            let stop = scan_and_judge(&mut self.segments, &mut verifier, Lsn::MAX)?.unwrap_or(Stop::End);
             self.last_record = verifier.last_record();
             match stop {
                 Stop::Damage(failure) => return Err(failure),
@@ -87,7 +87,7 @@ impl WalDirectory {
             Some(record) => Verifier::after(record, expected),
             None => Verifier::new(end, expected),
         };
-        scan(&mut self.segments, &mut verifier)?;
+        scan(&mut self.segments, &mut verifier, Lsn::MAX)?;
         self.last_record = verifier.last_record();
         if verifier.records() == 0 {
             self.follow_promotion()?;
@@ -184,7 +184,7 @@ impl WalDirectory {
 
 /// Whether the first page in `bytes` is from later WAL, as when a server recycles a file that is open here.
 fn is_overwritten(at: Lsn, bytes: &[u8]) -> bool {
-    let skip = (at.0.wrapping_neg() % crate::lsn::PAGE_SIZE.0) as usize;
+    let skip = (at.0.wrapping_neg() % PAGE_SIZE.0) as usize;
     let header = bytes.get(skip..).and_then(<[u8]>::first_chunk).map(PageHeader::decode);
     header.is_some_and(|header| header.has_usable_magic() && header.address > at + Size(skip as u64))
 }

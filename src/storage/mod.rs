@@ -1,8 +1,10 @@
 //! Segment files: reading them as people keep them, and writing them as `pg_receivewal` does.
 
 mod catalog;
+mod check;
 mod directory;
 mod file;
+mod generate;
 mod name;
 mod scan;
 mod segments;
@@ -10,6 +12,7 @@ mod segments;
 mod tests;
 mod writer;
 
+pub use check::check;
 pub use directory::WalDirectory;
-pub use scan::{Checked, check};
+pub use generate::generate;
 pub use writer::SegmentWriter;

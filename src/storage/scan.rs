@@ -1,32 +1,32 @@
 //! Verifies stored WAL up to where it stops, and tells its natural end from damage.
 
-use std::path::Path;
-
-use super::catalog::Catalog;
 use super::segments::Segments;
 use crate::failure::{Failure, Result};
-use crate::lsn::{Lsn, PAGE_SIZE, Span};
-use crate::units::Size;
-use crate::wal::{Fault, Identity, LONG_HEADER, PAGE, PageHeader, Rule, Verifier, is_zero};
+use crate::lsn::{Lsn, PAGE_SIZE};
+use crate::wal::{Fault, LONG_HEADER, PAGE, PageHeader, Rule, Verifier, is_zero};
 
 /// Large enough to make system calls rare, and small enough to stay in the CPU's cache.
 const LARGEST_READ: usize = 128 << 10;
+/// The kernel copies faster into a buffer that starts on one.
+const CACHE_LINE: usize = 64;
 /// An interrupted write stops at a multiple of this.
 const SECTOR: u64 = 512;
 
-/// Feeds `verifier` until the files run out, or until a fault, which may be just the end of WAL.
-pub fn scan(segments: &mut Segments, verifier: &mut Verifier) -> Result<Option<Fault>> {
-    // Starts small, since a poll of a live directory mostly finds nothing.
-    let mut buffer = vec![0; PAGE];
+/// Feeds `verifier` up to `until`, the files' end, or a fault, which may be just the end of WAL.
+pub fn scan(segments: &mut Segments, verifier: &mut Verifier, until: Lsn) -> Result<Option<Fault>> {
+    let mut pages = Vec::new();
     loop {
-        let count = segments.read(verifier.position(), &mut buffer)?;
+        // Starts small, since a poll of a live directory mostly finds nothing.
+        pages.resize((2 * pages.len()).clamp(PAGE + CACHE_LINE, LARGEST_READ + CACHE_LINE), 0);
+        let (skip, size) = (pages.as_ptr().addr().wrapping_neg() % CACHE_LINE, pages.len() / PAGE * PAGE);
+        let buffer = &mut pages[skip..][..(until - verifier.position()).0.min(size as u64) as usize];
+        let count = if buffer.is_empty() { 0 } else { segments.read(verifier.position(), buffer)? };
         if count == 0 {
             return Ok(None);
         }
         if let Err(fault) = verifier.feed(&buffer[..count]) {
             return Ok(Some(fault));
         }
-        buffer.resize(LARGEST_READ.min(buffer.len() * 2), 0);
     }
 }
 
@@ -40,14 +40,19 @@ pub enum Stop {
     Damage(Failure),
 }
 
-pub fn scan_and_judge(segments: &mut Segments, verifier: &mut Verifier) -> Result<Stop> {
-    let Some(fault) = scan(segments, verifier)? else {
-        let lacking =
-            || Failure::input(format!("{} was removed or cut short", segments.describe(verifier.position())));
-        let last =
-            Lsn(segments.catalog.extent.end.0 - 1).segment_start(segments.catalog.identity.segment_size);
-        return if verifier.position() < last { Err(lacking()) } else { Ok(Stop::End) };
-    };
+/// Returns `None` on reaching `until`.
+pub fn scan_and_judge(segments: &mut Segments, verifier: &mut Verifier, until: Lsn) -> Result<Option<Stop>> {
+    let fault = scan(segments, verifier, until)?;
+    let (at, catalog) = (verifier.position(), &segments.catalog);
+    match fault {
+        Some(fault) => judge(segments, verifier, fault).map(Some),
+        None if at == until => Ok(None),
+        None if at.segment_end(catalog.identity.segment_size) >= catalog.extent.end => Ok(Some(Stop::End)),
+        None => Err(Failure::input(format!("{} was removed or cut short", segments.describe(at)))),
+    }
+}
+
+fn judge(segments: &mut Segments, verifier: &Verifier, fault: Fault) -> Result<Stop> {
     let seen = verifier.position();
     let failure = Failure::from(fault).within(segments.describe(fault.at));
     let page = Lsn(seen.0.saturating_sub(1)).page_start();
@@ -59,13 +64,9 @@ pub fn scan_and_judge(segments: &mut Segments, verifier: &mut Verifier) -> Resul
         Stop::BadLastPage(failure)
     };
     // A running server may have written there since it was read.
-    if let Some(last) = verifier.last_record() {
-        let mut again = Verifier::after(last, segments.expected());
-        scan(segments, &mut again)?;
-        if again.position() > seen
-            && again.records() > 0
-            && again.last_record().is_some_and(|new| new.end >= seen)
-        {
+    if let Some(mut again) = verifier.rewound() {
+        scan(segments, &mut again, Lsn::MAX)?;
+        if again.records() > 0 {
             return Ok(Stop::End);
         }
     }
@@ -106,33 +107,4 @@ fn is_unwritten(segments: &mut Segments, fault: Fault, page: Lsn, seen: Lsn) -> 
     Ok(matches!(fault.rule, Rule::Length(_) | Rule::Chain { .. })
         && segments.read(next, &mut bytes)? > 0
         && PageHeader::of(&bytes).is_stale(next, size))
-}
-
-/// What [`check`] found to be sound.
-#[derive(Debug)]
-pub struct Checked {
-    pub identity: Identity,
-    /// From the first segment's start to the last whole record's end.
-    pub span: Span,
-    pub segments: usize,
-    pub records: u64,
-    pub warnings: Vec<String>,
-}
-
-/// Verifies every page and record at `path`, up to the first fault.
-pub fn check(path: &Path) -> Result<Checked> {
-    let mut segments = Segments::new(Catalog::read(path)?);
-    let start = segments.catalog.extent.start;
-    let mut verifier = Verifier::new(start, segments.expected());
-    if let Stop::BadLastPage(failure) | Stop::Damage(failure) = scan_and_judge(&mut segments, &mut verifier)?
-    {
-        return Err(failure);
-    }
-    let span = Span { start, end: verifier.last_record().map_or(start, |record| record.end) };
-    let (catalog, records) = (&segments.catalog, verifier.records());
-    let mut warnings = catalog.warnings.clone();
-    if span.size() == Size::ZERO {
-        warnings.push("no record lies whole in this WAL, so only page headers were checked".to_owned());
-    }
-    Ok(Checked { identity: catalog.identity, span, segments: catalog.files.len(), records, warnings })
 }

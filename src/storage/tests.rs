@@ -110,6 +110,21 @@ fn a_directory_gives_back_its_bytes_and_records() {
 }
 
 #[test]
+fn a_check_counts_each_record_once_and_misses_nothing_at_a_cut() {
+    for (mix, segments) in [(Mix::Boundary, 30), (Mix::Oltp, 3)] {
+        let mut wal = Synthetic::new(identity(), mix, 7);
+        let files = archive(&mut wal, segments);
+        let spans = std::iter::successors(Some(wal.record_at(at(0))), |span| Some(wal.record_at(span.end)));
+        let records = spans.take_while(|span| span.end <= at(segments * MIB)).count();
+        assert_eq!(check(files.path()).map(|checked| checked.records), Ok(records as u64));
+    }
+    let files = archive(&mut Synthetic::new(identity(), Mix::Fixed(Size(700_000)), 7), 3);
+    edit(path(files.path(), 1, 2, ""), |bytes| bytes[9000] ^= 1);
+    edit(path(files.path(), 1, 1, ""), |bytes| bytes[9000] ^= 1);
+    assert_fails(check(files.path()), FailureKind::Invariant, "at 0/10AB680: record CRC");
+}
+
+#[test]
 fn wal_is_read_as_people_keep_it() {
     let (mut wal, data) = (wal(), tempdir().unwrap());
     let inner = data.path().join("pg_wal");
@@ -146,7 +161,8 @@ fn unwritten_space_is_the_end_of_wal() {
 
 #[test]
 fn damage_is_not_taken_for_the_end() {
-    let damage: [(usize, fn(&mut Vec<u8>), &str); 5] = [
+    let damage: [(usize, fn(&mut Vec<u8>), &str); 6] = [
+        (2, |bytes| bytes[8192] ^= 1, "at 0/1202000: page magic"),
         (0, |bytes| bytes[8192..].fill(0), "at 0/1002000: page header"),
         (1, |bytes| bytes.fill(0), "at 0/1100000: page header"),
         (2, |bytes| bytes[..8192].fill(0), "at 0/1200000: page header"),

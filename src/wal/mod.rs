@@ -25,8 +25,11 @@ pub use verifier::{Expected, Place, Verifier};
 pub use version::PgVersion;
 
 /// The `N` bytes at `offset`, for a `from_ne_bytes`: WAL has the byte order of its machine.
+#[inline]
 fn field<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
-    std::array::from_fn(|i| bytes[offset + i])
+    let mut field = [0; N];
+    field.copy_from_slice(&bytes[offset..offset + N]);
+    field
 }
 
 pub fn is_zero(bytes: &[u8]) -> bool {

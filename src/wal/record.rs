@@ -14,6 +14,7 @@ const NO_OP: u8 = 0x20;
 const SWITCH: u8 = 0x40;
 
 /// A record's length with its padding.
+#[inline]
 pub fn padded(length: u32) -> u64 {
     u64::from(length).next_multiple_of(ALIGNMENT as u64)
 }
@@ -36,19 +37,23 @@ impl RecordHeader {
     }
 
     /// Counts this header, but no padding.
+    #[inline]
     pub fn length(&self) -> u32 {
         u32::from_ne_bytes(field(&self.0, 0))
     }
 
+    #[inline]
     pub fn previous(&self) -> Lsn {
         Lsn(u64::from_ne_bytes(field(&self.0, 8)))
     }
 
     /// Whether the rest of the segment after this record is left empty.
+    #[inline]
     pub fn is_switch(&self) -> bool {
         self.0[17] == XLOG_MANAGER && self.0[16] & 0xF0 == SWITCH
     }
 
+    #[inline]
     pub fn stored_crc(&self) -> u32 {
         u32::from_ne_bytes(field(&self.0, 20))
     }

@@ -191,7 +191,7 @@ fn a_seed_gives_the_same_bytes_for_ever() {
         crc::of(&bytes(&mut wal, Lsn(0x1_00F0_0000), Size::mib(6)))
     };
     let mixes = [Mix::Oltp, Mix::Bulk, Mix::Boundary, Mix::Fixed(Size(100))];
-    assert_eq!(mixes.map(|mix| sum(mix, 1)), [451474716, 3441301881, 385260361, 346744647]);
+    assert_eq!(mixes.map(|mix| sum(mix, 1)), [2712831690, 3441301881, 385260361, 346744647]);
     assert_ne!(sum(Mix::Oltp, 1), sum(Mix::Oltp, 2));
 }
 

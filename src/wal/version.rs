@@ -29,6 +29,11 @@ impl PgVersion {
         RELEASES[self.0].1
     }
 
+    /// Before version 11, any size but 16MiB took a special build.
+    pub fn has_any_segment_size(self) -> bool {
+        self.magic() >= 0xD098
+    }
+
     /// `None` for a development build.
     pub fn from_magic(magic: u16) -> Option<Self> {
         RELEASES.iter().position(|release| release.1 == magic).map(Self)

@@ -64,10 +64,12 @@ impl Layout {
         self.size() - self.starts[self.repeat_from]
     }
 
+    #[inline]
     pub fn start(&self, cursor: Cursor) -> u64 {
         cursor.shift + self.starts[cursor.index]
     }
 
+    #[inline]
     pub fn end(&self, cursor: Cursor) -> u64 {
         cursor.shift + self.starts[cursor.index + 1]
     }
@@ -81,6 +83,7 @@ impl Layout {
         Cursor { index: self.starts.partition_point(|&start| start <= offset - shift) - 1, shift }
     }
 
+    #[inline]
     pub fn next(&self, cursor: Cursor) -> Cursor {
         if cursor.index + 1 < self.lengths.len() {
             Cursor { index: cursor.index + 1, ..cursor }

@@ -50,6 +50,7 @@ pub fn pool(lengths: &[u32], dice: Dice) -> Vec<u8> {
     writer.bytes
 }
 
+const CLIENTS: u64 = 4;
 const ACCOUNT_PAGES: u64 = 16_400;
 const ROWS_PER_PAGE: u64 = 61;
 const KEYS_PER_PAGE: u64 = 367;
@@ -101,7 +102,10 @@ impl Writer {
 
     /// A reference to one of a table's pages.
     fn block(&mut self, table: u32, pages: u64) {
-        self.put(&[0, 0, 0, 0, 0, 0, 0x7F, 6, 0, 0, 5, 0, 0, 0, table as u8, 0x40, 0, 0]);
+        // A real header names one of the running transactions, which a harmless one must not.
+        let transaction = self.transaction + self.dice.below(CLIENTS);
+        self.number(transaction << 16, 6);
+        self.put(&[0x7F, 6, 0, 0, 5, 0, 0, 0, table as u8, 0x40, 0, 0]);
         self.random(pages, 4);
     }
 
@@ -109,11 +113,14 @@ impl Writer {
         // Of a transaction's three updates, two are to the tiny tables of tellers and branches.
         let pages = if length < 71 || self.dice.below(3) == 0 { ACCOUNT_PAGES } else { 1 };
         self.block(length, pages);
-        self.put(&[0xFF, 14, 8, 0, 0x55, 0, 4, 0x80, 2, 0x28, 0x18, 0]);
+        self.put(&[0xFF, 14]);
+        self.random(ROWS_PER_PAGE, 2);
+        self.put(&[0x55, 0, 4, 0x80, 2, 0x28, 0x18, 0]);
         self.random(10_000, 2);
         self.number(self.transaction, 4);
         self.random(ROWS_PER_PAGE, 2);
-        self.put(&[0, 0x60, 0, 0, 0, 0]);
+        self.put(&[0, 0x60, 0, 0]);
+        self.random(ROWS_PER_PAGE, 2);
     }
 
     fn history_insert(&mut self) {

@@ -98,6 +98,11 @@ impl Verifier {
         verifier
     }
 
+    /// Goes back to the end of the last whole record, to read on from there once more.
+    pub fn rewound(&self) -> Option<Self> {
+        Some(Self { pages: self.pages.clone(), ..Self::after(self.last_record?, self.pages.expected) })
+    }
+
     /// After a fault, this is the end of the bytes that showed it.
     pub fn position(&self) -> Lsn {
         self.position
