@@ -1,10 +1,121 @@
-//! `walsim report`.
+//! `walsim report`, and the ways in which every command shows results.
 
-use crate::failure::{Failure, Result};
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::output::{self, Format};
+use crate::analysis::Study;
+use crate::failure::{Context, Failure, Result};
+use crate::report;
+use crate::results::RunResult;
+use crate::results::file::Loaded;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Results from `sweep --output` or `run --format json`
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The setting that ratios are taken along [default: the sweep's]
+    #[arg(long, value_name = "SETTING")]
+    compare: Option<String>,
+    /// What goes to standard output; json is one object for each cell
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+    #[command(flatten)]
+    pictures: Pictures,
+}
 
-pub fn run(_: Args) -> Result<()> {
-    Err(Failure::failed("this command is not built yet"))
+pub fn run(args: Args) -> Result<()> {
+    args.pictures.check(None)?;
+    let loaded = Loaded::read(&args.files)?;
+    loaded.notices.iter().for_each(|notice| output::say(format_args!("note: {notice}")));
+    if loaded.runs.is_empty() {
+        return Err(Failure::input("there are no runs to report"));
+    }
+    let compare = args.compare.map(|name| name.to_ascii_lowercase().replace('-', "_"));
+    let study = Study::new(&loaded.runs, compare.as_deref().filter(|&name| name != "auto"))?;
+    print_cells(&study, args.format)?;
+    args.pictures.write(&study)
+}
+
+/// Prints the result of `walsim run`.
+pub fn print_run(run: &RunResult, format: Format) -> Result<()> {
+    match format {
+        Format::Table => output::print(report::run_details(run)),
+        Format::Json => output::print(run.to_json()),
+        Format::Csv | Format::Markdown => print_cells(&Study::new(std::slice::from_ref(run), None)?, format),
+    }
+}
+
+pub fn print_cells(study: &Study, format: Format) -> Result<()> {
+    output::print(match format {
+        Format::Table => report::terminal(study),
+        Format::Json => report::json(study),
+        Format::Csv => report::csv(study),
+        Format::Markdown => report::markdown(study),
+    })
+}
+
+#[derive(clap::Args)]
+pub struct Pictures {
+    /// Also write a self-contained page with charts
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Also write the page's main chart alone, as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+}
+
+impl Pictures {
+    /// Refuses now what would fail, or destroy something, after a long sweep.
+    pub fn check(&self, results: Option<&Path>) -> Result<()> {
+        let mut taken: Vec<_> = results.and_then(|path| real_path(path).ok()).into_iter().collect();
+        for path in [&self.html, &self.chart].into_iter().flatten() {
+            let real = real_path(path).or_refuse(format_args!("cannot write {}", path.display()))?;
+            if taken.contains(&real) {
+                return Err(Failure::input(format!(
+                    "{} is named for two outputs; give each its own file",
+                    path.display()
+                )));
+            }
+            taken.push(real);
+            check_replaceable(path)?;
+        }
+        Ok(())
+    }
+
+    pub fn write(&self, study: &Study) -> Result<()> {
+        let save = |path: &Path, text: String| {
+            std::fs::write(path, text).or_fail(format_args!("cannot write {}", path.display()))?;
+            output::say(format_args!("wrote {}", path.display()));
+            Ok(())
+        };
+        self.html.iter().try_for_each(|path| save(path, report::html(study)?))?;
+        self.chart.iter().try_for_each(|path| save(path, report::throughput_chart(study)?))
+    }
+}
+
+/// The file need not exist, but its directory must.
+fn real_path(path: &Path) -> std::io::Result<PathBuf> {
+    path.canonicalize().or_else(|_| {
+        let path = std::path::absolute(path)?;
+        Ok(path.parent().unwrap_or(&path).canonicalize()?.join(path.file_name().unwrap_or_default()))
+    })
+}
+
+fn check_replaceable(path: &Path) -> Result<()> {
+    if !path.metadata().is_ok_and(|metadata| metadata.is_dir() || metadata.len() > 0) {
+        return Ok(());
+    }
+    let mut start = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(256).read_to_end(&mut start));
+    read.or_refuse(format_args!("cannot write {}", path.display()))?;
+    if start.starts_with(b"<") && String::from_utf8_lossy(&start).contains(report::SIGNATURE) {
+        return Ok(());
+    }
+    Err(Failure::input(format!(
+        "{} exists and is not a page or chart of walsim's, so it is not overwritten; name another file",
+        path.display()
+    )))
 }

@@ -1,10 +1,285 @@
 //! `walsim sweep`.
 
-use crate::failure::{Failure, Result};
+use std::collections::HashSet;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::flags::{self, ForSweep, SettingFlags};
+use super::output::{self, Format};
+use super::report::{Pictures, print_cells};
+use crate::analysis::Study;
+use crate::failure::{Context, Failure, FailureKind, Result};
+use crate::report::{rounded_time, wrap};
+use crate::results::RunResult;
+use crate::results::file::{Appender, Loaded};
+use crate::settings::{Repeat, Scope, Settings, SettingsFile};
+use crate::stats::stopping;
+use crate::sweep::{BUILT_IN, Capacity, Lab, Plan, Progress, Runner, Scenario, Task};
+
+/// A sweep that takes longer than this is worth saving.
+const LONG: Duration = Duration::from_secs(300);
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(
+    after_help = "Any setting of a run takes a list (0ms,80ms), and a size also a doubling range (128KiB..16MiB)."
+)]
+pub struct Args {
+    /// A TOML file or a built-in name; flags override it. With neither this nor a list: default
+    scenario: Option<String>,
+    /// List the built-in scenarios
+    #[arg(long, conflicts_with_all = ["scenario", "print"])]
+    list: bool,
+    /// Print the scenario's TOML, to start a file from
+    #[arg(long)]
+    print: bool,
+    /// Show the plan and how long it will take, and run nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Run each cell once more with the change that its diagnosis advises
+    #[arg(long)]
+    verify_advice: bool,
+    /// What goes to standard output; json is one object for each run, as it ends
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+    #[command(flatten)]
+    pictures: Pictures,
+    #[command(flatten)]
+    settings: SettingFlags<ForSweep>,
+}
 
-pub fn run(_: Args) -> Result<()> {
-    Err(Failure::failed("this command is not built yet"))
+struct RealLab;
+
+impl Lab for RealLab {
+    fn measure(&self, settings: &Settings) -> Result<RunResult> {
+        run::measure(settings, &mut |_| {})
+    }
+
+    fn verify_advice(&self, result: &mut RunResult) -> Result<()> {
+        run::verify_advice(result)
+    }
+
+    fn expected_warmup(&self, settings: &Settings) -> Duration {
+        run::expected_warmup(settings)
+    }
+}
+
+pub fn run(args: Args) -> Result<()> {
+    if args.list {
+        return list();
+    }
+    if args.print {
+        if let Some((setting, _)) = args.settings.choices.iter().next() {
+            return Err(Failure::input(format!(
+                "--print shows a scenario as it is; leave out --{}, or use --dry-run",
+                setting.flag()
+            )));
+        }
+        return output::print(Scenario::text(args.scenario.as_deref().unwrap_or("default"))?);
+    }
+    let scenario = Scenario::load(args.scenario.as_deref(), &args.settings.choices)?;
+    let plan = Plan::new(&scenario)?;
+    flags::announce(&scenario.common, Scope::Sweep)?;
+    check_cells(&plan)?;
+    args.pictures.check(plan.options.output.as_deref())?;
+
+    let (file, mut earlier) = open_results(&plan.options, args.dry_run)?;
+    earlier.notices.iter().for_each(|notice| output::say(format_args!("note: {notice}")));
+    let found = earlier.runs.len();
+    let done = plan.adopt(&mut earlier.runs);
+    if found > 0 {
+        output::say(format_args!(
+            "resuming: {} of the file's {found} runs are finished runs of this sweep",
+            done.len()
+        ));
+    }
+    let runner =
+        Runner::new(&plan, RealLab, Capacity::new(plan.options.jobs.given()), args.verify_advice, done);
+    if args.dry_run {
+        let cells: String = (0..plan.cells.len()).map(|cell| wrap("  ", &plan.label(cell))).collect();
+        return output::print(format_args!(
+            "{}\n{cells}{}",
+            plan.place.command,
+            outline(&plan, runner.estimate())
+        ));
+    }
+    carry_out(&args, &plan, runner, Log { runs: earlier.runs, file })
+}
+
+fn list() -> Result<()> {
+    let width = BUILT_IN.iter().map(|(name, _)| name.len() + 2).max().unwrap_or(0);
+    let entry = |&(name, text): &(&str, &str)| {
+        Ok(wrap(
+            &format!("{name:width$}"),
+            &SettingsFile::parse(text, Scope::Sweep)?.description.unwrap_or_default(),
+        ))
+    };
+    output::print(BUILT_IN.iter().map(entry).collect::<Result<String>>()?)
+}
+
+/// Refuses before the first run what would fail hours later.
+fn check_cells(plan: &Plan) -> Result<()> {
+    let mut said = HashSet::new();
+    for (index, cell) in plan.cells.iter().enumerate() {
+        for warning in run::check(&cell.settings).map_err(|failure| failure.within(plan.label(index)))? {
+            if said.insert(warning.clone()) {
+                output::say(format_args!("warning: {warning}"));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn open_results(options: &Settings, dry_run: bool) -> Result<(Option<Appender>, Loaded)> {
+    match &options.output {
+        Some(path) if dry_run && options.resume && path.exists() => {
+            Ok((None, Loaded::read(std::slice::from_ref(path))?))
+        }
+        Some(path) if !dry_run && options.resume => {
+            Appender::resume(path).map(|(file, runs)| (Some(file), runs))
+        }
+        Some(path) if !dry_run => Ok((Some(Appender::create(path)?), Loaded::default())),
+        _ => Ok((None, Loaded::default())),
+    }
+}
+
+fn outline(plan: &Plan, (runs, time): (usize, Duration)) -> String {
+    if plan.cells.is_empty() {
+        return "nothing to run: there are more shards than groups of compared cells".to_owned();
+    }
+    let mut text = format!("{} cells, {runs} runs", plan.cells.len());
+    if runs > 0 {
+        text += &format!(", about {}", rounded_time(time));
+    }
+    if runs > 0 && plan.options.repeat == Repeat::Auto {
+        text += &format!("; then up to {} repeats where intervals are wide", stopping::MOST);
+    }
+    if time > LONG && plan.options.output.is_none() {
+        text += "\nnote: add --output FILE to keep the results, and to be able to resume";
+    }
+    text
+}
+
+/// The sweep's runs so far.
+struct Log {
+    runs: Vec<RunResult>,
+    file: Option<Appender>,
+}
+
+fn carry_out(args: &Args, plan: &Plan, runner: Runner<RealLab>, mut log: Log) -> Result<()> {
+    on_interrupt(runner.interrupter())?;
+    let stream =
+        |run: &RunResult| if args.format == Format::Json { output::print(run.to_json()) } else { Ok(()) };
+    log.runs.iter().try_for_each(stream)?;
+    let estimate = runner.estimate();
+    output::say(outline(plan, estimate));
+    let bar = progress_bar(log.runs.len(), estimate.0);
+    let ended = runner.run(&mut |progress| match progress {
+        Progress::Starved(task) => {
+            bar.suspend(|| {
+                output::say(format_args!("{}: short of CPU; it will run again alone", plan.label(task.cell)))
+            });
+            Ok(())
+        }
+        Progress::Finished { task, run, left } => {
+            log.runs.push(run.clone());
+            let saved = log.file.as_mut().map_or(Ok(()), |file| file.append(run));
+            let (done, total) = (log.runs.len(), log.runs.len() + left);
+            bar.set_length(total as u64);
+            bar.inc(1);
+            bar.suspend(|| {
+                output::say(format_args!("[{done}/{total}] {}", progress_line(plan, task, run)));
+                stream(run).and(saved)
+            })
+        }
+    });
+    bar.finish_and_clear();
+
+    if !log.runs.is_empty() {
+        // An unfinished sweep may have only one value of its compared setting yet, so the runs say which it is.
+        let study = Study::new(&log.runs, None)?;
+        if args.format != Format::Json {
+            output::say("");
+            print_cells(&study, args.format)?;
+        }
+        args.pictures.write(&study)?;
+    }
+    ended.map_err(|failure| with_way_to_resume(failure, &log))?;
+    verdict_on(&log.runs)
+}
+
+fn progress_bar(done: usize, left: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:40} {pos}/{len} runs, {elapsed_precise}");
+    let bar = ProgressBar::new((done + left) as u64).with_position(done as u64);
+    bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+    bar.enable_steady_tick(Duration::from_secs(1));
+    bar
+}
+
+fn progress_line(plan: &Plan, task: Task, run: &RunResult) -> String {
+    let outcome = match (&run.error, run.throughput()) {
+        (Some(failure), _) => format!("failed: {failure}"),
+        (None, Some(rate)) => {
+            format!("{rate}{}, limit {}", if run.is_modelled() { " (modelled)" } else { "" }, run.limit)
+        }
+        (None, None) => "no figure".to_owned(),
+    };
+    format!("{}: {outcome}", plan.label(task.cell))
+}
+
+/// Ctrl-C, or the end of a batch job's time. A second one ends the process at once.
+fn on_interrupt(stop: impl Fn() + Send + 'static) -> Result<()> {
+    const PROBLEM: &str = "cannot watch for Ctrl-C";
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().or_fail(PROBLEM)?;
+    let listen = |kind| runtime.block_on(async { signal(kind) }).or_fail(PROBLEM);
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    std::thread::spawn(move || {
+        let mut wait = || {
+            runtime.block_on(async {
+                tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+            })
+        };
+        wait();
+        stop();
+        wait();
+        std::process::exit(Failure::interrupted().exit_status().into());
+    });
+    Ok(())
+}
+
+fn with_way_to_resume(mut failure: Failure, log: &Log) -> Failure {
+    if failure.kind == FailureKind::Interrupted && log.file.is_some() {
+        failure.message += "; finished runs are saved, and the same command with --resume runs the rest";
+    }
+    failure
+}
+
+/// A broken invariant outranks any other failure.
+fn verdict_on(runs: &[RunResult]) -> Result<()> {
+    let failures: Vec<_> = runs.iter().filter_map(|run| run.error.as_ref()).collect();
+    let tally = format!("{} of {} runs failed", failures.len(), runs.len());
+    match (failures.iter().find(|failure| failure.kind == FailureKind::Invariant), failures.first()) {
+        (Some(broken), _) => Err(Failure::invariant(broken).within(tally)),
+        (None, Some(first)) => Err(Failure::failed(first).within(tally)),
+        (None, None) => Ok(()),
+    }
+}
+
+/// Stands in for `crate::run` until it has these.
+mod run {
+    use super::*;
+    pub use crate::run::measure;
+
+    pub fn verify_advice(_: &mut RunResult) -> Result<()> {
+        Err(Failure::failed("not built yet"))
+    }
+
+    pub fn check(_: &Settings) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    pub fn expected_warmup(settings: &Settings) -> Duration {
+        settings.rtt * 40
+    }
 }

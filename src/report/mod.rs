@@ -1,1 +1,25 @@
-//! The output formats.
+//! Showing results: one file for each format, over the tables and words that they share.
+
+mod chart;
+mod csv;
+mod details;
+mod figures;
+mod html;
+mod json;
+mod markdown;
+mod metrics;
+mod summary;
+mod terminal;
+mod text;
+
+pub use self::csv::csv;
+pub use chart::throughput_chart;
+pub use details::run_details;
+pub use html::html;
+pub use json::json;
+pub use markdown::markdown;
+pub use terminal::terminal;
+pub use text::{rounded_time, wrap};
+
+/// Near the start of every page and chart, so that walsim replaces no file but its own.
+pub const SIGNATURE: &str = "<!-- made by walsim -->";

@@ -4,7 +4,9 @@
 //! are plain, with the unit in the field's name. A field is null where a run cannot tell.
 
 mod details;
+pub mod file;
 mod host;
+pub mod setup;
 
 use serde::{Deserialize, Serialize};
 

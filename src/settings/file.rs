@@ -16,6 +16,8 @@ const LARGEST_FILE: Size = Size::mib(1);
 pub struct SettingsFile {
     pub description: Option<String>,
     pub choices: Choices,
+    /// A scenario's `[[grid]]` tables. Each overrides `choices`, and the sweep has the cells of them all.
+    pub grids: Vec<Choices>,
 }
 
 impl SettingsFile {
@@ -39,12 +41,25 @@ impl SettingsFile {
                 error.message()
             ))
         })?;
-        let mut entries: Vec<_> = table.get_ref().iter().collect();
+        Self::from_table(table.get_ref(), scope, &line_of)
+    }
+
+    fn from_table(table: &DeTable, scope: Scope, line_of: &dyn Fn(usize) -> usize) -> Result<Self> {
+        let mut entries: Vec<_> = table.iter().collect();
         entries.sort_by_key(|(key, _)| key.span().start);
         let mut file = Self::default();
         for (key, value) in entries {
-            let added = file.add(key.get_ref(), value.get_ref(), scope);
-            added.or_refuse(format_args!("line {}", line_of(key.span().start)))?;
+            let line = format!("line {}", line_of(key.span().start));
+            if scope != Scope::Sweep || !key.get_ref().eq_ignore_ascii_case("grid") {
+                file.add(key.get_ref(), value.get_ref(), scope).or_refuse(line)?;
+                continue;
+            }
+            let misspelt =
+                || Failure::input("start each grid with [[grid]], in double brackets").within(&line);
+            for grid in value.get_ref().as_array().ok_or_else(misspelt)?.iter() {
+                let table = grid.get_ref().as_table().ok_or_else(misspelt)?;
+                file.grids.push(Self::from_table(table, Scope::Run, line_of)?.choices);
+            }
         }
         Ok(file)
     }
@@ -62,6 +77,9 @@ impl SettingsFile {
             value => vec![scalar_text(key, value)?],
         };
         let setting = Declaration::find(key)?;
+        if scope == Scope::Run && !setting.applies_to(scope) && setting.applies_to(Scope::Sweep) {
+            return Err(BadValue::new(key, "is for a whole sweep; put it at the top, before any [[grid]]"));
+        }
         if !setting.applies_to(scope) {
             return Err(BadValue::new(key, "does not apply to this command; its --help lists what does"));
         }

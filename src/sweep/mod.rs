@@ -1,1 +1,14 @@
-//! Many runs.
+//! Many runs: a scenario becomes a plan, and the plan is run a few labs at a time.
+
+mod capacity;
+mod plan;
+mod runner;
+mod scenario;
+
+pub use capacity::Capacity;
+pub use plan::{Plan, Task};
+pub use runner::{Lab, Progress, Runner};
+pub use scenario::{BUILT_IN, Scenario};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,250 @@
+//! Charts, as SVG.
+
+use std::collections::HashMap;
+
+use plotters::coord::Shift;
+use plotters::prelude::*;
+
+use super::SIGNATURE;
+use super::summary::origin;
+use super::text::{MIB, printable};
+use crate::analysis::{Axis, Cell, Study};
+use crate::failure::{Context, Result};
+use crate::results::{RunResult, Second};
+
+type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+type Drawn = std::result::Result<(), DrawingAreaErrorKind<std::io::Error>>;
+
+/// Okabe and Ito's colours, which people who are colour-blind can tell apart.
+const COLOURS: [RGBColor; 7] = [
+    RGBColor(0, 114, 178),
+    RGBColor(213, 94, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
+    RGBColor(86, 180, 233),
+    RGBColor(60, 60, 60),
+];
+const INK: RGBColor = RGBColor(40, 44, 52);
+const GRID: RGBColor = RGBColor(228, 231, 235);
+const PAGE_WIDTH: u32 = 960;
+const LEGEND_ROW: u32 = 18;
+const MOST_PANELS: usize = 48;
+const MOST_POINTS: usize = 150;
+
+fn font(size: u32) -> TextStyle<'static> {
+    // The SVG back end shrinks text by about a fifth.
+    ("sans-serif", size * 5 / 4).into_font().color(&INK)
+}
+
+fn colour(index: usize) -> RGBColor {
+    COLOURS[index % COLOURS.len()]
+}
+
+fn svg(size: (u32, u32), draw: impl FnOnce(&Area) -> Drawn) -> Result<String> {
+    let mut text = String::new();
+    let area = SVGBackend::with_string(&mut text, size).into_drawing_area();
+    area.fill(&WHITE)
+        .and_then(|()| draw(&area))
+        .and_then(|()| area.present())
+        .or_fail("cannot draw a chart")?;
+    drop(area);
+    Ok(text)
+}
+
+struct Panel<'a> {
+    title: String,
+    lines: Vec<(String, Vec<&'a Cell<'a>>)>,
+}
+
+/// Throughput against `max_wal_send`, or else the compared setting: a line for each round trip, and a panel
+/// for each combination of the rest.
+pub fn throughput_chart(study: &Study) -> Result<String> {
+    let along = study.axes.iter().find(|axis| axis.name == "max_wal_send").or(study.axes.last());
+    let mut panels = panels(study, along);
+    let mut title = format!("WAL throughput, {}", origin(study.cells.iter()));
+    if panels.len() > MOST_PANELS {
+        title += &format!(" (the first {MOST_PANELS} of {} panels)", panels.len());
+        panels.truncate(MOST_PANELS);
+    }
+    let highest = study.cells.iter().filter_map(|cell| {
+        // One wild interval must not flatten every line.
+        Some(cell.mean()? * (1.0 + cell.margin().unwrap_or(0.0).min(0.25)) / MIB)
+    });
+    let top = headroom(highest);
+    let (across, height) = if panels.len() > 1 { (2, 300) } else { (1, 420) };
+    let down = panels.len().div_ceil(across).max(1);
+    let chart = svg((PAGE_WIDTH, 36 + height * down as u32), |area| {
+        let areas = area.margin(8, 0, 0, 0).titled(&title, font(16))?.split_evenly((down, across));
+        panels.iter().zip(&areas).try_for_each(|(panel, area)| draw_panel(area, panel, along, top))
+    })?;
+    Ok(chart.replacen('>', &format!(">{SIGNATURE}"), 1))
+}
+
+fn headroom(values: impl Iterator<Item = f64>) -> f64 {
+    let highest = values.fold(0.0, f64::max).min(1e15);
+    if highest > 1e-9 { highest * 1.06 } else { 1.0 }
+}
+
+fn panels<'a>(study: &'a Study, along: Option<&Axis>) -> Vec<Panel<'a>> {
+    let mut others = study.axis_names();
+    others.retain(|&name| along.is_none_or(|axis| axis.name != name));
+    let by_line = others.iter().position(|&name| name == "rtt").or((!others.is_empty()).then_some(0));
+    let by_line: Vec<_> = by_line.map(|index| others.remove(index)).into_iter().collect();
+    let (mut panels, mut places) = (Vec::<Panel>::new(), HashMap::new());
+    for cell in &study.cells {
+        let label = |names: &[&str]| {
+            if names.is_empty() { String::new() } else { printable(&cell.setup.label(names)) }
+        };
+        let place = *places.entry(label(&others)).or_insert_with_key(|title| {
+            panels.push(Panel { title: title.clone(), lines: Vec::new() });
+            panels.len() - 1
+        });
+        let (lines, name) = (&mut panels[place].lines, label(&by_line));
+        match lines.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, cells)) => cells.push(cell),
+            None => lines.push((name, vec![cell])),
+        }
+    }
+    panels
+}
+
+/// Keeps the end, where paths differ.
+fn shortened(text: &str, most: usize) -> String {
+    let excess = text.chars().count().saturating_sub(most);
+    if excess == 0 {
+        printable(text)
+    } else {
+        "…".to_owned() + &printable(text).chars().skip(excess + 1).collect::<String>()
+    }
+}
+
+fn draw_panel(area: &Area, panel: &Panel, along: Option<&Axis>, top: f64) -> Drawn {
+    let values = along.map_or(&[][..], |axis| &axis.values);
+    let steps = values.len().max(1);
+    let width = area.dim_in_pixel().0;
+    area.draw_text(&shortened(&panel.title, width as usize / 8), &font(13), (64, 10))?;
+    let longest = panel.lines.iter().map(|(name, _)| name.chars().count().min(28)).max().unwrap_or(0) as u32;
+    let (plot, legend) = area.split_horizontally(width - if longest > 0 { 36 + 7 * longest } else { 0 });
+    let mut chart = ChartBuilder::on(&plot)
+        .margin(8)
+        .margin_top(if panel.title.is_empty() { 12 } else { 30 })
+        .x_label_area_size(44)
+        .y_label_area_size(56)
+        .build_cartesian_2d(-0.3..steps as f64 - 0.7, 0.0..top)?;
+    let room = (plot.dim_in_pixel().0 as usize / steps / 8).max(6);
+    let value_at = |x: &f64| {
+        values
+            .get(x.round() as usize)
+            .filter(|_| (x - x.round()).abs() < 1e-6)
+            .map_or(String::new(), |value| shortened(value, room))
+    };
+    chart
+        .configure_mesh()
+        .disable_x_mesh()
+        .max_light_lines(0)
+        .bold_line_style(GRID)
+        .axis_style(INK.mix(0.5))
+        .label_style(font(12))
+        .x_labels(steps.min(12))
+        .y_labels(7)
+        .x_label_formatter(&value_at)
+        .y_label_formatter(&tick)
+        .x_desc(along.map_or(String::new(), |axis| printable(&axis.name)))
+        .y_desc("MiB/s")
+        .draw()?;
+    for (index, (name, cells)) in panel.lines.iter().enumerate() {
+        let (colour, mut points) = (colour(index), Vec::new());
+        for cell in cells {
+            let Some(mean) = cell.mean() else { continue };
+            let x = along.map_or(0, |axis| axis.rank(&cell.setup)) as f64;
+            points.push((x, mean / MIB));
+            chart.draw_series(cell.interval().map(|interval| {
+                ErrorBar::new_vertical(
+                    x,
+                    interval.low / MIB,
+                    mean / MIB,
+                    (interval.high / MIB).min(top),
+                    colour,
+                    8,
+                )
+            }))?;
+        }
+        points.sort_by(|a, b| a.0.total_cmp(&b.0));
+        chart.draw_series(LineSeries::new(points.clone(), colour.stroke_width(2)))?;
+        chart.draw_series(points.iter().map(|&point| Circle::new(point, 4, colour.filled())))?;
+        if !name.is_empty() {
+            let y = (36 + LEGEND_ROW * index as u32) as i32;
+            legend.draw(&Circle::new((8, y + 5), 4, colour.filled()))?;
+            legend.draw_text(&shortened(name, 28), &font(12), (18, y))?;
+        }
+    }
+    Ok(())
+}
+
+fn tick(value: &f64) -> String {
+    format!("{value:.6}").trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+/// A line for each run, pale during its warm-up. None if no run has this figure.
+pub fn time_chart(
+    runs: &[&RunResult],
+    title: &str,
+    top: Option<f64>,
+    figure: fn(&Second) -> Option<f64>,
+) -> Result<Option<String>> {
+    let lines: Vec<_> = runs.iter().map(|run| thinned(&run.series, figure)).collect();
+    let points = || lines.iter().flatten();
+    if points().next().is_none() {
+        return Ok(None);
+    }
+    let end = headroom(points().map(|point| point.seconds));
+    let top = top.unwrap_or_else(|| headroom(points().map(|point| point.value)));
+    let drawn = svg((320, 190), |area| {
+        let mut chart = ChartBuilder::on(area)
+            .caption(title, font(12))
+            .margin(6)
+            .x_label_area_size(20)
+            .y_label_area_size(38)
+            .build_cartesian_2d(0.0..end, 0.0..top)?;
+        let mut mesh = chart.configure_mesh();
+        mesh.disable_x_mesh()
+            .max_light_lines(0)
+            .bold_line_style(GRID)
+            .axis_style(INK.mix(0.5))
+            .label_style(font(11));
+        mesh.x_labels(6)
+            .y_labels(6)
+            .x_label_formatter(&|x| tick(x) + " s")
+            .y_label_formatter(&tick)
+            .draw()?;
+        for (index, line) in lines.iter().enumerate() {
+            let place = |point: &Point| (point.seconds, point.value);
+            chart.draw_series(LineSeries::new(line.iter().map(place), colour(index).mix(0.3)))?;
+            let measured = line.iter().filter(|point| !point.warmup).map(place);
+            chart.draw_series(LineSeries::new(measured, colour(index).stroke_width(2)))?;
+        }
+        Ok(())
+    });
+    drawn.map(Some)
+}
+
+struct Point {
+    seconds: f64,
+    value: f64,
+    warmup: bool,
+}
+
+/// Averages neighbouring seconds, so that a long run does not swell the page.
+fn thinned(series: &[Second], figure: fn(&Second) -> Option<f64>) -> Vec<Point> {
+    let point = |seconds: &[Second]| {
+        let (values, last): (Vec<_>, _) = (seconds.iter().filter_map(figure).collect(), seconds.last()?);
+        let value = values.iter().sum::<f64>() / values.len() as f64;
+        value.is_finite().then_some(Point {
+            seconds: last.seconds.clamp(0.0, 1e15),
+            value: value.clamp(0.0, 1e15),
+            warmup: last.warmup,
+        })
+    };
+    series.chunks(series.len().div_ceil(MOST_POINTS).max(1)).filter_map(point).collect()
+}

@@ -1,0 +1,153 @@
+//! One run, for a person to read.
+
+use super::summary::{describe_advice, describe_host};
+use super::text::{MIB, mib, number, percent, size, wrap};
+use crate::results::setup::Setup;
+use crate::results::{RunResult, StageLag};
+
+pub fn run_details(run: &RunResult) -> String {
+    let advice = run.advice.as_ref();
+    let mut rows = vec![
+        ("Failed", run.error.as_ref().map(ToString::to_string)),
+        ("Throughput", throughput(run)),
+        ("Standby", run.standby.as_ref().map(|standby| standby.summary.clone())),
+        ("Commits", commits(run)),
+    ];
+    if let Some(lag) = &run.lag {
+        let stages = [
+            ("Sent lag", &lag.sent),
+            ("Write lag", &lag.write),
+            ("Flush lag", &lag.flush),
+            ("Apply lag", &lag.apply),
+        ];
+        rows.extend(stages.map(|(name, stage)| (name, Some(stage_lag(stage)))));
+    }
+    rows.push((
+        "Limit",
+        run.error
+            .is_none()
+            .then(|| join(": ", [Some(run.limit.to_string()), Some(run.evidence.clone())]))
+            .flatten(),
+    ));
+    rows.push(("Advice", advice.map(describe_advice)));
+    rows.extend(advice.iter().flat_map(|advice| &advice.lines).map(|line| ("", Some(line.clone()))));
+    rows.extend([
+        ("Round trip", round_trip(run)),
+        ("Received", received(run)),
+        ("Verified", run.verified.clone()),
+        ("TCP", tcp(run)),
+        ("CPU", cpu(run)),
+        ("Settings", settings(run)),
+        ("Host", Some(describe_host(&run.host))),
+    ]);
+    rows.extend(run.warnings.iter().map(|warning| ("Warning", Some(warning.clone()))));
+    let line = |(name, text): (&str, Option<String>)| {
+        Some(wrap(&format!("{name:0$}", if name.is_empty() { 16 } else { 12 }), &text?))
+    };
+    rows.into_iter().filter_map(line).collect()
+}
+
+/// The parts that the run has; none if it has none.
+fn join<const N: usize>(separator: &str, parts: [Option<String>; N]) -> Option<String> {
+    let parts: Vec<_> = parts.into_iter().flatten().filter(|part| !part.is_empty()).collect();
+    (!parts.is_empty()).then(|| parts.join(separator))
+}
+
+fn throughput(run: &RunResult) -> Option<String> {
+    let rate = run.bytes_per_second?;
+    join(
+        " ",
+        [
+            Some(format!("{} MiB/s ({} Mbit/s)", mib(rate), number(rate * 8.0 / 1e6))),
+            run.measured_seconds.map(|seconds| format!("over {seconds:.1} s")),
+            run.warmup_seconds
+                .filter(|&seconds| seconds > 0.0)
+                .map(|seconds| format!("after {seconds:.1} s of warm-up")),
+            run.is_modelled().then(|| "(modelled, not measured)".to_owned()),
+        ],
+    )
+}
+
+fn commits(run: &RunResult) -> Option<String> {
+    let latency = run.commit_latency_ms.as_ref().map(|latency| {
+        format!(
+            "latency p50 {} ms, p99 {} ms, max {} ms",
+            number(latency.p50),
+            number(latency.p99),
+            number(latency.max)
+        )
+    });
+    join("; ", [run.commits_per_second.map(|rate| format!("{} a second", number(rate))), latency])
+}
+
+fn stage_lag(lag: &StageLag) -> String {
+    let both = |bytes: f64, ms: Option<f64>| {
+        size(bytes) + &ms.map(|ms| format!(" ({} ms)", number(ms))).unwrap_or_default()
+    };
+    format!("mean {}, max {}", both(lag.mean_bytes, lag.mean_ms), both(lag.max_bytes as f64, lag.max_ms))
+}
+
+fn round_trip(run: &RunResult) -> Option<String> {
+    let time = |ms: Option<f64>, when: &str| ms.map(|ms| format!("{} ms {when}", number(ms)));
+    join(", ", [time(run.measured_rtt_ms, "idle"), time(run.loaded_rtt_ms, "under load")])
+}
+
+fn received(run: &RunResult) -> Option<String> {
+    let counted = |count: Option<u64>, what: &str| count.map(|count| format!("{count} {what}"));
+    let largest = run.largest_message_bytes.map(|bytes| format!("messages of up to {}", size(bytes as f64)));
+    join(
+        ", ",
+        [
+            run.bytes.map(|bytes| size(bytes as f64)),
+            counted(run.records, "records"),
+            counted(run.messages, largest.as_deref().unwrap_or("messages")),
+            counted(run.fsyncs, "fsyncs"),
+            counted(run.reconnects.filter(|&count| count > 0), "reconnects"),
+        ],
+    )
+}
+
+fn tcp(run: &RunResult) -> Option<String> {
+    let tcp = run.tcp.as_ref()?;
+    join(
+        ", ",
+        [
+            Some(format!("{} in flight", size(tcp.mean_in_flight_bytes))),
+            Some(format!("send buffer {}", size(tcp.send_buffer_bytes as f64))),
+            tcp.receive_buffer_bytes.map(|bytes| format!("receive buffer {}", size(bytes as f64))),
+            Some(format!("{} of {} segments sent again", tcp.retransmitted_segments, tcp.sent_segments)),
+        ],
+    )
+}
+
+fn cpu(run: &RunResult) -> Option<String> {
+    let cpu = run.cpu.as_ref()?;
+    join(
+        ", ",
+        [
+            Some(format!(
+                "sender {} of a core ({} s/GiB)",
+                percent(cpu.sender),
+                number(cpu.sender_seconds_per_gib)
+            )),
+            Some(format!(
+                "receiver {} ({} s/GiB)",
+                percent(cpu.receiver),
+                number(cpu.receiver_seconds_per_gib)
+            )),
+            cpu.emulator.map(|share| format!("emulator {}", percent(share))),
+            cpu.peak_memory_bytes.map(|bytes| format!("peak memory {:.0} MiB", bytes as f64 / MIB)),
+        ],
+    )
+}
+
+fn settings(run: &RunResult) -> Option<String> {
+    let setup = Setup::of(run);
+    let is_notable = |name: &str| {
+        !setup.is_implied(name)
+            || name == "max_wal_send"
+            || (matches!(name, "rtt" | "bandwidth") && !setup.is_local())
+    };
+    let notable = setup.texts().iter().filter(|(name, _)| is_notable(name));
+    Some(notable.map(|(name, value)| format!("{name} {value}")).collect::<Vec<_>>().join(", "))
+}

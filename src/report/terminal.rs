@@ -1,0 +1,111 @@
+//! Plain text within 100 columns, fit for a terminal or a mail.
+
+use comfy_table::{CellAlignment, Table, presets};
+
+use super::figures::Column;
+use super::metrics::Metric;
+use super::summary::Summary;
+use super::text::{WIDTH, printable, wrap, wrap_command};
+use crate::analysis::Study;
+use crate::results::setup::distinct;
+
+const GAP: usize = 2;
+const LONGEST_VALUE: usize = 20;
+
+pub fn terminal(study: &Study) -> String {
+    let summary = Summary::new(study);
+    let mut blocks = vec![wrap("", &summary.title)];
+    blocks.extend(tables(study));
+    blocks.extend((!summary.legend.is_empty()).then(|| wrap("", &summary.legend)));
+    blocks.push(summary.warnings.iter().map(|warning| wrap("! ", warning)).collect());
+    blocks.extend(summary.verdict.iter().map(|verdict| wrap("Verdict: ", verdict)));
+    for cause in &summary.causes {
+        let advice: String = cause.advice.iter().map(|advice| wrap("  Advice: ", advice)).collect();
+        let lines: String = cause.lines.iter().map(|line| wrap("      ", line)).collect();
+        blocks.push(wrap("Limit: ", &cause.heading) + &wrap("  ", &cause.evidence) + &advice + &lines);
+    }
+    let commands: String = summary.commands.iter().map(|command| wrap_command(command)).collect();
+    blocks.push(
+        wrap("Settings: ", &summary.fixed_settings)
+            + &wrap("Host: ", &summary.hosts)
+            + "To repeat:\n"
+            + &commands,
+    );
+    blocks.retain(|block| !block.is_empty());
+    blocks.join("\n")
+}
+
+/// Swept settings are columns if they fit, and else headings between the rows. Figures that do not fit go on
+/// in another table.
+fn tables(study: &Study) -> Vec<String> {
+    let (names, mut figures) = (study.axis_names(), Column::of_throughput(study));
+    let with_headings =
+        names.len() > 1 && width(&setting_columns(study, &names).0) + GAP + width(&figures) > WIDTH;
+    let (settings, footnotes) =
+        setting_columns(study, if with_headings { &names[names.len() - 1..] } else { &names });
+
+    let metrics = Metric::present_in(study).into_iter().filter(|metric| metric.deserves_room(study));
+    let mut metrics: Vec<_> = metrics.map(|metric| Column::of_metric(study, metric)).collect();
+    if width(&settings) + width(&figures) + width(&metrics) + 2 * GAP <= WIDTH {
+        figures.append(&mut metrics);
+    }
+    let mut tables = Vec::new();
+    for mut rest in [figures, metrics] {
+        while !rest.is_empty() {
+            let fits = |count: &usize| width(&settings) + GAP + width(&rest[..*count]) <= WIDTH;
+            let count = (1..=rest.len()).take_while(fits).last().unwrap_or(1);
+            let columns: Vec<_> = settings.iter().cloned().chain(rest.drain(..count)).collect();
+            tables.push(table(study, &columns, with_headings));
+        }
+    }
+    tables.push(footnotes.concat());
+    tables
+}
+
+/// Long values, such as paths, move to footnotes.
+fn setting_columns(study: &Study, names: &[&str]) -> (Vec<Column>, Vec<String>) {
+    let (mut columns, mut footnotes) = (Vec::new(), Vec::new());
+    for name in names {
+        let mut column = Column::of_setting(study, name);
+        for long in distinct(
+            study.cells.iter().map(|cell| cell.setup.get(name)).filter(|value| value.len() > LONGEST_VALUE),
+        ) {
+            let mark = format!("[{}]", footnotes.len() + 1);
+            footnotes.push(wrap(&format!("{mark} "), long));
+            column.texts.iter_mut().filter(|text| *text == long).for_each(|text| text.clone_from(&mark));
+        }
+        columns.push(column);
+    }
+    (columns, footnotes)
+}
+
+fn width(columns: &[Column]) -> usize {
+    let widest =
+        |column: &Column| column.texts.iter().chain([&column.heading]).map(String::len).max().unwrap_or(0);
+    columns.iter().map(|column| widest(column) + GAP).sum::<usize>().saturating_sub(GAP)
+}
+
+fn table(study: &Study, columns: &[Column], with_headings: bool) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(columns.iter().map(|column| printable(&column.heading)));
+    table.add_rows(
+        (0..study.cells.len())
+            .map(|row| columns.iter().map(|column| printable(&column.texts[row])).collect::<Vec<_>>()),
+    );
+    for (drawn, column) in table.column_iter_mut().zip(columns) {
+        drawn.set_padding((0, GAP as u16));
+        drawn.set_cell_alignment(if column.is_number { CellAlignment::Right } else { CellAlignment::Left });
+    }
+    let mut lines = table.lines().map(|line| line.trim_end().to_owned() + "\n");
+    let mut text = lines.next().unwrap_or_default() + &"-".repeat(width(columns).min(WIDTH)) + "\n";
+    for (index, group) in study.groups().enumerate() {
+        if index > 0 && (group.len() > 1 || with_headings) {
+            text.push('\n');
+        }
+        if with_headings {
+            text += &wrap("", &format!("{}:", group[0].setup.label(&study.group_axis_names())));
+        }
+        text.extend(lines.by_ref().take(group.len()));
+    }
+    text
+}

@@ -1,0 +1,94 @@
+//! Numbers and lines for people to read.
+
+use std::time::Duration;
+
+use crate::units::Size;
+
+pub const WIDTH: usize = 100;
+pub const MIB: f64 = (1 << 20) as f64;
+
+/// About three significant digits.
+pub fn number(value: f64) -> String {
+    let decimals = match value.abs() {
+        0.0 | 1000.0.. => 0,
+        10.0.. => 1,
+        1.0.. => 2,
+        0.01.. => 3,
+        _ => 5,
+    };
+    format!("{value:.decimals$}")
+}
+
+pub fn mib(bytes: f64) -> String {
+    number(bytes / MIB)
+}
+
+pub fn size(bytes: f64) -> String {
+    Size(bytes as u64).to_string()
+}
+
+pub fn ratio(value: f64) -> String {
+    match value {
+        1e4.. => format!("{value:.0e}"),
+        100.0.. => format!("{value:.0}"),
+        _ => format!("{value:.2}"),
+    }
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{:.*}%", usize::from(share < 0.0995), share * 100.0)
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// For estimates: `45s`, `12m`, `3h 20m`.
+pub fn rounded_time(time: Duration) -> String {
+    let step = match time.as_secs() {
+        ..600 => 1,
+        600..86_400 => 60,
+        _ => 3600,
+    };
+    humantime::format_duration(Duration::from_secs((time.as_secs() / step * step).max(1))).to_string()
+}
+
+/// Keeps text from a file from moving the cursor or breaking a row.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// Lines of at most [`WIDTH`] columns: the first starts with `lead`, and the others line up after it.
+pub fn wrap(lead: &str, text: &str) -> String {
+    let indent = lead.chars().count();
+    let room = WIDTH.saturating_sub(indent).max(1);
+    let letters: Vec<Vec<char>> =
+        printable(text).split_whitespace().map(|word| word.chars().collect()).collect();
+    let words = letters.iter().flat_map(|word| word.chunks(room)).map(String::from_iter);
+    format!("{lead}{}\n", fill(words, room).join(&format!("\n{:indent$}", "")))
+}
+
+/// Breaks only before a flag, so that the command can still be pasted.
+pub fn wrap_command(command: &str) -> String {
+    let command = printable(command);
+    let (mut pieces, mut start) = (Vec::new(), 0);
+    for (end, _) in command.match_indices(" --") {
+        if shlex::split(&command[start..end]).is_some() {
+            pieces.push(command[start..end].to_owned());
+            start = end + 1;
+        }
+    }
+    pieces.push(command[start..].to_owned());
+    format!("  {}\n", fill(pieces.into_iter(), WIDTH - 6).join(" \\\n    "))
+}
+
+fn fill(words: impl Iterator<Item = String>, room: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in words {
+        match lines.last_mut() {
+            Some(line) if line.chars().count() + word.chars().count() < room => *line += &format!(" {word}"),
+            _ => lines.push(word),
+        }
+    }
+    lines
+}

@@ -1,0 +1,136 @@
+//! What the runs of one cell have in common, and which cells may be compared.
+
+use std::collections::{HashMap, HashSet};
+
+use super::RunResult;
+use crate::failure::{Failure, Result};
+use crate::settings::{DECLARATIONS, Declaration, Scope, Texts};
+use crate::shaper::Profile;
+use crate::units::Spelling;
+
+/// A run's settings but for its seed.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Setup(Texts);
+
+impl Setup {
+    /// Settings that are newer than the run get their defaults.
+    pub fn new(mut settings: Texts) -> Self {
+        for setting in DECLARATIONS.iter().filter(|setting| setting.applies_to(Scope::Run)) {
+            settings.entry(setting.name.to_owned()).or_insert_with(|| setting.default.to_owned());
+        }
+        settings.remove("seed");
+        Self(settings)
+    }
+
+    pub fn of(run: &RunResult) -> Self {
+        let mut settings = run.settings.clone();
+        if !run.link.is_empty() {
+            settings.insert("link".to_owned(), run.link.clone());
+        }
+        Self::new(settings)
+    }
+
+    pub fn texts(&self) -> &Texts {
+        &self.0
+    }
+
+    /// Empty for a setting that the run does not have.
+    pub fn get(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", String::as_str)
+    }
+
+    pub fn is_local(&self) -> bool {
+        matches!(self.get("link"), "loopback" | "unix")
+    }
+
+    /// Whether a setting is at its default, or merely follows from the others.
+    pub fn is_implied(&self, name: &str) -> bool {
+        let value = self.get(name);
+        let profile = Profile::parse(self.get("profile")).ok();
+        match (name, profile, profile.and_then(Profile::bandwidths)) {
+            ("rtt" | "bandwidth" | "return_bandwidth", ..) if self.is_local() => true,
+            ("rtt", Some(profile), _) => value == profile.rtt().spell(),
+            ("bandwidth", _, Some((forward, _))) => value == forward.spell(),
+            ("return_bandwidth", _, Some((_, back))) => value == back.spell(),
+            ("return_bandwidth", ..) => value == "auto" || value == self.get("bandwidth"),
+            ("duration", ..) if value == "none" => true,
+            _ => declaration(name).is_some_and(|setting| setting.default == value),
+        }
+    }
+
+    /// Tells it from the others by the settings that vary. Of many, it leaves out those at their defaults.
+    pub fn label(&self, varied: &[&str]) -> String {
+        let is_telling = |name: &str| {
+            varied.len() <= 3 || matches!(name, "rtt" | "max_wal_send") || !self.is_implied(name)
+        };
+        let parts: Vec<_> = varied
+            .iter()
+            .filter(|name| is_telling(name))
+            .map(|name| format!("{name} {}", self.get(name)))
+            .collect();
+        if parts.is_empty() { "the common settings".to_owned() } else { parts.join(", ") }
+    }
+
+    /// For each set-up, the earliest one that differs from it only in `compare` and in what follows from that.
+    pub fn first_comparable(setups: &[&Self], compare: Option<&str>) -> Vec<usize> {
+        let (mut by_value, mut by_choice) = (HashMap::new(), HashMap::new());
+        let mut firsts = Vec::new();
+        for (index, setup) in setups.iter().enumerate() {
+            let others = || setup.0.iter().filter(|(name, _)| Some(name.as_str()) != compare);
+            let chosen: Vec<_> = others().filter(|(name, _)| !setup.is_implied(name)).collect();
+            let same_values = *by_value.entry(others().collect::<Vec<_>>()).or_insert(index);
+            let same_choices = *by_choice.entry(chosen).or_insert(index);
+            let first = if same_values < index { same_values } else { same_choices };
+            firsts.push(firsts.get(first).copied().unwrap_or(index));
+        }
+        firsts
+    }
+}
+
+/// The setting that ratios are taken along.
+pub fn choose_compare<'a>(asked: Option<&'a str>, varied: &[&'a str]) -> Result<Option<&'a str>> {
+    match asked {
+        None if varied.contains(&"max_wal_send") => Ok(Some("max_wal_send")),
+        None => Ok(varied.first().copied()),
+        Some("seed") => Err(Failure::input(
+            "cannot compare along seed: runs that differ only in it are repeats of one cell",
+        )),
+        Some(name) if varied.contains(&name) => Ok(Some(name)),
+        Some(name) => Err(Failure::input(format!(
+            "cannot compare along {name}, which has one value; what varies: {}",
+            if varied.is_empty() { "nothing".to_owned() } else { varied.join(", ") }
+        ))),
+    }
+}
+
+/// Each text once, in the order of first appearance.
+pub fn distinct<'a>(texts: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let mut seen = HashSet::new();
+    texts.filter(|&text| seen.insert(text)).collect()
+}
+
+/// None for a setting of a newer walsim.
+pub fn declaration(name: &str) -> Option<&'static Declaration> {
+    DECLARATIONS.iter().find(|setting| setting.name == name)
+}
+
+/// A setting's flag with its values, quoted for a shell.
+pub fn flag_text(name: &str, values: &[String]) -> String {
+    let flag = format!("--{}", name.replace('_', "-"));
+    // A comma in a value, or after a bare 0, would be read differently in a list.
+    let is_listable = |value: &String| !value.contains(',') && (value != "0" || !name.ends_with("rate"));
+    let lists = if values.iter().all(is_listable) { &[values.join(",")] } else { values };
+    lists
+        .iter()
+        .map(|list| format!("{} {}", shell_word(&flag), shell_word(list)))
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || ",.%/:@+=_-".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text.to_owned();
+    }
+    shlex::try_quote(&text.replace('\0', "")).map(String::from).unwrap_or_default()
+}

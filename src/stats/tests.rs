@@ -1,0 +1,133 @@
+//! Known values, and a seeded simulation of whole sweeps. `--nocapture` prints its figures.
+
+use rand::{RngExt, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
+
+use super::*;
+
+fn sample(values: &[f64]) -> Sample {
+    Sample::of(values).unwrap()
+}
+
+#[test]
+fn margins_match_the_tables_of_t() {
+    // t(0.975, 2) = 4.3027 and t(0.975, 4) = 2.7764; with five comparisons, t(0.995, 4) = 4.6041.
+    let (a, b) = (sample(&[99.0, 100.0, 101.0]), sample(&[198.0, 200.0, 202.0]));
+    let error = 0.01 / 3f64.sqrt();
+    assert!((a.margin().unwrap() / error - 4.3027).abs() < 1e-3);
+    assert!((b.ratio_margin(&a, 1).unwrap() / error / 2f64.sqrt() - 2.7764).abs() < 1e-3);
+    assert!((b.ratio_margin(&a, 5).unwrap() / error / 2f64.sqrt() - 4.6041).abs() < 1e-3);
+}
+
+#[test]
+fn one_run_or_no_throughput_gives_no_interval() {
+    let three = sample(&[1.0, 2.0, 3.0]);
+    for poor in [sample(&[5.0]), sample(&[0.0, 0.0])] {
+        assert_eq!(
+            (poor.margin(), poor.ratio_margin(&three, 1), three.ratio_margin(&poor, 1)),
+            (None, None, None)
+        );
+    }
+    assert_eq!(Sample::of(&[]), None);
+}
+
+#[test]
+fn verdicts_follow_the_interval() {
+    let verdict = |low, high| Verdict::of(Some(Interval { low, high }));
+    assert_eq!(verdict(1.01, 1.02), Verdict::NoDifference);
+    assert_eq!(verdict(1.01, 1.04), Verdict::Faster);
+    assert_eq!(verdict(0.7, 0.99), Verdict::Slower);
+    assert_eq!(verdict(0.99, 1.04), Verdict::Inconclusive);
+    assert_eq!(Verdict::of(None), Verdict::Inconclusive);
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Study {
+    /// None is `--repeat auto`.
+    repeats: Option<u32>,
+    comparisons: usize,
+    /// The spread of the baseline's runs and of the others', as shares of their means.
+    noise: (f64, f64),
+    true_ratio: f64,
+}
+
+/// Shares of all cells, and of all sweeps.
+#[derive(Debug, Default)]
+struct Outcome {
+    means_covered: f64,
+    all_ratios_covered: f64,
+    any_winner: f64,
+}
+
+impl Study {
+    const SWEEPS: u32 = 4000;
+
+    fn simulate(self) -> Outcome {
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(2017);
+        let mut outcome = Outcome::default();
+        let share = |holds: bool| f64::from(u8::from(holds)) / f64::from(Self::SWEEPS);
+        for _ in 0..Self::SWEEPS {
+            let cells = self.sweep(&mut random);
+            let interval = |cell: &Sample| {
+                let margin = cell.ratio_margin(&cells[0], self.comparisons).unwrap();
+                Interval::around_ratio(cell.mean / cells[0].mean, margin)
+            };
+            let ratios: Vec<_> = cells[1..].iter().map(interval).collect();
+            let covers = |ratio: &Interval| (ratio.low..=ratio.high).contains(&self.true_ratio);
+            let wins = |&ratio| matches!(Verdict::of(ratio), Verdict::Faster | Verdict::Slower);
+            outcome.means_covered += share((1.0 / cells[0].mean - 1.0).abs() <= cells[0].margin().unwrap());
+            outcome.all_ratios_covered += share(ratios.iter().flatten().all(covers));
+            outcome.any_winner += share(ratios.iter().any(wins));
+        }
+        println!("{self:?}: {outcome:.3?}");
+        outcome
+    }
+
+    fn sweep(self, random: &mut Xoshiro256PlusPlus) -> Vec<Sample> {
+        let mut cells = vec![Vec::new(); 1 + self.comparisons];
+        for round in 1..=self.repeats.unwrap_or(stopping::MOST) {
+            for (index, values) in cells.iter_mut().enumerate() {
+                let (mean, noise) =
+                    if index == 0 { (1.0, self.noise.0) } else { (self.true_ratio, self.noise.1) };
+                values.push(mean * log_normal(random, noise));
+            }
+            let may_stop = self.repeats.is_none() && round >= stopping::FEWEST;
+            if may_stop && cells.iter().all(|values| stopping::is_narrow(values)) {
+                break;
+            }
+        }
+        cells.iter().map(|values| sample(values)).collect()
+    }
+}
+
+/// With a mean of 1.
+fn log_normal(random: &mut Xoshiro256PlusPlus, spread: f64) -> f64 {
+    let radius = (-2.0 * (1.0 - random.random::<f64>()).ln()).sqrt();
+    let normal = radius * (std::f64::consts::TAU * random.random::<f64>()).cos();
+    (spread * normal - spread * spread / 2.0).exp()
+}
+
+#[test]
+fn equal_sides_get_a_winner_in_at_most_one_sweep_of_twenty() {
+    for repeats in [Some(2), Some(3), Some(5), None] {
+        for (comparisons, noise) in [(1, 0.005), (1, 0.01), (1, 0.02), (1, 0.1), (7, 0.01), (7, 0.1)] {
+            let study = Study { repeats, comparisons, noise: (noise, noise), true_ratio: 1.0 };
+            let outcome = study.simulate();
+            assert!(outcome.any_winner <= RISK, "{study:?}: {outcome:?}");
+        }
+    }
+}
+
+#[test]
+fn intervals_cover_the_truth_and_a_real_gain_is_found() {
+    for repeats in [Some(3), Some(10), None] {
+        for (comparisons, noise) in
+            [(1, (0.01, 0.01)), (1, (0.01, 0.04)), (7, (0.02, 0.02)), (7, (0.01, 0.04))]
+        {
+            let study = Study { repeats, comparisons, noise, true_ratio: 1.6 };
+            let outcome = study.simulate();
+            assert!((0.935..0.97).contains(&outcome.means_covered), "{study:?}: {outcome:?}");
+            assert!(outcome.all_ratios_covered > 0.93 && outcome.any_winner > 0.99, "{study:?}: {outcome:?}");
+        }
+    }
+}
