@@ -28,7 +28,10 @@ run() {
 }
 
 lower() {
-    printf '%s\n' "$1" | tr '[:upper:]' '[:lower:]'
+    case $1 in
+        *[A-Z]*) printf '%s\n' "$1" | tr '[:upper:]' '[:lower:]' ;;
+        *) printf '%s\n' "$1" ;;
+    esac
 }
 
 # Calls the script's own `option NAME VALUE` for each --name value and --name=value.
@@ -36,9 +39,11 @@ read_options() {
     while [ $# -gt 0 ]; do
         case $1 in
             -h | --help) usage && exit 0 ;;
-            --*) flag=$(printf '%s\n' "${1%%=*}" | tr _ -) && flag=${flag#--} ;;
+            --*_*) flag=$(printf '%s\n' "${1%%=*}" | tr _ -) ;;
+            --*) flag=${1%%=*} ;;
             *) refuse "unexpected argument '$1'; see --help" ;;
         esac
+        flag=${flag#--}
         if [ "$1" != "${1#*=}" ]; then
             value=${1#*=}
         elif stands_alone "$flag" "${2--}"; then

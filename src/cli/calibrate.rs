@@ -29,7 +29,7 @@ const QUICK: &[(Trial, &str)] = &[
     (Trial::Bandwidth, "bandwidth=2Gbit queue=16MiB"),
     (Trial::ReturnBandwidth, "return_bandwidth=10Mbit queue=16MiB"),
     (Trial::Queue, "queue=64KiB bandwidth=1Mbit"),
-    (Trial::Mtu, "mtu=9000"),
+    (Trial::Mtu, "mtu=9000 bandwidth=100Mbit"),
     (Trial::Outage, "outage=100ms+200ms"),
     (Trial::HighestRate, "rtt=80ms tcp_wmem=256MiB tcp_rmem=256MiB"),
 ];

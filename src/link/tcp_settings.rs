@@ -182,3 +182,41 @@ impl TcpSettings {
         Ok(GrantedBuffers { asked, granted, clamped, refused_congestion: None })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use socket2::{Domain, Socket, Type};
+
+    use super::*;
+
+    #[test]
+    fn buffers_are_spelled_as_people_write_them() {
+        for text in ["4096 16384 4194304", "4096\t16384\t4194304", "4 MiB", "4k 16k 4M"] {
+            assert_eq!(BufferMax::parse(text), Ok(BufferMax(Size::mib(4))), "{text}");
+        }
+        assert_eq!(SocketBuffer::parse("At_Least: 32k").unwrap().spell(), "at-least:32KiB");
+        for text in ["0", "2GiB", "at-most:32k", "4096 16384"] {
+            assert!(SocketBuffer::parse(text).is_err() && BufferMax::parse(text).is_err(), "{text}");
+        }
+    }
+
+    fn grant(sndbuf: &str, side: Side) -> GrantedBuffers {
+        let settings = TcpSettings { sndbuf: SocketBuffer::parse(sndbuf).unwrap(), ..TcpSettings::PLAIN };
+        settings.apply(SockRef::from(&Socket::new(Domain::IPV4, Type::STREAM, None).unwrap()), side).unwrap()
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn a_buffer_is_reported_as_the_kernel_gave_it() {
+        let fixed = grant("32KiB", Side::Sender);
+        assert_eq!((fixed.granted, fixed.clamped), (Size::kib(64), false));
+        assert!(grant("2047MiB", Side::Sender).warnings(Side::Sender)[0].contains("net.core.wmem_max"));
+    }
+
+    #[test]
+    fn autotuning_stays_on_unless_the_side_needs_a_size() {
+        assert_eq!(grant("at-least:4KiB", Side::Sender).asked, None);
+        assert_eq!(grant("at-least:1MiB", Side::Sender).asked, Some(Size::mib(1)));
+        assert_eq!(grant("32KiB", Side::Receiver).asked, None);
+    }
+}

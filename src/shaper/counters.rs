@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+const ADVICE: &str = "free a core, run fewer jobs or lower the bandwidth";
+
 /// One direction. Segments and bytes are those of the wire, however the kernel batched them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -100,22 +102,24 @@ impl Counters {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        const ADVICE: &str = "free a core, run fewer jobs or lower the bandwidth";
-        let mut warnings = Vec::new();
-        if self.unintended_drops() > 0 {
-            let drops = self.unintended_drops();
-            warnings.push(format!("the link dropped {drops} packets that no setting asked it to; {ADVICE}"));
-        }
-        if self.fell_behind() {
-            warnings.push(format!(
+        self.drop_warning().into_iter().chain(self.lateness_warning()).collect()
+    }
+
+    pub fn drop_warning(&self) -> Option<String> {
+        let drops = self.unintended_drops();
+        (drops > 0).then(|| format!("the link dropped {drops} packets that no setting asked it to; {ADVICE}"))
+    }
+
+    pub fn lateness_warning(&self) -> Option<String> {
+        self.fell_behind().then(|| {
+            format!(
                 "the emulator released {} segments late, by up to {:.1} ms, which added {:.2} ms to the mean \
                  round trip; {ADVICE}",
                 self.forward.late_segments + self.back.late_segments,
                 self.forward.worst_lateness_us.max(self.back.worst_lateness_us) as f64 / 1e3,
                 self.added_delay().as_secs_f64() * 1e3,
-            ));
-        }
-        warnings
+            )
+        })
     }
 }
 

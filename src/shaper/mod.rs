@@ -15,3 +15,6 @@ pub use lane::{Fate, Lane};
 pub use outage::{Outage, Outages};
 pub use pipe::{Packet, Pipe};
 pub use profile::Profile;
+
+#[cfg(test)]
+mod tests;

@@ -79,7 +79,10 @@ impl Trial {
             Self::HighestRate => highest_rate(lab),
         }?;
         reading.warnings = lab.warnings();
-        reading.warnings.extend(lab.counters().iter().flat_map(|counters| counters.warnings()));
+        let counters = lab.counters().unwrap_or_default();
+        reading.warnings.extend(counters.drop_warning());
+        // Flat out, the emulator is the bottleneck, and its backlog is lateness by definition.
+        reading.warnings.extend(counters.lateness_warning().filter(|_| self != Self::HighestRate));
         Ok(reading)
     }
 }
