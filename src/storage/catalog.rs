@@ -119,6 +119,8 @@ pub struct Catalog {
     pub files: BTreeMap<Lsn, SegmentFile>,
     /// All of `files`, whether written to their end or not.
     pub extent: Span,
+    /// The first of `files` that has nothing of its own on its first page.
+    pub first_unused: Option<PathBuf>,
     pub warnings: Vec<String>,
 }
 
@@ -157,6 +159,7 @@ impl Catalog {
             history_files: listing.histories.clone(),
             files: BTreeMap::new(),
             extent: Span { start: Lsn::INVALID, end: Lsn::INVALID },
+            first_unused: None,
             warnings: Vec::new(),
         };
         catalog.choose_files(path, &segments)?;
@@ -179,6 +182,8 @@ impl Catalog {
         });
         ours.dedup_by_key(|found| found.start);
         let last = ours.iter().rposition(|found| found.is_used()).ok_or_else(|| no_wal(path))?;
+        self.first_unused =
+            ours[..last].iter().find(|found| !found.is_used()).map(|found| found.file.path.clone());
         self.extent = Span { start: ours[0].start, end: ours[0].start };
         for (index, found) in ours.iter().enumerate().take(last + 1) {
             if found.start != self.extent.end {

@@ -26,6 +26,12 @@ impl WalDirectory {
     /// Reads each file's first page and the last segment, and no more.
     pub fn open(path: &Path) -> Result<Self> {
         let catalog = Catalog::read(path)?;
+        if let Some(unused) = &catalog.first_unused {
+            let unused = unused.display();
+            return Err(Failure::input(format!(
+                "{unused} holds none of its WAL, though later files do; restore it"
+            )));
+        }
         let warnings = catalog.warnings.clone();
         let mut directory =
             Self { segments: Segments::new(catalog), last_record: None, located: None, warnings };

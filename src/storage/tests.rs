@@ -2,12 +2,14 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use proptest::prelude::*;
 use tempfile::{TempDir, tempdir};
 
 use super::name::SegmentName;
 use super::*;
 use crate::failure::{Failure, FailureKind};
 use crate::lsn::{Lsn, SegmentSize, Timeline};
+use crate::testing::seeded;
 use crate::units::Size;
 use crate::wal::{Identity, Mix, PgVersion, SYNTHETIC_START, Synthetic};
 
@@ -176,6 +178,26 @@ fn damage_is_not_taken_for_the_end() {
     }
 }
 
+proptest! {
+    #![proptest_config(seeded(150))]
+
+    #[test]
+    fn a_changed_byte_fails_the_check_and_panics_no_reader(
+        index in 0..2usize, page in prop_oneof![0..2usize, 0..120usize],
+        byte in prop_oneof![0..48usize, 0..8192usize], change in 1..=255u8,
+    ) {
+        // Two of the flags are legal on any page.
+        prop_assume!(byte != 2 || change & !12 != 0);
+        let (files, offset) = (archive(&mut Synthetic::new(identity(), Mix::Fixed(Size(333)), 7), 2), page * 8192 + byte);
+        edit(path(files.path(), 1, index, ""), |bytes| bytes[offset] ^= change);
+        prop_assert!(check(files.path()).is_err());
+        if let Ok(mut directory) = WalDirectory::open(files.path()) {
+            let after = at(index * MIB + offset + 400);
+            prop_assert!(directory.record_at(FIRST, after).map_or(true, |span| span.start <= after && after < span.end));
+        }
+    }
+}
+
 #[test]
 fn a_bad_last_record_fails_the_check_but_is_only_left_out_of_serving() {
     let files = archive(&mut wal(), 1);
@@ -211,6 +233,9 @@ fn bad_directories_are_refused_with_the_cause() {
         &|dir| fs::rename(path(dir, 1, 2, ""), path(dir, 2, 2, "")).unwrap(),
         "00000002.history is missing",
     );
+    let files = archive(&mut wal(), 3);
+    edit(path(files.path(), 1, 1, ""), |bytes| bytes.fill(0));
+    assert_fails(WalDirectory::open(files.path()), FailureKind::Input, "11 holds none of its WAL");
     assert_fails(check(tempdir().unwrap().path()), FailureKind::Input, "holds no WAL");
 }
 

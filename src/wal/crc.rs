@@ -14,18 +14,36 @@ pub fn append(crc: u32, bytes: &[u8]) -> u32 {
     digest.finalize() as u32
 }
 
-/// [`append`] for the 20 bytes of a record header, without the cost of setting up a digest.
-///
-/// A CRC's state only ever meets the next four bytes, so it can be folded into them.
-#[inline]
-pub fn append_header(crc: u32, header: [u8; 20]) -> u32 {
-    #[repr(align(8))]
-    struct Aligned([u8; 20]);
+const HEADER: usize = 20;
+const POLYNOMIAL: u32 = 0x82F6_3B78;
 
-    let mut header = Aligned(header);
-    let first = u64::from_le_bytes(super::field(&header.0, 0)) ^ u64::from(crc);
-    header.0[..8].copy_from_slice(&first.to_le_bytes());
-    of(&header.0)
+/// What each value of each byte of a header adds to the CRC.
+static EFFECTS: [[u32; 256]; HEADER] = {
+    let mut effects = [[0; 256]; HEADER];
+    let mut value = 0;
+    while value < 256 {
+        let (mut crc, mut bits) = (value as u32, 0);
+        while bits < 8 * HEADER {
+            crc = (crc >> 1) ^ ((crc & 1) * POLYNOMIAL);
+            effects[HEADER - 1 - bits / 8][value] = crc;
+            bits += 1;
+        }
+        value += 1;
+    }
+    effects
+};
+
+/// [`append`] for a record header. On so few bytes, tables beat a call into the library.
+#[inline(always)]
+pub fn append_header(crc: u32, header: [u8; HEADER]) -> u32 {
+    let state = (!crc).to_le_bytes();
+    let (mut sum, mut place) = (0, 0);
+    while place < HEADER {
+        let byte = header[place] ^ if place < state.len() { state[place] } else { 0 };
+        sum ^= EFFECTS[place][byte as usize];
+        place += 1;
+    }
+    !sum
 }
 
 #[cfg(test)]
