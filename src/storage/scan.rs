@@ -14,10 +14,9 @@ const SECTOR: u64 = 512;
 
 /// Feeds `verifier` up to `until`, the files' end, or a fault, which may be just the end of WAL.
 pub fn scan(segments: &mut Segments, verifier: &mut Verifier, until: Lsn) -> Result<Option<Fault>> {
-    let mut pages = Vec::new();
+    // Starts small, since a poll of a live directory mostly finds nothing.
+    let mut pages = vec![0; PAGE + CACHE_LINE];
     loop {
-        // Starts small, since a poll of a live directory mostly finds nothing.
-        pages.resize((2 * pages.len()).clamp(PAGE + CACHE_LINE, LARGEST_READ + CACHE_LINE), 0);
         let (skip, size) = (pages.as_ptr().addr().wrapping_neg() % CACHE_LINE, pages.len() / PAGE * PAGE);
         let buffer = &mut pages[skip..][..(until - verifier.position()).0.min(size as u64) as usize];
         let count = if buffer.is_empty() { 0 } else { segments.read(verifier.position(), buffer)? };
@@ -27,6 +26,7 @@ pub fn scan(segments: &mut Segments, verifier: &mut Verifier, until: Lsn) -> Res
         if let Err(fault) = verifier.feed(&buffer[..count]) {
             return Ok(Some(fault));
         }
+        pages.resize(LARGEST_READ.min(2 * size) + CACHE_LINE, 0);
     }
 }
 

@@ -163,7 +163,8 @@ fn unwritten_space_is_the_end_of_wal() {
 
 #[test]
 fn damage_is_not_taken_for_the_end() {
-    let damage: [(usize, fn(&mut Vec<u8>), &str); 6] = [
+    type Change = fn(&mut Vec<u8>);
+    let damage: [(usize, Change, &str); 6] = [
         (2, |bytes| bytes[8192] ^= 1, "at 0/1202000: page magic"),
         (0, |bytes| bytes[8192..].fill(0), "at 0/1002000: page header"),
         (1, |bytes| bytes.fill(0), "at 0/1100000: page header"),
