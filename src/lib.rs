@@ -24,6 +24,7 @@ mod sys;
 mod tcp;
 #[cfg(test)]
 mod testing;
+mod transport;
 mod units;
 mod wal;
 mod wire;

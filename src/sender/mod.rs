@@ -47,6 +47,10 @@ pub trait Downstream: Records {
     fn has_pending(&self) -> bool;
     /// Offers the socket all that is pending, until it would block.
     fn send_pending(&mut self) -> Result<(), Break>;
+    /// When to try again, if it holds pending bytes back on purpose.
+    fn held_until(&self) -> Option<Moment> {
+        None
+    }
     /// Waits until the socket is readable, or writable if bytes are pending.
     async fn ready(&mut self);
 }
@@ -56,6 +60,14 @@ pub struct Config {
     pub rule: ChunkRule,
     pub read_latency: Duration,
     pub timeout: Duration,
+}
+
+/// What a client asked for at start-up. It stands whatever the sender reloads.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Asked {
+    pub size: Option<ChunkSize>,
+    pub boundary: Option<Boundary>,
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -80,6 +92,7 @@ pub enum Ending {
 pub struct Sender {
     /// Read anew for each message, so that a change applies from the next.
     pub config: Shared<Config>,
+    pub asked: Asked,
     /// None for a backlog.
     pub primary: Option<Shared<Primary>>,
     /// Whether this standby is the one that commits wait for, and whose lag is tracked.
@@ -89,6 +102,15 @@ pub struct Sender {
 }
 
 impl Sender {
+    pub fn config(&self) -> Config {
+        let (config, asked) = (*self.config.lock(), self.asked);
+        let rule = ChunkRule {
+            size: asked.size.unwrap_or(config.rule.size),
+            boundary: asked.boundary.unwrap_or(config.rule.boundary),
+        };
+        Config { rule, timeout: asked.timeout.unwrap_or(config.timeout), ..config }
+    }
+
     pub async fn stream(
         &self,
         start: Lsn,
@@ -98,7 +120,7 @@ impl Sender {
         if let Some(primary) = &self.primary {
             primary.lock().attach(&self.latch, clock.now());
         }
-        let (last_reply, config) = (clock.now(), *self.config.lock());
+        let (last_reply, config) = (clock.now(), self.config());
         let state = State { sent: start, last_reply, ..State::default() };
         Stream { sender: self, downstream, clock, config, state }.run().await
     }
@@ -134,7 +156,7 @@ struct Stream<'a, D, C> {
 impl<D: Downstream, C: Clock> Stream<'_, D, C> {
     async fn run(mut self) -> Result<Ending, Break> {
         loop {
-            self.config = *self.sender.config.lock();
+            self.config = self.sender.config();
             self.read_replies()?;
             let mut supply = Supply::More;
             if !self.downstream.has_pending() {
@@ -261,7 +283,10 @@ impl<D: Downstream, C: Clock> Stream<'_, D, C> {
     }
 
     async fn sleep(&mut self, supply: Supply) -> Result<()> {
-        let mut until = self.gives_up_at().min(self.pings_at());
+        let mut until = self
+            .gives_up_at()
+            .min(self.pings_at())
+            .min(self.downstream.held_until().unwrap_or(Moment::NEVER));
         if let Supply::CaughtUp { look_again } = supply {
             until = until.min(look_again);
         }

@@ -15,4 +15,5 @@ mod writer;
 pub use check::check;
 pub use directory::WalDirectory;
 pub use generate::generate;
+pub use name::history_name;
 pub use writer::SegmentWriter;

@@ -5,10 +5,12 @@
 #[cfg_attr(all(target_os = "linux", feature = "linux"), path = "linux/mod.rs")]
 #[cfg_attr(not(all(target_os = "linux", feature = "linux")), path = "portable.rs")]
 mod os;
+mod thread_watch;
 
 use std::time::Duration;
 
 pub use os::*;
+pub use thread_watch::{ThreadTimes, ThreadWatch};
 
 use crate::units::Size;
 
@@ -35,6 +37,12 @@ pub struct TcpInfo {
     pub busy: Duration,
     pub rwnd_limited: Duration,
     pub sndbuf_limited: Duration,
+}
+
+/// Registers a socket with the current tokio runtime.
+pub fn watch_socket(socket: socket2::Socket) -> std::io::Result<tokio::io::unix::AsyncFd<socket2::Socket>> {
+    // SAFETY: the socket owns its descriptor, which stays open and the same until it is dropped.
+    Ok(unsafe { tokio::io::unix::AsyncFd::register(socket) }?)
 }
 
 pub fn kernel_release() -> String {

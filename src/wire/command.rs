@@ -77,14 +77,7 @@ impl<'a, I: Iterator<Item = &'a str>> Words<'a, I> {
     }
 
     fn slot(&mut self) -> Result<String, ServerError> {
-        let name = self.name("a slot's name")?;
-        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
-        if name.is_empty() || name.len() > LONGEST_SLOT_NAME || !name.chars().all(is_allowed) {
-            return Err(syntax_error(format_args!(
-                "a slot's name is 1 to {LONGEST_SLOT_NAME} of a-z, 0-9 and _"
-            )));
-        }
-        Ok(name)
+        slot_name(&self.name("a slot's name")?).map_err(syntax_error)
     }
 
     fn timeline(&mut self) -> Result<Timeline, ServerError> {
@@ -101,6 +94,14 @@ impl<'a, I: Iterator<Item = &'a str>> Words<'a, I> {
         self.take("PHYSICAL");
         Ok(())
     }
+}
+
+pub fn slot_name(name: &str) -> Result<String, String> {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
+    let is_valid = (1..=LONGEST_SLOT_NAME).contains(&name.len()) && name.chars().all(is_allowed);
+    is_valid
+        .then(|| name.to_owned())
+        .ok_or_else(|| format!("a slot's name is 1 to {LONGEST_SLOT_NAME} of a-z, 0-9 and _"))
 }
 
 fn switch(word: &str) -> Result<bool, ServerError> {

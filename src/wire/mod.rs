@@ -8,7 +8,7 @@ pub mod startup;
 pub mod stream;
 
 pub use buffer::{Frame, Inbox, Outbox};
-pub use command::Command;
+pub use command::{Command, slot_name};
 pub use reader::Reader;
 
 use crate::units::Size;

@@ -1,0 +1,15 @@
+//! The loops' traits, implemented with real bytes: sockets, TLS, the protocol's sessions, and WAL.
+
+mod channel;
+pub mod client;
+mod clock;
+pub mod server;
+mod socket;
+mod source;
+
+pub use clock::{RealClock, on_own_runtime};
+pub use socket::{KernelSocket, Socket};
+pub use source::Source;
+
+#[cfg(test)]
+mod tests;
