@@ -3,6 +3,7 @@
 mod analysis;
 mod cli;
 mod conninfo;
+mod diagnosis;
 mod failure;
 mod link;
 mod lsn;

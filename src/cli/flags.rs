@@ -58,9 +58,9 @@ pub fn announce(choices: &Choices, scope: Scope) -> Result<()> {
     let links = choices.iter().find(|(setting, _)| setting.name == "link");
     let is_auto = links.is_none_or(|(_, kinds)| kinds.iter().any(|kind| kind == "auto"));
     if is_auto && Declaration::find("link")?.applies_to(scope) {
-        let choice = link::LinkKind::Tun; //CHOOSE
-        let why = "";
-        output::say(format_args!("link: {}{why}", choice));
+        let choice = link::choose(link::LinkKind::Auto)?;
+        let why = choice.note.map(|note| format!(" ({note})")).unwrap_or_default();
+        output::say(format_args!("link: {}{why}", choice.kind));
     }
     Ok(())
 }
@@ -109,4 +109,9 @@ impl<S: Scoped> clap::FromArgMatches for SettingFlags<S> {
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
         Self::from_arg_matches(matches).map(|flags| *self = flags)
     }
+}
+
+/// A clap value parser for anything that users spell.
+pub fn spelled<T: crate::units::Spelling>(text: &str) -> Result<T, crate::units::BadValue> {
+    T::parse(text)
 }

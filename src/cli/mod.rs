@@ -10,6 +10,7 @@ mod receiver;
 mod report;
 mod run;
 mod sender;
+mod signals;
 mod sweep;
 mod wal;
 

@@ -1,10 +1,183 @@
-//! `walsim receiver`.
+//! `walsim receiver`: a stand-alone standby.
 
+use std::time::{Duration, Instant};
+
+use super::flags::{ForReceiver, SettingFlags, spelled};
+use super::output::{self, Format};
+use super::signals::stop_on_signal;
+use crate::conninfo::ConnInfo;
 use crate::failure::{Failure, Result};
+use crate::link::{GrantedBuffers, Side};
+use crate::lsn::Lsn;
+use crate::receiver::{self, Claims, Fsync, MessageRules, Receiver};
+use crate::sender::Boundary;
+use crate::settings::Settings;
+use crate::streaming::{Latch, Shared};
+use crate::transport::client::{Client, KernelDial, Request, Storage};
+use crate::transport::{RealClock, on_own_runtime};
+use crate::units::{Rate, Spelling};
+use crate::wire::startup::settings_in_options;
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "Examples:
+  walsim receiver 'host=127.0.0.1 port=5433' --end-lsn 0/9000000
+  walsim receiver postgresql://replicator@primary/?sslmode=verify-full --directory wal --slot archive")]
+pub struct Args {
+    /// The server, as libpq takes it: keywords or a URI. PG* variables and ~/.pgpass count too
+    #[arg(value_name = "CONNINFO", default_value = "", hide_default_value = true)]
+    conninfo: String,
+    /// Start at this position's page, or with a directory its segment
+    #[arg(long, value_name = "LSN", value_parser = spelled::<Lsn>)]
+    start_lsn: Option<Lsn>,
+    /// Stop once all before this position is flushed
+    #[arg(long, value_name = "LSN", value_parser = spelled::<Lsn>)]
+    end_lsn: Option<Lsn>,
+    /// Stream through this replication slot, which must exist
+    #[arg(long, value_name = "NAME", value_parser = crate::wire::slot_name)]
+    slot: Option<String>,
+    /// Fail when the connection is lost, in place of connecting again
+    #[arg(long)]
+    no_loop: bool,
+    /// Report WAL as flushed and replayed although it is not. A real primary will then end synchronous
+    /// commits and drop WAL: for throw-away servers only
+    #[arg(long)]
+    lab: bool,
+    /// How to print the totals
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    #[command(flatten)]
+    flags: SettingFlags<ForReceiver>,
+}
 
-pub fn run(_: Args) -> Result<()> {
-    Err(Failure::failed("this command is not built yet"))
+pub fn run(args: Args) -> Result<()> {
+    let mut settings = args.flags.resolve()?;
+    if settings.directory.is_some()
+        && !args.flags.choices.has("fsync")
+        && !args.flags.choices.has("disk_rate")
+    {
+        settings.fsync = Fsync::Real;
+    }
+    if let Some((start, end)) = args.start_lsn.zip(args.end_lsn).filter(|(start, end)| start >= end) {
+        return Err(Failure::input(format!("--end-lsn {end} is not after --start-lsn {start}")));
+    }
+    let conninfo = args.conninfo(&settings)?;
+    let receiver = Receiver {
+        config: args.config(&settings, &conninfo)?,
+        latch: Latch::default(),
+        stats: Shared::default(),
+    };
+    let storage =
+        Storage { directory: settings.directory.clone(), really_syncs: settings.fsync == Fsync::Real };
+    let request = Request { conninfo, slot: args.slot.clone(), start: args.start_lsn, storage };
+    let watch = |_: &socket2::Socket, granted| {
+        // Only the sender's congestion control matters.
+        let granted = GrantedBuffers { refused_congestion: None, ..granted };
+        granted.warnings(Side::Receiver).iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(())
+    };
+    let mut client = Client::new(request, KernelDial { tcp: settings.tcp(), watch });
+    let stopped = stop_on_signal(&receiver.latch)?;
+    show_progress(receiver.stats.clone());
+    on_own_runtime(async { receiver.follow(&mut client, &RealClock::new(Instant::now())?).await })?;
+    output::print(totals(&receiver.stats.lock(), args.format))?;
+    stopped.outcome()
+}
+
+impl Args {
+    /// Rules that were given as flags are asked of the sender.
+    fn conninfo(&self, settings: &Settings) -> Result<ConnInfo> {
+        let mut conninfo = ConnInfo::parse(&self.conninfo)?;
+        let asks = [
+            ("max_wal_send", self.flags.choices.has("max_wal_send")),
+            ("boundary", settings.boundary == Boundary::Record),
+        ];
+        for (name, _) in asks.into_iter().filter(|&(_, is_asked)| is_asked) {
+            // In PostgreSQL's own units, which a patched server takes too.
+            let value = if name == "boundary" {
+                settings.get(name)
+            } else {
+                format!("{}kB", settings.max_wal_send.size().bytes() >> 10)
+            };
+            *conninfo.options.get_or_insert_default() += &format!(" -c {name}={value}");
+        }
+        Ok(conninfo)
+    }
+
+    fn config(&self, settings: &Settings, conninfo: &ConnInfo) -> Result<receiver::Config> {
+        let mut rules = MessageRules { size: None, boundary: Boundary::Page };
+        for (name, value) in
+            settings_in_options(conninfo.options.as_deref().unwrap_or_default()).unwrap_or_default()
+        {
+            match name.as_str() {
+                "max_wal_send" => {
+                    rules.size =
+                        Some(Spelling::parse(&value).map_err(|bad| Failure::input(bad).within(&name))?)
+                }
+                "boundary" => {
+                    rules.boundary =
+                        Spelling::parse(&value).map_err(|bad| Failure::input(bad).within(&name))?
+                }
+                _ => {}
+            }
+        }
+        let claims = match (self.lab, &settings.directory, settings.fsync) {
+            (true, ..) => Claims::Apply,
+            (false, Some(_), Fsync::Real) => Claims::Flush,
+            (false, ..) => Claims::Write,
+        };
+        if claims != Claims::Apply && self.flags.choices.has("apply_rate") {
+            return Err(Failure::input("apply_rate cannot be obeyed: without --lab no replay is reported"));
+        }
+        let config = settings.receiver(self.end_lsn.unwrap_or(Lsn::MAX));
+        Ok(receiver::Config {
+            rules,
+            claims,
+            retry_interval: config.retry_interval.filter(|_| !self.no_loop),
+            ..config
+        })
+    }
+}
+
+fn show_progress(stats: Shared<receiver::Stats>) {
+    const INTERVAL: Duration = Duration::from_secs(1);
+    std::thread::spawn(move || {
+        let mut shown = stats.lock().bytes;
+        loop {
+            std::thread::sleep(INTERVAL);
+            let now = *stats.lock();
+            if now.bytes > shown {
+                tracing::info!("at {}: {}", now.flush_position, Rate::of(now.bytes - shown, INTERVAL));
+            }
+            shown = now.bytes;
+        }
+    });
+}
+
+fn totals(stats: &receiver::Stats, format: Format) -> String {
+    let rate = Rate::of(stats.mark.flushed, stats.mark.at - stats.started.unwrap_or_default());
+    let (records, end) = (stats.records.unwrap_or(0), stats.flush_position);
+    let fields = serde_json::json!({
+        "end_lsn": end.to_string(),
+        "bytes": stats.bytes.bytes(),
+        "bytes_per_second": rate.bytes_per_second(),
+        "messages": stats.messages,
+        "records": records,
+        "fsyncs": stats.fsyncs,
+        "largest_message_bytes": stats.largest_message.bytes(),
+        "reconnects": stats.connections.saturating_sub(1),
+    });
+    let pairs = || fields.as_object().into_iter().flatten();
+    let names: Vec<_> = pairs().map(|(name, _)| name.clone()).collect();
+    let values: Vec<_> = pairs().map(|(_, value)| value.to_string().replace('"', "")).collect();
+    match format {
+        Format::Json => fields.to_string(),
+        Format::Csv => format!("{}\n{}", names.join(","), values.join(",")),
+        Format::Markdown => {
+            format!("| {} |\n|{}\n| {} |", names.join(" | "), "---|".repeat(names.len()), values.join(" | "))
+        }
+        Format::Table => format!(
+            "verified {} up to {end} at {rate}: {records} records in {} messages, the largest {}",
+            stats.bytes, stats.messages, stats.largest_message
+        ),
+    }
 }

@@ -1,10 +1,60 @@
-//! `walsim run`.
+//! `walsim run`: one measurement.
 
-use crate::failure::{Failure, Result};
+use super::flags::{ForRun, SettingFlags};
+use super::output::{self, Format};
+use crate::failure::Result;
+use crate::link::LinkKind;
+use crate::results::Second;
+use crate::run;
+use crate::units::{Rate, Size};
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "Examples:
+  walsim run --rtt 80ms --max-wal-send 16MiB
+  walsim run --profile europe-singapore --wal-rate 30MiB/s --verify-advice
+  walsim run --clients 16 --synchronous-commit on --fsync 2ms
+  walsim run --postgres /usr/lib/postgresql/15/bin")]
+pub struct Args {
+    /// What goes to standard output
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Run again with the advice taken, and show what it gave
+    #[arg(long)]
+    verify_advice: bool,
+    #[command(flatten)]
+    flags: SettingFlags<ForRun>,
+}
 
-pub fn run(_: Args) -> Result<()> {
-    Err(Failure::failed("this command is not built yet"))
+pub fn run(args: Args) -> Result<()> {
+    let settings = args.flags.resolve()?;
+    super::signals::exit_on_interrupt()?;
+    run::check(&settings)?.iter().for_each(|warning| output::say(format_args!("warning: {warning}")));
+    // Modelled seconds pass by the hundred.
+    let is_real_time = settings.link != LinkKind::Model;
+    let mut result = run::measure(&settings, &mut |second| {
+        if is_real_time {
+            output::say(progress_line(second));
+        }
+    })?;
+    if args.verify_advice {
+        output::say("running again with the advice");
+        run::verify_advice(&mut result)?;
+    }
+    super::report::print_run(&result, args.format)
+}
+
+fn progress_line(second: &Second) -> String {
+    let parts = [
+        Some(format!(
+            "{:4.0} s {:>14} flushed",
+            second.seconds,
+            Rate::from_bytes_per_second(second.bytes_per_second)
+        )),
+        second.in_flight_bytes.map(|bytes| format!("{:>10} in flight", Size(bytes as u64))),
+        second.rtt_ms.map(|ms| format!("rtt {ms:5.1} ms")),
+        second.flush_lag_bytes.map(|bytes| format!("lag {:>10}", Size(bytes))),
+        second.commits.map(|commits| format!("{commits} commits")),
+        second.warmup.then(|| "(warm-up)".to_owned()),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("  ")
 }

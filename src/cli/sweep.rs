@@ -14,6 +14,7 @@ use crate::failure::{Context, Failure, FailureKind, Result};
 use crate::report::{rounded_time, wrap};
 use crate::results::RunResult;
 use crate::results::file::{Appender, Loaded};
+use crate::run;
 use crate::settings::{Repeat, Scope, Settings, SettingsFile};
 use crate::stats::stopping;
 use crate::sweep::{BUILT_IN, Capacity, Lab, Plan, Progress, Runner, Scenario, Task};
@@ -263,23 +264,5 @@ fn verdict_on(runs: &[RunResult]) -> Result<()> {
         (Some(broken), _) => Err(Failure::invariant(broken).within(tally)),
         (None, Some(first)) => Err(Failure::failed(first).within(tally)),
         (None, None) => Ok(()),
-    }
-}
-
-/// Stands in for `crate::run` until it has these.
-mod run {
-    use super::*;
-    pub use crate::run::measure;
-
-    pub fn verify_advice(_: &mut RunResult) -> Result<()> {
-        Err(Failure::failed("not built yet"))
-    }
-
-    pub fn check(_: &Settings) -> Result<Vec<String>> {
-        Ok(Vec::new())
-    }
-
-    pub fn expected_warmup(settings: &Settings) -> Duration {
-        settings.rtt * 40
     }
 }

@@ -55,7 +55,9 @@ objects! {
     /// The operator's answer, under a live load.
     pub struct StandbyOutlook {
         pub keeps_up: bool,
-        /// The stage that falls behind: `network`, `disk` or `replay`.
+        /// Whether the lag before replay rose while it was measured.
+        pub flush_lag_grew: bool,
+        /// The stage that falls behind: `network`, `disk`, `replay` or `cpu`.
         pub behind: Option<String>,
         pub wal_bytes_per_second: f64,
         /// What the same set-up carries and replays when it has a backlog.
@@ -71,6 +73,7 @@ objects! {
 
     /// The sender's socket.
     pub struct TcpSummary {
+        pub acked_bytes_per_second: f64,
         pub mean_in_flight_bytes: f64,
         pub max_in_flight_bytes: u64,
         pub mean_unsent_bytes: f64,

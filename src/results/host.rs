@@ -16,7 +16,7 @@ pub struct Host {
 impl Host {
     pub fn this() -> Self {
         Self {
-            kernel: String::new(),
+            kernel: format!("{} {}", std::env::consts::OS.replace("linux", "Linux"), sys::kernel_release()),
             cores: std::thread::available_parallelism().map_or(1, usize::from),
             walsim: env!("CARGO_PKG_VERSION").to_owned(),
             postgres: None,

@@ -86,6 +86,8 @@ pub struct RunResult {
     /// The lab waited for a core so much that the run is worth redoing alone.
     pub starved: bool,
 
+    /// What the kernel really gave the sender, on any kind of socket.
+    pub send_buffer_bytes: Option<u64>,
     pub tcp: Option<TcpSummary>,
     pub link_counters: Option<Counters>,
     pub time_shares: Option<TimeShares>,

@@ -1,14 +1,45 @@
-//! One run.
+//! One run: a lab, a sender and a receiver in it, and the result.
 
-use crate::failure::{Failure, Result};
-use crate::results::{RunResult, Second};
-use crate::settings::Settings;
+mod child;
+mod forecast;
+mod outlook;
+mod pair;
+mod recorder;
+mod workload;
+
+pub use child::serve_lab;
+pub use forecast::{check, expected_warmup};
+pub use workload::{open_source, primary_for};
+
+use crate::failure::Result;
+use crate::results::{AdviceOutcome, RunResult, Second};
+use crate::settings::{Scope, Settings};
 
 /// Takes one measurement in a lab of its own, reporting each second as it passes.
-pub fn measure(_: &Settings, _: &mut dyn FnMut(&Second)) -> Result<RunResult> {
-    Err(Failure::failed("runs are not built yet"))
+pub fn measure(settings: &Settings, on_second: &mut dyn FnMut(&Second)) -> Result<RunResult> {
+    let mut result = child::measure(settings, on_second)?;
+    outlook::complete(&mut result, settings, |backlog| child::measure(backlog, &mut |_| {}))?;
+    Ok(result)
 }
 
-pub fn serve_lab() -> Result<()> {
-    Err(Failure::failed("runs are not built yet"))
+/// Runs again with the advice taken, and notes what that gave.
+pub fn verify_advice(result: &mut RunResult) -> Result<()> {
+    let Some(advice) = result.advice.as_mut().filter(|advice| !advice.settings.is_empty()) else {
+        return Ok(());
+    };
+    let mut given = result.settings.clone();
+    given.extend(advice.settings.clone());
+    let settings = Settings::resolve(&given, Scope::Run)?;
+    // A real server may be unable to take the advice.
+    if check(&settings).is_err() {
+        return Ok(());
+    }
+    let after = child::measure(&settings, &mut |_| {})?;
+    if let (Some(before), Some(bytes_per_second)) =
+        (result.bytes_per_second.filter(|&rate| rate > 0.0), after.bytes_per_second)
+    {
+        advice.verified =
+            Some(AdviceOutcome { bytes_per_second, ratio: bytes_per_second / before, limit: after.limit });
+    }
+    Ok(())
 }

@@ -143,6 +143,8 @@ settings! {
         records: Mix = "oltp", "MIX", [Run, Sender, Generate];
         /// Serve the real segments in a pg_wal or an archive
         wal_dir: Option<PathBuf> = "none", "DIR", [Run, Sender];
+        /// After a stopped cluster's WAL in wal_dir, go on with synthetic records
+        continue_wal: bool = "off", "on|off", [Sender];
         /// How fast the primary writes: unlimited (a backlog), 30MiB/s, a burst (64MiB/10s), repeating steps
         /// (80MiB/s@2s+0@8s), or trace:FILE
         wal_rate: WalRate = "unlimited", "RATE", [Run, Sender];

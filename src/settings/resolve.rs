@@ -49,8 +49,18 @@ const EXCLUSIONS: &[Exclusion] = &[
         reason: "it is for real servers; add --postgres BIN",
     },
     Exclusion {
+        holds: |settings| settings.wal_dir.is_none(),
+        settings: "continue_wal",
+        reason: "there is no real WAL to continue; add --wal-dir",
+    },
+    Exclusion {
         holds: |settings| settings.wal_dir.is_some(),
-        settings: "records pg_version",
+        settings: "pg_version",
+        reason: "wal_dir has its own version",
+    },
+    Exclusion {
+        holds: |settings| settings.wal_dir.is_some() && !settings.continue_wal,
+        settings: "records",
         reason: "wal_dir serves real WAL as it is",
     },
     Exclusion {
@@ -84,9 +94,7 @@ impl Settings {
         settings.check_ranges()?;
         settings.take_profile(given);
         if has_link {
-            if settings.link == LinkKind::Auto {
-                settings.link = LinkKind::Tun;
-            }
+            settings.link = link::choose(settings.link)?.kind;
         }
         for exclusion in EXCLUSIONS {
             if (exclusion.holds)(&settings) {

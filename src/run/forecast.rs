@@ -1,0 +1,79 @@
+//! What can be said of a run before it starts.
+
+use std::time::Duration;
+
+use super::open_source;
+use super::recorder::shortest_warmup;
+use crate::failure::{Failure, Result};
+use crate::link::{BufferMax, SocketBuffer};
+use crate::primary::{SynchronousCommit, WalRate};
+use crate::settings::Settings;
+use crate::units::{Rate, Size, Spelling};
+
+/// Refuses what cannot work, and returns the warnings that a user should see before waiting for a run.
+pub fn check(settings: &Settings) -> Result<Vec<String>> {
+    if settings.wal_dir.is_some() {
+        open_source(settings)?;
+    }
+    if let Some(directory) = &settings.directory
+        && directory.read_dir().is_ok_and(|mut entries| entries.next().is_some())
+    {
+        return Err(Failure::input(format!(
+            "directory {} is not empty; a run stores only in a new one",
+            directory.display()
+        )));
+    }
+    Ok(warnings(settings))
+}
+
+pub(super) fn warnings(settings: &Settings) -> Vec<String> {
+    let commits_wait_for_nothing = settings.clients > 0
+        && settings.synchronous_commit == SynchronousCommit::Local
+        && settings.primary_fsync.is_zero()
+        && settings.commit_rate.is_none()
+        && settings.postgres.is_none();
+    let commits = commits_wait_for_nothing.then(|| {
+        "commits wait for nothing, so their rate only reflects the lab's 0.1 ms a transaction; give primary_fsync, \
+         commit_rate or another synchronous_commit"
+            .to_owned()
+    });
+    timeout_warning(settings).into_iter().chain(commits).collect()
+}
+
+/// Only a whole message resets the receiver's timeout, and a message that is cut off starts again.
+fn timeout_warning(settings: &Settings) -> Option<String> {
+    let message = settings.max_wal_send.size().min(settings.volume.unwrap_or(Size(u64::MAX)));
+    let time = best_rate(settings)?.time_for(message) + settings.read_latency;
+    let timeout =
+        Some(settings.wal_receiver_timeout).filter(|timeout| !timeout.is_zero() && time >= *timeout)?;
+    let when =
+        if settings.wal_rate == WalRate::Backlog { "" } else { "once the standby is that far behind, " };
+    Some(format!(
+        "a message of {} takes at least {:.0} s on this link, but wal_receiver_timeout is {}: {when}the receiver will \
+         hang up and start it again for ever; lower max_wal_send or raise the timeout",
+        message.spell(),
+        time.as_secs_f64(),
+        timeout.spell()
+    ))
+}
+
+/// No connection can beat its share of the bandwidth, nor its smaller buffer each round trip.
+fn best_rate(settings: &Settings) -> Option<Rate> {
+    let share =
+        |rate: Rate| Rate::from_bits_per_second(rate.bits_per_second() / u64::from(settings.standbys));
+    let ceiling = |buffer, most: BufferMax| match buffer {
+        SocketBuffer::Auto => most.0,
+        // The kernel doubles a request.
+        SocketBuffer::Fixed(size) => size + size,
+        SocketBuffer::AtLeast(size) => most.0.max(size + size),
+    };
+    let window = ceiling(settings.sndbuf, settings.tcp_wmem).min(ceiling(settings.rcvbuf, settings.tcp_rmem));
+    let by_window = (!settings.rtt.is_zero()).then(|| Rate::of(window, settings.rtt));
+    settings.impairments().payload_rate().map(share).into_iter().chain(by_window).min()
+}
+
+/// A guess, for planning a sweep.
+pub fn expected_warmup(settings: &Settings) -> Duration {
+    let settling = if settings.loss.fraction() > 0.0 { 4 } else { 1 };
+    settings.warmup.given().unwrap_or(shortest_warmup(settings.rtt) * settling)
+}

@@ -1,0 +1,34 @@
+//! The WAL and the load that settings describe.
+
+use crate::failure::Result;
+use crate::lsn::Span;
+use crate::primary::Primary;
+use crate::settings::Settings;
+use crate::storage::WalDirectory;
+use crate::streaming::Shared;
+use crate::transport::Source;
+use crate::wal::Identity;
+
+pub fn open_source(settings: &Settings) -> Result<Source> {
+    let mut source = match &settings.wal_dir {
+        Some(path) if settings.continue_wal => {
+            Source::continued(WalDirectory::open(path)?, settings.records, settings.seed)?
+        }
+        Some(path) => Source::real(WalDirectory::open(path)?),
+        None => Source::synthetic(
+            Identity::synthetic(settings.pg_version, settings.seed),
+            settings.records,
+            settings.seed,
+        ),
+    };
+    if let Some(volume) = settings.volume {
+        source.limit(volume, settings.boundary)?;
+    }
+    Ok(source)
+}
+
+/// The primary that writes `source` as the run goes; none for a backlog.
+pub fn primary_for(settings: &Settings, source: &Source) -> Option<Shared<Primary>> {
+    let (load, span) = (settings.load(), Span { start: source.fresh_start(), end: source.end() });
+    (!load.is_backlog()).then(|| Shared::new(Primary::new(load, Box::new(source.clone()), span)))
+}
