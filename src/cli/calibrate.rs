@@ -9,10 +9,10 @@ use crate::link::{self, Lab, LinkKind, Reading, Trial};
 use crate::settings::Settings;
 use crate::units::Spelling;
 
-/// Under every trial's own settings. Reno is in every kernel.
-const BASE: &str = "rtt=4ms bandwidth=unlimited congestion=reno";
+/// Under every trial's own settings. The queue holds a whole send buffer, so a full link loses nothing.
+/// Reno is in every kernel.
+const BASE: &str = "rtt=4ms bandwidth=unlimited queue=16MiB congestion=reno";
 
-/// A bandwidth trial's buffer keeps the link full, and its queue holds that buffer, so nothing is lost.
 const QUICK: &[(Trial, &str)] = &[
     (Trial::Rtt, "rtt=1ms"),
     (Trial::Rtt, "rtt=80ms"),
@@ -21,13 +21,13 @@ const QUICK: &[(Trial, &str)] = &[
     (Trial::Reorder, "reorder=off jitter=2ms"),
     (Trial::Reorder, "reorder=on jitter=2ms"),
     (Trial::Loss, "loss=1% rtt=0"),
-    (Trial::TcpLoss, "loss=0.1% offload=on rtt=1ms"),
-    (Trial::TcpLoss, "loss=0.1% offload=off rtt=1ms"),
+    (Trial::TcpLoss, "loss=0.1% offload=on rtt=1ms bandwidth=1Gbit"),
+    (Trial::TcpLoss, "loss=0.1% offload=off rtt=1ms bandwidth=1Gbit"),
     (Trial::LossBurst, "loss_burst=4 loss=5% rtt=0"),
-    (Trial::Bandwidth, "bandwidth=1Mbit queue=1MiB tcp_wmem=64KiB"),
-    (Trial::Bandwidth, "bandwidth=100Mbit queue=16MiB"),
-    (Trial::Bandwidth, "bandwidth=2Gbit queue=16MiB"),
-    (Trial::ReturnBandwidth, "return_bandwidth=10Mbit queue=16MiB"),
+    (Trial::Bandwidth, "bandwidth=1Mbit tcp_wmem=64KiB"),
+    (Trial::Bandwidth, "bandwidth=100Mbit"),
+    (Trial::Bandwidth, "bandwidth=2Gbit"),
+    (Trial::ReturnBandwidth, "return_bandwidth=10Mbit"),
     (Trial::Queue, "queue=64KiB bandwidth=1Mbit"),
     (Trial::Mtu, "mtu=9000 bandwidth=100Mbit"),
     (Trial::Outage, "outage=100ms+200ms"),
@@ -37,9 +37,9 @@ const QUICK: &[(Trial, &str)] = &[
 const FULL: &[(Trial, &str)] = &[
     (Trial::Rtt, "rtt=20ms"),
     (Trial::Rtt, "rtt=265ms"),
-    (Trial::Bandwidth, "bandwidth=10Mbit queue=16MiB"),
-    (Trial::Bandwidth, "bandwidth=1Gbit queue=16MiB"),
-    (Trial::Bandwidth, "bandwidth=1Gbit offload=off queue=16MiB"),
+    (Trial::Bandwidth, "bandwidth=10Mbit"),
+    (Trial::Bandwidth, "bandwidth=1Gbit"),
+    (Trial::Bandwidth, "bandwidth=1Gbit offload=off"),
     (Trial::Memory, "bandwidth=1Gbit rtt=20ms queue=1GiB tcp_wmem=16MiB tcp_rmem=512MiB"),
     (Trial::Memory, "bandwidth=2Gbit rtt=100ms queue=1GiB tcp_wmem=256MiB tcp_rmem=512MiB"),
     (Trial::HighestRate, "offload=off rtt=80ms tcp_wmem=64MiB tcp_rmem=64MiB"),

@@ -41,6 +41,7 @@ impl Emulator {
             pipes: [Direction::Forward, Direction::Back].map(|direction| Pipe::new(link, direction)),
             buffer: vec![0; Frame::MAX_BYTES],
             epoch: Instant::now(),
+            clock_started: false,
             tolerance: Counters::tolerance(link.rtt),
             shared: Arc::clone(&shared),
         };
@@ -86,6 +87,7 @@ struct Carrier {
     pipes: [Pipe<Box<[u8]>>; 2],
     buffer: Vec<u8>,
     epoch: Instant,
+    clock_started: bool,
     tolerance: Duration,
     shared: Arc<Shared>,
 }
@@ -99,6 +101,7 @@ impl Carrier {
             if stopped {
                 return Ok(());
             }
+            self.follow_clock();
             let mut readable = [from_sender, from_receiver];
             let mut released = false;
             for from in 0..2 {
@@ -119,6 +122,13 @@ impl Carrier {
         Moment::START + self.epoch.elapsed()
     }
 
+    fn follow_clock(&mut self) {
+        if let Some(&start) = self.shared.clock_start.get().filter(|_| !self.clock_started) {
+            self.clock_started = true;
+            self.pipes.iter_mut().for_each(|pipe| pipe.start_clock(Moment::START + (start - self.epoch)));
+        }
+    }
+
     fn release(&mut self, from: usize) -> bool {
         let mut released = 0;
         while released < TURN {
@@ -132,9 +142,6 @@ impl Carrier {
     }
 
     fn admit(&mut self, from: usize) -> io::Result<()> {
-        if let Some(&start) = self.shared.clock_start.get() {
-            self.pipes[from].start_clock(Moment::START + (start - self.epoch));
-        }
         // Each release can draw several packets out of a sender, and they must not wait unseen.
         for _ in 0..4 * TURN {
             match (&self.devices[from]).read(&mut self.buffer) {
@@ -153,9 +160,8 @@ impl Carrier {
         Ok(())
     }
 
-    /// Never waits for a reader of the counters; the next turn will do.
     fn publish(&self) {
-        if let Ok(mut counters) = self.shared.counters.try_lock() {
+        if let Ok(mut counters) = self.shared.counters.lock() {
             let [forward, back] = self.pipes.each_ref().map(Pipe::tally);
             *counters = Counters { forward, back, tolerance_us: self.tolerance.as_micros() as u64 };
         }

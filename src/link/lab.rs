@@ -107,7 +107,13 @@ impl Lab {
 
     /// The median of a few probes. Call while the link is idle.
     pub fn measure_rtt(&self) -> Result<Duration> {
-        let mut trips = self.round_trips(if self.link.jitter.is_zero() { 7 } else { 15 })?;
+        // Jitter calls for more probes, but also spaces them out.
+        let probes = match self.link.jitter.as_millis() {
+            _ if self.link.jitter.is_zero() => 7,
+            ..=25 => 15,
+            _ => 5,
+        };
+        let mut trips = self.round_trips(probes)?;
         trips.sort();
         Ok(trips[trips.len() / 2])
     }
@@ -130,7 +136,7 @@ impl Lab {
         }
     }
 
-    /// Outages count from the first call.
+    /// Outages, and the emulator's random choices, count from the first call.
     pub fn start_clock(&self) {
         match &self.network {
             Network::Tun(tun, _) => tun.emulator.start_clock(),

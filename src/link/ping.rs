@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 /// How long to go on after the round trip that was asked for, when probes are being lost.
@@ -18,23 +19,28 @@ pub fn round_trips(
     expected: Duration,
 ) -> io::Result<Vec<Duration>> {
     let (near_address, far_address) = (near.local_addr()?, far.local_addr()?);
+    let deadline = Instant::now() + 2 * expected + spacing * count as u32 + PATIENCE;
     std::thread::scope(|scope| {
+        let (report, reported) = mpsc::channel();
         std::thread::Builder::new().spawn_scoped(scope, || echo(far))?;
-        let listener = std::thread::Builder::new().spawn_scoped(scope, || listen(near, count));
+        let listener =
+            std::thread::Builder::new().spawn_scoped(scope, move || report.send(listen(near, count)));
         let mut sent = Vec::new();
-        let deadline = Instant::now() + 2 * expected + spacing * count as u32 + PATIENCE;
-        while listener.as_ref().is_ok_and(|listener| !listener.is_finished()) && Instant::now() < deadline {
+        let mut answers = None;
+        while listener.is_ok() && answers.is_none() && Instant::now() < deadline {
             let number = sent.len() as u32;
             sent.push(Instant::now());
             // A refused probe is a lost one.
             let _ = near.send_to(&number.to_be_bytes(), far_address);
             // Extra probes cover for losses, but must not fill a slow link for what comes next.
-            std::thread::sleep(if sent.len() < 2 * count { spacing } else { spacing.max(expected / 20) });
+            let pause = if sent.len() < 2 * count { spacing } else { spacing.max(expected / 20) };
+            answers = reported.recv_timeout(pause).ok();
         }
         // Sent to oneself, these do not cross the link.
         stop(near, near_address);
         stop(far, far_address);
-        let answers = listener?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        listener?;
+        let answers = answers.or_else(|| reported.recv().ok()).unwrap_or_default();
         Ok(answers.into_iter().filter_map(|(number, at)| Some(at - *sent.get(number as usize)?)).collect())
     })
 }

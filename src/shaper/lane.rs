@@ -24,6 +24,8 @@ pub enum Fate {
 pub struct Lane {
     loss: Loss,
     delay: Delay,
+    /// The two above, before their first random choice.
+    unused: (Loss, Delay),
     reorder: bool,
     /// When the last segment came out of the delay. Unless reordering, no later one passes it.
     last_ready: Moment,
@@ -43,13 +45,15 @@ impl Lane {
         }
         let loss = Loss::new(link.loss_in(direction).fraction(), link.loss_burst, streams.clone());
         streams.jump();
+        let delay = Delay {
+            least: link.one_way_delay().saturating_sub(link.jitter),
+            spread_nanos: 2 * link.jitter.as_nanos() as u64,
+            random: streams,
+        };
         Self {
+            unused: (loss.clone(), delay.clone()),
             loss,
-            delay: Delay {
-                least: link.one_way_delay().saturating_sub(link.jitter),
-                spread_nanos: 2 * link.jitter.as_nanos() as u64,
-                random: streams,
-            },
+            delay,
             reorder: link.reorder && !link.jitter.is_zero(),
             last_ready: Moment::START,
             bottleneck: link.rate(direction).zip(link.queue_in(direction)).map(Bottleneck::new),
@@ -59,8 +63,10 @@ impl Lane {
         }
     }
 
-    /// Outages count from here. Until then there are none.
+    /// Outages count from here; until then there are none. The random choices start again, so that a seed
+    /// gives the same run however many probes went before it.
     pub fn start_clock(&mut self, now: Moment) {
+        (self.loss, self.delay) = self.unused.clone();
         self.clock_start = now;
     }
 
@@ -109,7 +115,7 @@ impl Lane {
 }
 
 /// Gilbert's two states: one loses every segment, the other none.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Loss {
     chance_after_delivery: f64,
     chance_after_loss: f64,
@@ -136,7 +142,7 @@ impl Loss {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Delay {
     least: Duration,
     spread_nanos: u64,

@@ -85,6 +85,16 @@ fn only_the_seed_moves_the_losses() {
 }
 
 #[test]
+fn traffic_before_the_clock_starts_does_not_move_the_losses() {
+    let link = lossy("30%", 2);
+    let mut lane = Lane::new(&link, Direction::Forward);
+    lane.offer(Moment::START, FULL);
+    lane.start_clock(Moment::START);
+    let after_a_probe: Vec<_> = (0..100).map(|_| lane.offer(Moment::START, FULL)).collect();
+    assert_eq!(after_a_probe, fates(&link, Direction::Forward, 100, Duration::ZERO));
+}
+
+#[test]
 fn jitter_is_uniform_and_reorders_only_when_asked() {
     let mut link = Impairments { jitter: ms(4), ..link(80, "unlimited") };
     let apart = arrivals(&fates(&link, Direction::Forward, 8000, ms(10)));

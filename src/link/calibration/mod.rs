@@ -104,7 +104,7 @@ fn rtt(lab: &Lab) -> Result<Reading> {
 
 fn jitter(lab: &Lab) -> Result<Reading> {
     // Two uniform delays of ± j add up to a triangle, whose quartiles are (4 − 2√2) j apart.
-    let [lower, _, upper] = rtt_quartiles(lab, 300)?;
+    let [lower, _, upper] = rtt_quartiles(lab, 500)?;
     let asked = millis(lab.impairments().jitter);
     Ok(Reading::new("ms", asked, (upper - lower) / (4.0 - 8f64.sqrt()), asked / 5.0))
 }
@@ -150,7 +150,7 @@ fn tcp_loss(lab: &Lab) -> Result<Reading> {
 
 fn loss_burst(lab: &Lab) -> Result<Reading> {
     let mut packets = Datagrams::open(lab, SMALL_PACKET)?;
-    packets.stream(20_000)?;
+    packets.stream(100_000)?;
     let bursts = packets.gaps().count().max(1) as f64;
     let asked = f64::from(lab.impairments().loss_burst);
     let mean = packets.gaps().map(|gap| gap.len()).sum::<usize>() as f64 / bursts;

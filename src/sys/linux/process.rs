@@ -4,6 +4,7 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::os::unix::thread::JoinHandleExt;
 use std::process::Command;
+use std::sync::OnceLock;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -35,7 +36,9 @@ impl CpuClock {
 
 /// Pins the calling thread. `index` counts the cores that the process may use, and wraps around.
 pub fn pin_to_core(index: usize) -> io::Result<()> {
-    let allowed = sched_getaffinity(getpid())?;
+    // Read once, because the first thread to be pinned may be the one that is asked.
+    static ALLOWED: OnceLock<nix::Result<CpuSet>> = OnceLock::new();
+    let allowed = (*ALLOWED.get_or_init(|| sched_getaffinity(getpid())))?;
     let cores = (0..CpuSet::count()).filter(|&core| allowed.is_set(core).unwrap_or(false));
     let mut only = CpuSet::new();
     only.set(cores.cycle().nth(index).ok_or(io::ErrorKind::NotFound)?)?;
