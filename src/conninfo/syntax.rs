@@ -62,8 +62,9 @@ fn uri(text: &str) -> Result<Pairs> {
         text.split_once('@').filter(|(start, _)| !start.contains('/')).unwrap_or(("", text));
     let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
     let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
-    if location.contains('@') {
-        return Err(Failure::input("in a URI's names and password, write @ as %40 and / as %2F"));
+    // A second @ is most likely the one that ends a password, part of which would pass for the host.
+    if location.contains('@') || (!password.is_empty() && query.contains('@')) {
+        return Err(Failure::input("in a URI's values, write @ as %40 and / as %2F"));
     }
     let (authority, dbname) = location.split_once('/').unwrap_or((location, ""));
     let (hosts, ports): (Vec<_>, Vec<_>) = authority.split(',').map(host_and_port).collect::<Result<_>>()?;

@@ -4,3 +4,6 @@ mod certificate;
 pub mod scram;
 pub mod tls;
 mod trust;
+
+#[cfg(test)]
+mod tests;

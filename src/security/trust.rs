@@ -60,9 +60,9 @@ impl Trust {
         let mut subject = server;
         for below in 0..=intermediates.len() {
             let issued = |issuer: &Certificate| issuer.issued(subject, self.algorithms.all);
-            if current(roots, now)
-                .any(|(_, root)| (root.is_version_1 || root.may_issue(below)) && issued(&root))
-            {
+            if current(roots, now).any(|(_, root)| {
+                (root.is_version_1 && root.is_self_issued() || root.may_issue(below)) && issued(&root)
+            }) {
                 return true;
             }
             match intermediates.iter().find(|(_, issuer)| issuer.may_issue(below) && issued(issuer)) {
