@@ -1,1 +1,21 @@
-//! Real PostgreSQL servers.
+//! Real servers: connecting to them, watching them, and running throw-away ones.
+
+mod cluster;
+mod installation;
+mod monitor;
+mod scratch;
+mod segments;
+mod session;
+mod shim;
+mod version;
+mod watch;
+mod writer;
+
+pub use cluster::{Blueprint, Cluster, Server, standby_name};
+pub use installation::Installation;
+pub use monitor::{Follower, Monitor, Snapshot};
+pub use scratch::{Place, Scratch};
+pub use session::{SqlContext, connect};
+pub use shim::{Disk, Flush, Flushes};
+pub use watch::{STAGES, SeenLag, Standby, Watch};
+pub use writer::Writer;

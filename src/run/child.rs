@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
-use super::pair;
+use super::{pair, real};
 use crate::failure::{Context, Failure, Result};
 use crate::results::{RunResult, Second};
 use crate::settings::Settings;
@@ -64,7 +64,10 @@ pub fn serve_lab() -> Result<()> {
 }
 
 fn run_here(settings: &Settings, on_second: &mut dyn FnMut(&Second)) -> Result<RunResult> {
-    pair::measure(settings, on_second)
+    match settings.postgres {
+        Some(_) => real::measure(settings, on_second),
+        None => pair::measure(settings, on_second),
+    }
 }
 
 fn emit(event: &Event) {

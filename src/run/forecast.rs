@@ -12,6 +12,9 @@ use crate::units::{Rate, Size, Spelling};
 
 /// Refuses what cannot work, and returns the warnings that a user should see before waiting for a run.
 pub fn check(settings: &Settings) -> Result<Vec<String>> {
+    if settings.postgres.is_some() {
+        super::real::check(settings)?;
+    }
     if settings.wal_dir.is_some() {
         open_source(settings)?;
     }

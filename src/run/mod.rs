@@ -4,6 +4,7 @@ mod child;
 mod forecast;
 mod outlook;
 mod pair;
+mod real;
 mod recorder;
 mod workload;
 

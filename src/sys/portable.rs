@@ -21,6 +21,10 @@ pub fn tcp_info(_socket: impl AsFd) -> Option<TcpInfo> {
     None
 }
 
+pub fn copy_descriptor(_pid: u32, _fd: std::os::fd::RawFd) -> io::Result<std::os::fd::OwnedFd> {
+    unsupported()
+}
+
 pub fn set_congestion(_socket: &SockRef<'_>, _name: &str) -> io::Result<()> {
     unsupported()
 }

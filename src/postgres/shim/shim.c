@@ -29,7 +29,10 @@
 /* Keep in step with `Flush` in mod.rs. Times are on CLOCK_MONOTONIC. */
 struct flush {
     uint64_t started, ended;
+    /* 0 reports that streaming has begun. */
     uint64_t position;
+    /* The end of the last message. */
+    uint64_t received;
     /* Since the last flush. */
     uint64_t messages, largest_message;
     uint64_t process;
@@ -91,6 +94,8 @@ static void report(void) {
     /* Opened for reading too, so that it neither waits for a reader nor raises SIGPIPE. */
     if (fifo < 0 && fifo_path)
         fifo = open(fifo_path, O_RDWR | O_CLOEXEC);
+    next.ended = now();
+    next.received = received;
     next.process = getpid();
     while (fifo >= 0 && write(fifo, &next, sizeof next) < 0 && errno == EINTR) {
     }
@@ -113,7 +118,6 @@ int fdatasync(int fd) {
         return -1;
     if (bytes) {
         next.started = started;
-        next.ended = now();
         next.position = flushed = position;
         report();
     }
@@ -123,8 +127,11 @@ int fdatasync(int fd) {
 /* The WAL receiver takes every message through this function of libpq, already decrypted. */
 int PQgetCopyData(void *connection, char **buffer, int async) {
     static int (*real)(void *, char **, int);
-    if (!real)
+    if (!real) {
         real = dlsym(RTLD_NEXT, "PQgetCopyData");
+        next.started = now();
+        report();
+    }
     int length = real(connection, buffer, async);
     if (length > WAL_MESSAGE_HEADER && **buffer == 'w') {
         uint64_t start = 0, size = length - WAL_MESSAGE_HEADER;

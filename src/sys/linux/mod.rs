@@ -1,3 +1,4 @@
+mod descriptor;
 mod isolation;
 mod namespace;
 mod netlink;
@@ -8,6 +9,7 @@ mod tun;
 
 use std::io;
 
+pub use descriptor::copy_descriptor;
 pub use isolation::{can_isolate, isolate, isolate_shared_memory, lend_privileges};
 pub use namespace::{NetNamespace, hide_namespace_names};
 pub use netlink::Interface;
