@@ -49,6 +49,7 @@ impl Lane {
             least: link.one_way_delay().saturating_sub(link.jitter),
             spread_nanos: 2 * link.jitter.as_nanos() as u64,
             random: streams,
+            drawn: None,
         };
         Self {
             unused: (loss.clone(), delay.clone()),
@@ -88,6 +89,27 @@ impl Lane {
         fate
     }
 
+    /// After a segment that arrives, takes up to `most` more of its size that go back to back with it and
+    /// arrive by `latest`, as offering each would. Returns their number and the arrival of the last.
+    pub fn offer_followers(
+        &mut self,
+        now: Moment,
+        size: Size,
+        most: u64,
+        latest: Moment,
+    ) -> Option<(u64, Moment)> {
+        let room = self.bottleneck.as_ref().map_or(u64::MAX, |bottleneck| bottleneck.room_for(size, latest));
+        let most = if self.reorder { 0 } else { most.min(room).min(self.loss.deliveries_left) };
+        let count = self.delay.take_within(self.last_ready - now, most);
+        if count == 0 {
+            return None;
+        }
+        self.loss.deliveries_left -= count;
+        self.tally.offered_segments += count;
+        self.tally.offered_bytes += count * size.0;
+        Some((count, self.transmit(self.last_ready, Size(count * size.0))?))
+    }
+
     fn decide(&mut self, now: Moment, size: Size) -> Fate {
         if now >= self.clock_start && self.outages.cover(now - self.clock_start) {
             return Fate::Outage;
@@ -119,7 +141,8 @@ impl Lane {
 struct Loss {
     chance_after_delivery: f64,
     chance_after_loss: f64,
-    lost_last: bool,
+    /// Before the next loss.
+    deliveries_left: u64,
     random: Xoshiro256PlusPlus,
 }
 
@@ -131,14 +154,32 @@ impl Loss {
         } else {
             (share, share)
         };
-        Self { chance_after_delivery, chance_after_loss, lost_last: false, random }
+        let mut loss = Self { chance_after_delivery, chance_after_loss, deliveries_left: 0, random };
+        loss.deliveries_left = loss.draw_deliveries();
+        loss
     }
 
     fn strikes(&mut self) -> bool {
-        let chance = if self.lost_last { self.chance_after_loss } else { self.chance_after_delivery };
-        self.lost_last =
-            chance > 0.0 && ((self.random.next_u64() >> 11) as f64) < chance * (1u64 << 53) as f64;
-        self.lost_last
+        if self.deliveries_left > 0 {
+            self.deliveries_left -= 1;
+            return false;
+        }
+        if self.uniform() >= self.chance_after_loss {
+            self.deliveries_left = self.draw_deliveries().saturating_add(1);
+        }
+        true
+    }
+
+    /// A geometric distribution.
+    fn draw_deliveries(&mut self) -> u64 {
+        if self.chance_after_delivery <= 0.0 {
+            return u64::MAX;
+        }
+        ((-self.uniform()).ln_1p() / (-self.chance_after_delivery).ln_1p()) as u64
+    }
+
+    fn uniform(&mut self) -> f64 {
+        (self.random.next_u64() >> 11) as f64 / (1u64 << 53) as f64
     }
 }
 
@@ -147,15 +188,38 @@ struct Delay {
     least: Duration,
     spread_nanos: u64,
     random: Xoshiro256PlusPlus,
+    /// The next segment's extra delay, if it has been looked at.
+    drawn: Option<u64>,
 }
 
 impl Delay {
     fn draw(&mut self) -> Duration {
         if self.spread_nanos == 0 {
-            return self.least;
+            self.least
+        } else {
+            self.least + Duration::from_nanos(self.extra_nanos())
         }
-        let extra = (u128::from(self.random.next_u64()) * u128::from(self.spread_nanos)) >> 64;
-        self.least + Duration::from_nanos(extra as u64)
+    }
+
+    fn extra_nanos(&mut self) -> u64 {
+        let scaled = |random: u64| ((u128::from(random) * u128::from(self.spread_nanos)) >> 64) as u64;
+        self.drawn.take().unwrap_or_else(|| scaled(self.random.next_u64()))
+    }
+
+    /// Takes up to `most` delays, for as long as they stay within `limit`.
+    fn take_within(&mut self, limit: Duration, most: u64) -> u64 {
+        if self.spread_nanos == 0 {
+            return most;
+        }
+        let limit = limit.saturating_sub(self.least).as_nanos() as u64;
+        for taken in 0..most {
+            let extra = self.extra_nanos();
+            if extra > limit {
+                self.drawn = Some(extra);
+                return taken;
+            }
+        }
+        most
     }
 }
 
@@ -173,6 +237,13 @@ impl Bottleneck {
     fn new((rate, queue): (Rate, Size)) -> Self {
         let bytes_per_nano = rate.bytes_per_second() / 1e9;
         Self { bytes_per_nano, capacity: queue.0 as f64, backlog: 0.0, as_of: Moment::START }
+    }
+
+    /// How many more segments fit behind the last, and leave by `latest`.
+    fn room_for(&self, size: Size, latest: Moment) -> u64 {
+        let in_time = latest.as_nanos().saturating_sub(self.as_of.as_nanos()) as f64 * self.bytes_per_nano;
+        // A byte short, so that rounding never admits one too many.
+        ((self.capacity.min(in_time) - self.backlog - 1.0) / size.0 as f64) as u64
     }
 
     /// When the segment's last byte leaves, and how much is queued with it; `None` if it does not fit.

@@ -15,7 +15,7 @@ pub trait Packet {
     type Piece;
 
     fn segments(&self) -> usize;
-    /// In IP bytes.
+    /// In IP bytes. Only the last may differ from the others.
     fn segment_size(&self, index: usize) -> Size;
     fn cut(&self, segments: Range<usize>) -> Self::Piece;
 }
@@ -72,7 +72,8 @@ impl<T> Pipe<T> {
 
     pub fn offer<P: Packet<Piece = T>>(&mut self, now: Moment, packet: &P) {
         let mut run: Option<Run> = None;
-        for index in 0..packet.segments() {
+        let mut waiting = 0..packet.segments();
+        while let Some(index) = waiting.next() {
             let size = packet.segment_size(index);
             let Fate::Arrives(arrival) = self.lane.offer(now, size) else { continue };
             match &mut run {
@@ -93,9 +94,23 @@ impl<T> Pipe<T> {
                     }
                 }
             }
+            if let Some(run) = run.as_mut().filter(|_| waiting.len() > 1) {
+                self.extend(run, now, size, waiting.len() - 1);
+                waiting.start = run.segments.end;
+            }
         }
         if let Some(last) = run {
             self.hold(packet, last);
+        }
+    }
+
+    /// Most segments meet the fate of the one before, and need not be offered one by one.
+    fn extend(&mut self, run: &mut Run, now: Moment, size: Size, most: usize) {
+        let latest = run.first_arrival + self.join_within;
+        if let Some((count, arrival)) = self.lane.offer_followers(now, size, most as u64, latest) {
+            run.segments.end += count as usize;
+            run.size += Size(count * size.0);
+            run.last_arrival = arrival;
         }
     }
 
