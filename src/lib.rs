@@ -7,6 +7,7 @@ mod diagnosis;
 mod failure;
 mod link;
 mod lsn;
+mod model;
 mod postgres;
 mod primary;
 mod receiver;

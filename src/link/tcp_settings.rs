@@ -66,7 +66,7 @@ pub enum SocketBuffer {
 }
 
 impl SocketBuffer {
-    fn request(self, present: Size) -> Option<Size> {
+    pub fn request(self, present: Size) -> Option<Size> {
         match self {
             Self::Auto => None,
             Self::Fixed(size) => Some(size),

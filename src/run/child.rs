@@ -9,8 +9,9 @@ use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
-use super::{pair, real};
+use super::{model, pair, real};
 use crate::failure::{Context, Failure, Result};
+use crate::link::LinkKind;
 use crate::results::{RunResult, Second};
 use crate::settings::Settings;
 use crate::sys;
@@ -66,6 +67,7 @@ pub fn serve_lab() -> Result<()> {
 fn run_here(settings: &Settings, on_second: &mut dyn FnMut(&Second)) -> Result<RunResult> {
     match settings.postgres {
         Some(_) => real::measure(settings, on_second),
+        None if settings.link == LinkKind::Model => model::measure(settings, on_second),
         None => pair::measure(settings, on_second),
     }
 }

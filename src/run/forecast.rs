@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::open_source;
 use super::recorder::shortest_warmup;
 use crate::failure::{Failure, Result};
-use crate::link::{BufferMax, SocketBuffer};
+use crate::link::{BufferMax, LinkKind, SocketBuffer};
 use crate::primary::{SynchronousCommit, WalRate};
 use crate::settings::Settings;
 use crate::units::{Rate, Size, Spelling};
@@ -14,6 +14,9 @@ use crate::units::{Rate, Size, Spelling};
 pub fn check(settings: &Settings) -> Result<Vec<String>> {
     if settings.postgres.is_some() {
         super::real::check(settings)?;
+    }
+    if settings.link == LinkKind::Model {
+        super::model::check(settings)?;
     }
     if settings.wal_dir.is_some() {
         open_source(settings)?;
@@ -61,7 +64,7 @@ fn timeout_warning(settings: &Settings) -> Option<String> {
 }
 
 /// No connection can beat its share of the bandwidth, nor its smaller buffer each round trip.
-fn best_rate(settings: &Settings) -> Option<Rate> {
+pub(super) fn best_rate(settings: &Settings) -> Option<Rate> {
     let share =
         |rate: Rate| Rate::from_bits_per_second(rate.bits_per_second() / u64::from(settings.standbys));
     let ceiling = |buffer, most: BufferMax| match buffer {

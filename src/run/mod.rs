@@ -2,6 +2,7 @@
 
 mod child;
 mod forecast;
+mod model;
 mod outlook;
 mod pair;
 mod real;

@@ -39,10 +39,14 @@ impl Inbox {
         self.unread.is_empty()
     }
 
+    /// The least that it grows to, with this much unread of a message of this size.
+    pub fn capacity_for(unread: usize, needed: usize) -> usize {
+        needed.max(unread + LEAST_ROOM).next_power_of_two().max(FIRST_CAPACITY)
+    }
+
     /// Moves what is unread to the front and grows to fit, before a round of reads.
     pub fn make_room(&mut self) {
-        let capacity =
-            self.needed.max(self.unread.len() + LEAST_ROOM).next_power_of_two().max(FIRST_CAPACITY);
+        let capacity = Self::capacity_for(self.unread.len(), self.needed);
         if capacity > self.buffer.len() {
             // A fresh zeroed buffer costs no memory until bytes arrive in it.
             let mut larger = vec![0; capacity];
