@@ -57,6 +57,8 @@ pub struct Args {
     /// More round trips and rates, and the emulator's memory
     #[arg(long)]
     full: bool,
+    #[command(flatten)]
+    model: super::calibrate_model::Args,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
     /// In a child: say whether the link can be opened
@@ -83,6 +85,9 @@ pub fn run(args: Args) -> Result<()> {
     }
     if let (Some(settings), &[trial]) = (&args.trial_settings, &args.only[..]) {
         return output::print(serde_json::json!(run_trial(trial, settings)));
+    }
+    if args.model.is_wanted() {
+        return super::calibrate_model::run(&args.model, args.link, args.format);
     }
     let mut rows = Vec::new();
     for kind in working_links(&args)? {
@@ -172,19 +177,29 @@ fn cells(row: &Row) -> [String; 8] {
 }
 
 fn print_rows(rows: &[Row], format: Format) -> Result<()> {
+    if format == Format::Json {
+        return rows.iter().try_for_each(|row| output::print(serde_json::json!(row)));
+    }
+    print_table(COLUMNS, rows.iter().map(cells).collect(), format)
+}
+
+pub(super) fn print_table<const N: usize>(
+    columns: [&str; N],
+    rows: Vec<[String; N]>,
+    format: Format,
+) -> Result<()> {
     let preset = match format {
         _ if rows.is_empty() => return Ok(()),
-        Format::Json => return rows.iter().try_for_each(|row| output::print(serde_json::json!(row))),
         Format::Csv => {
             let mut writer = csv::Writer::from_writer(Vec::new());
-            let mut records = [COLUMNS.map(String::from)].into_iter().chain(rows.iter().map(cells));
+            let mut records = [columns.map(String::from)].into_iter().chain(rows);
             records.try_for_each(|record| writer.write_record(record)).or_fail("cannot write CSV")?;
             return output::print(String::from_utf8_lossy(&writer.into_inner().or_fail("cannot write CSV")?));
         }
-        Format::Table => presets::NOTHING,
         Format::Markdown => presets::ASCII_MARKDOWN,
+        _ => presets::NOTHING,
     };
     let mut table = Table::new();
-    table.load_style(preset).set_header(COLUMNS).add_rows(rows.iter().map(cells));
+    table.load_style(preset).set_header(columns).add_rows(rows);
     output::print(format_args!("\n{}", table.trim_fmt()))
 }

@@ -1,6 +1,7 @@
 //! Arguments, progress and exit statuses.
 
 mod calibrate;
+mod calibrate_model;
 mod flags;
 mod link;
 mod netem;

@@ -5,7 +5,7 @@ mod plan;
 mod runner;
 mod scenario;
 
-pub use capacity::Capacity;
+pub use capacity::{Capacity, Cost};
 pub use plan::{Plan, Task};
 pub use runner::{Lab, Progress, Runner};
 pub use scenario::{BUILT_IN, Scenario};
