@@ -1,0 +1,7 @@
+//! Both ends, with real bytes and the real handshake, in virtual time.
+
+mod boundaries;
+mod faults;
+mod loops;
+mod pair;
+mod pipe;
