@@ -135,15 +135,11 @@ fn receiver_flush(run: &Run) -> Option<String> {
     let Some(tcp) = run.result.tcp.as_ref().filter(|_| !run.settings.rtt.is_zero()) else {
         return (syncing > 0.5).then(|| format!("{evidence}."));
     };
-    let open_window = size(tcp.max_receive_window_bytes as f64).min(Size(tcp.send_buffer_bytes));
-    let possible =
-        Rate::of(open_window, run.loaded_rtt()).min(run.link_rate().unwrap_or(Rate::mbit(1 << 20)));
-    let is_shut =
-        tcp.rwnd_limited > 0.25 && tcp.mean_receive_window_bytes < 0.75 * tcp.max_receive_window_bytes as f64;
-    (is_shut && tcp.acked_bytes_per_second < 0.75 * possible.bytes_per_second()).then(|| {
-        let (mean, open) = (size(tcp.mean_receive_window_bytes), Size(tcp.max_receive_window_bytes));
-        format!("{evidence}, so its window of {open} was on average only {mean}.")
-    })
+    let open_window = Size(tcp.max_receive_window_bytes.min(tcp.send_buffer_bytes));
+    let by_window = Rate::of(open_window, run.settings.rtt);
+    let possible = run.link_rate().map_or(by_window, |rate| rate.min(by_window));
+    (tcp.rwnd_limited > 0.25 && tcp.acked_bytes_per_second < 0.75 * possible.bytes_per_second())
+        .then(|| format!("{evidence}, so its window stayed shut; with {open_window} always open it could take {possible}."))
 }
 
 fn cpu(run: &Run) -> Option<String> {

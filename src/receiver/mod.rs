@@ -153,6 +153,8 @@ struct State {
     segment_size: SegmentSize,
     written: Lsn,
     flushed: Lsn,
+    /// The last write filled a segment.
+    needs_segment: bool,
     replay: Replay,
     last_message: Moment,
     pinged: bool,
@@ -166,6 +168,7 @@ impl State {
             segment_size,
             written: start,
             flushed: start,
+            needs_segment: false,
             replay: Replay::new(start, config.apply_rate, config.commits_wait_for_replay),
             last_message: Moment::START,
             pinged: false,
@@ -261,14 +264,26 @@ impl<U: Upstream, C: Clock> Stream<'_, U, C> {
         while self.state.written < end {
             let segment_end = self.state.written.segment_end(self.state.segment_size);
             let part = Span { start: self.state.written, end: end.min(segment_end) };
+            if std::mem::take(&mut self.state.needs_segment) {
+                self.create_segment().await;
+            }
             self.upstream.write(part)?;
             self.state.written = part.end;
             if part.end == segment_end {
+                self.state.needs_segment = true;
                 self.sync().await?;
                 replies = replies.and_then(|()| self.reply(Occasion::Routine));
             }
         }
         replies
+    }
+
+    /// PostgreSQL makes each new segment file durable before it writes to it. A standby that is catching
+    /// up has no old ones to recycle, so every segment costs this fsync besides the one at its end.
+    async fn create_segment(&mut self) {
+        self.receiver.stats.lock().syncing.start(self.clock.now());
+        self.clock.sleep(self.receiver.config.fsync_time).await;
+        self.receiver.stats.lock().syncing.stop(self.clock.now());
     }
 
     async fn flush(&mut self) -> Result<(), Break> {
