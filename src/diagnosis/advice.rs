@@ -86,7 +86,8 @@ fn faster_flush(run: &Run) -> Advice {
             .set("disk_rate", faster.spell());
     }
     // Each segment costs two fsyncs, whatever the buffers.
-    let is_near_ceiling = throughput > 0.6 * Rate::of(SegmentSize::DEFAULT.size(), fsync * 2).bytes_per_second();
+    let is_near_ceiling =
+        throughput > 0.6 * Rate::of(SegmentSize::DEFAULT.size(), fsync * 2).bytes_per_second();
     let buffers = larger_buffers(run, fsync).filter(|_| !is_near_ceiling);
     let quicker = say(
         "Give the standby's pg_wal a quicker fsync, or the cluster larger segments (initdb --wal-segsize).",

@@ -138,8 +138,11 @@ fn receiver_flush(run: &Run) -> Option<String> {
     let open_window = Size(tcp.max_receive_window_bytes.min(tcp.send_buffer_bytes));
     let by_window = Rate::of(open_window, run.settings.rtt);
     let possible = run.link_rate().map_or(by_window, |rate| rate.min(by_window));
-    (tcp.rwnd_limited > 0.25 && tcp.acked_bytes_per_second < 0.75 * possible.bytes_per_second())
-        .then(|| format!("{evidence}, so its window stayed shut; with {open_window} always open it could take {possible}."))
+    (tcp.rwnd_limited > 0.25 && tcp.acked_bytes_per_second < 0.75 * possible.bytes_per_second()).then(|| {
+        format!(
+            "{evidence}, so its window stayed shut; with {open_window} always open it could take {possible}."
+        )
+    })
 }
 
 fn cpu(run: &Run) -> Option<String> {

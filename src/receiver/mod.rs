@@ -77,6 +77,7 @@ pub struct Config {
     /// The simulated part of each fsync; it also takes its bytes at `disk_rate`.
     pub fsync_time: Duration,
     pub disk_rate: RateLimit,
+    pub recycles_segments: bool,
     pub apply_rate: RateLimit,
     /// Commits wait for replay, so it is reported as it goes, not only when it has caught up.
     pub commits_wait_for_replay: bool,
@@ -153,7 +154,7 @@ struct State {
     segment_size: SegmentSize,
     written: Lsn,
     flushed: Lsn,
-    /// The last write filled a segment.
+    /// The last write filled a segment, and there is no old one to reuse.
     needs_segment: bool,
     replay: Replay,
     last_message: Moment,
@@ -270,7 +271,7 @@ impl<U: Upstream, C: Clock> Stream<'_, U, C> {
             self.upstream.write(part)?;
             self.state.written = part.end;
             if part.end == segment_end {
-                self.state.needs_segment = true;
+                self.state.needs_segment = !config.recycles_segments;
                 self.sync().await?;
                 replies = replies.and_then(|()| self.reply(Occasion::Routine));
             }

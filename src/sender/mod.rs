@@ -20,7 +20,7 @@ use crate::lsn::{Lsn, Span};
 use crate::primary::{Primary, Records};
 use crate::streaming::{Break, Clock, Latch, Shared, Stopwatch, deadline, wait};
 use crate::units::{Moment, Size};
-use crate::wire::stream::{Message, Positions, Reply};
+use crate::wire::stream::{Message, Reply};
 
 /// How far a backlog's flush position stays ahead of what is sent.
 const BACKLOG_LEAD: Size = Size::mib(1024);
@@ -77,7 +77,6 @@ pub struct Stats {
     pub blocked: Stopwatch,
     /// Waiting for new WAL.
     pub caught_up: Stopwatch,
-    pub acknowledged: Positions,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -185,7 +184,7 @@ impl<D: Downstream, C: Clock> Stream<'_, D, C> {
             self.state.pinged = false;
             match reply {
                 Reply::Status { positions, wants_reply } => {
-                    self.sender.stats.lock().acknowledged = positions;
+                    tracing::debug!(write = %positions.write, flush = %positions.flush, apply = %positions.apply, "reply");
                     if let Some(primary) = self.tracking_primary() {
                         primary.lock().acknowledge(positions, self.state.last_reply)?;
                     }

@@ -125,6 +125,8 @@ settings! {
         fsync: Fsync = "0ms", "TIME|real", [Run, Receiver];
         /// A simulated fsync also takes its bytes divided by this
         disk_rate: RateLimit = "unlimited", "RATE", [Run, Receiver];
+        /// Reuse old segment files, as a settled standby does. Off, each new one costs an fsync of its own
+        wal_recycle: bool = "off", "on|off", [Run, Receiver];
         /// How fast the standby replays; 0 pauses replay
         apply_rate: RateLimit = "unlimited", "RATE", [Run, Receiver];
         /// Drop a connection that brings no whole message for this long; 0 never does

@@ -65,8 +65,8 @@ const EXCLUSIONS: &[Exclusion] = &[
     },
     Exclusion {
         holds: |settings| settings.fsync == Fsync::Real,
-        settings: "disk_rate",
-        reason: "with a real fsync the disk has its own rate; give fsync a duration",
+        settings: "disk_rate wal_recycle",
+        reason: "a real fsync takes what the disk takes; give fsync a duration",
     },
     Exclusion {
         holds: |settings| settings.clients == 0,

@@ -63,6 +63,7 @@ impl Settings {
             rules: MessageRules { size: Some(self.max_wal_send), boundary: self.boundary },
             fsync_time: self.fsync.simulated_time(),
             disk_rate: self.disk_rate,
+            recycles_segments: self.wal_recycle,
             apply_rate: self.apply_rate,
             commits_wait_for_replay: self.synchronous_commit == SynchronousCommit::RemoteApply,
             claims: Claims::Apply,

@@ -136,7 +136,9 @@ fn a_message_that_ends_inside_a_fragment_is_caught() {
 fn damage_to_a_page_header_the_chain_or_a_body_is_caught() {
     // A record's link to the one before is 8 bytes in, and its body 24.
     let second = Pair::new("volume=2MiB").server.source.lock().record_at(SYNTHETIC_START).unwrap().end;
-    for (at, rule) in [(Lsn(0x100_4009), "address"), (second + Size(8), "record chain"), (second + Size(30), "CRC")] {
+    for (at, rule) in
+        [(Lsn(0x100_4009), "address"), (second + Size(8), "record chain"), (second + Size(30), "CRC")]
+    {
         let complaint = with_fault(&format!("flip@{at}")).run().broken_rule();
         assert!(complaint.contains(rule), "{at}: {complaint}");
     }

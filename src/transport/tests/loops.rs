@@ -50,8 +50,12 @@ fn each_segment_ends_with_an_fsync() {
 
 #[test]
 fn a_new_segment_costs_an_fsync_of_its_own() {
-    let stats = Pair::new("volume=48MiB max_wal_send=16MiB records=bulk fsync=1s").run().stats;
-    assert_eq!(stats.syncing.read(Moment::NEVER), Duration::from_secs(3 + 2));
+    for (recycle, seconds) in [("off", 3 + 2), ("on", 3)] {
+        let pair = Pair::new(&format!(
+            "volume=48MiB max_wal_send=16MiB records=bulk fsync=1s wal_recycle={recycle}"
+        ));
+        assert_eq!(pair.run().stats.syncing.read(Moment::NEVER), Duration::from_secs(seconds));
+    }
 }
 
 #[test]
