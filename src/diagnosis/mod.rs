@@ -47,6 +47,3 @@ impl Run<'_> {
         self.result.loaded_rtt_ms.map_or(self.settings.rtt, |ms| Duration::from_secs_f64(ms / 1e3))
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -84,3 +84,40 @@ fn resolved_settings_can_be_given_again() {
     assert_eq!((settings.get("rtt").as_str(), settings.duration), ("0ms", None));
     assert_eq!(Settings::resolve(&settings.texts(), Scope::Run).unwrap(), settings);
 }
+
+/// `WALSIM_UPDATE_DOCS=1 cargo test manual` rewrites the page.
+#[test]
+fn the_manual_lists_the_declarations() {
+    const HEAD: &str = "# Settings\n\n\
+        `max_wal_send` in a file or a result is `--max-wal-send` on the command line, and so on. Defaults are the lab's\n\
+        own, not the host's, so that a result repeats elsewhere. A setting that the link or the workload cannot obey is\n\
+        refused. A sweep takes every setting of `run`, and a list for each.\n\n\
+        | Kind | Spellings |\n|---|---|\n\
+        | size | `128KiB`, `128kB`, `128k`, `16 MB`, `0.5MiB`: all binary, as in PostgreSQL |\n\
+        | rate | `1Gbit`, `100mbps` (bits, decimal); `40MiB/s`, `40MB/s` (bytes, binary) |\n\
+        | time | `80ms`, `0.5 ms`, `500us`, `30min`, `0` |\n\
+        | share | `0.1%`, `0` |\n\
+        | list | `20ms,80ms`, a repeated flag, a TOML array; `128KiB..16MiB` doubles |\n";
+    let mut page = HEAD.to_owned();
+    for group in DECLARATIONS.chunk_by(|a, b| a.group == b.group) {
+        page += &format!(
+            "\n## {}\n\n| Setting | Default | Meaning | Commands |\n|---|---|---|---|\n",
+            group[0].group
+        );
+        for Declaration { name, default, help, scopes, .. } in group {
+            let commands: Vec<_> = scopes
+                .iter()
+                .map(|scope| format!("{scope:?}").to_lowercase().replace("generate", "wal generate"))
+                .collect();
+            page += &format!("| `{name}` | `{default}` | {help} | {} |\n", commands.join(", "));
+        }
+    }
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/settings.md");
+    if std::env::var_os("WALSIM_UPDATE_DOCS").is_some() {
+        std::fs::write(path, &page).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(path).unwrap() == page,
+        "docs/settings.md is out of date; see this test's comment"
+    );
+}

@@ -3,11 +3,17 @@
 //! Those that need PostgreSQL, privileges or other programs are ignored by plain `cargo test`;
 //! `tests/run` installs what they need and runs them all.
 
+mod diagnosis;
+mod layers;
 mod link;
 mod netem_vm;
 mod observe;
+mod real_clients;
+mod real_primaries;
 mod real_servers;
 mod report;
+mod run;
+mod standalone;
 mod support;
 mod sweep;
 mod wal;

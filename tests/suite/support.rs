@@ -1,6 +1,6 @@
 use std::fs::File;
 use std::net::TcpListener;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
@@ -223,6 +223,9 @@ impl Cluster {
     pub fn append(&self, file: &str, lines: &str) {
         let path = self.data().join(file);
         std::fs::write(&path, std::fs::read_to_string(&path).unwrap_or_default() + lines + "\n").unwrap();
+        let owner = self.data().metadata().unwrap();
+        std::os::unix::fs::chown(&path, Some(owner.uid()), Some(owner.gid())).unwrap();
+        std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o600)).unwrap();
     }
 
     pub fn follow(&self, conninfo: &str) {
@@ -240,6 +243,27 @@ impl Cluster {
             format!("-D {} -p {} -k {}", self.data().display(), self.port, self.home.path().display());
         self.server = Some(Background::start(self.installation.tool("postgres", &arguments)));
         wait_until("the server answers", || finish(self.psql("select 1")).status == Some(0));
+    }
+
+    /// A copy that is ready to [`follow`](Self::follow).
+    pub fn base_backup(&self) -> Self {
+        let copy = Self::empty(&self.installation);
+        succeed(self.client("pg_basebackup", &format!("-X stream -c fast -D {}", copy.data().display())));
+        copy
+    }
+
+    pub fn promote(&self) {
+        succeed(self.installation.tool("pg_ctl", &format!("promote -D {}", self.data().display())));
+        wait_until("it is promoted", || self.sql("select pg_is_in_recovery()") == "f");
+    }
+
+    /// Turns TLS on for the name `localhost`, and returns the certificate.
+    pub fn serve_tls(&self) -> PathBuf {
+        let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+        self.append("server.crt", &made.cert.pem());
+        self.append("server.key", &made.signing_key.serialize_pem());
+        self.append("postgresql.conf", "ssl = on");
+        self.data().join("server.crt")
     }
 
     /// A clean shutdown.
@@ -302,4 +326,37 @@ pub fn file_names(directory: &Path) -> Vec<String> {
     let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
     names
+}
+
+/// The names of the finished files in `copy`, each of which must equal its namesake in `original`.
+#[track_caller]
+pub fn identical_segments(copy: &Path, original: &Path) -> Vec<String> {
+    let names: Vec<_> = file_names(copy).into_iter().filter(|name| !name.ends_with(".partial")).collect();
+    for name in &names {
+        assert!(
+            std::fs::read(copy.join(name)).unwrap() == std::fs::read(original.join(name)).unwrap(),
+            "{name} differs"
+        );
+    }
+    names
+}
+
+/// A stand-alone `walsim sender` on a free port.
+pub struct Sender {
+    pub process: Background,
+    pub port: u16,
+}
+
+impl Sender {
+    pub fn start(arguments: &str) -> Self {
+        let process = Background::start(walsim(&format!("sender --listen 127.0.0.1:0 {arguments}")));
+        process.wait_for_log("; WAL starts at");
+        let log = process.log();
+        let port = log.split_once("listening on 127.0.0.1:").unwrap().1.split_once(';').unwrap().0;
+        Self { port: port.parse().unwrap(), process }
+    }
+
+    pub fn conninfo(&self) -> String {
+        format!("host=127.0.0.1 port={} user=postgres", self.port)
+    }
 }
