@@ -21,7 +21,7 @@ pub struct Cell<'a> {
 
 impl<'a> Cell<'a> {
     pub fn new(setup: Setup, mut runs: Vec<&'a RunResult>) -> Self {
-        runs.sort_by_key(|run| run.sweep.as_ref().map(|place| place.repeat));
+        runs.sort_by_key(|&run| (run.sweep.as_ref().map(|place| place.repeat), run.settings.get("seed")));
         let figures: Vec<_> =
             runs.iter().filter(|run| run.error.is_none()).filter_map(|run| run.bytes_per_second).collect();
         Self { setup, runs, sample: Sample::of(&figures), comparison: Comparison::NONE }

@@ -3,7 +3,7 @@
 mod axes;
 mod cell;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 pub use axes::{Axis, magnitude};
@@ -29,7 +29,7 @@ pub struct Study<'a> {
 impl<'a> Study<'a> {
     /// `compare` overrides what the runs' sweep compared.
     pub fn new(runs: &'a [RunResult], compare: Option<&str>) -> Result<Self> {
-        let mut by_setup: HashMap<Setup, Vec<&RunResult>> = HashMap::new();
+        let mut by_setup: BTreeMap<Setup, Vec<&RunResult>> = BTreeMap::new();
         runs.iter().for_each(|run| by_setup.entry(Setup::of(run)).or_default().push(run));
         let mut cells: Vec<_> = by_setup.into_iter().map(|(setup, runs)| Cell::new(setup, runs)).collect();
 

@@ -11,6 +11,7 @@ use super::output::{self, Format};
 use super::report::{Pictures, print_cells};
 use crate::analysis::Study;
 use crate::failure::{Context, Failure, FailureKind, Result};
+use crate::link::LinkKind;
 use crate::report::{rounded_time, wrap};
 use crate::results::RunResult;
 use crate::results::file::{Appender, Loaded};
@@ -41,7 +42,7 @@ pub struct Args {
     /// Run each cell once more with the change that its diagnosis advises
     #[arg(long)]
     verify_advice: bool,
-    /// What goes to standard output; json is one object for each run, as it ends
+    /// What goes to standard output; json is one object for each run
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
     #[command(flatten)]
@@ -170,8 +171,10 @@ struct Log {
 
 fn carry_out(args: &Args, plan: &Plan, runner: Runner<RealLab>, mut log: Log) -> Result<()> {
     on_interrupt(runner.interrupter())?;
-    let stream =
-        |run: &RunResult| if args.format == Format::Json { output::print(run.to_json()) } else { Ok(()) };
+    // Modelled runs end in any order, so they are printed last, in one that repeats.
+    let streams =
+        args.format == Format::Json && plan.cells.iter().any(|cell| cell.settings.link != LinkKind::Model);
+    let stream = |run: &RunResult| if streams { output::print(run.to_json()) } else { Ok(()) };
     log.runs.iter().try_for_each(stream)?;
     let estimate = runner.estimate();
     output::say(outline(plan, estimate));
@@ -198,11 +201,18 @@ fn carry_out(args: &Args, plan: &Plan, runner: Runner<RealLab>, mut log: Log) ->
     bar.finish_and_clear();
 
     if !log.runs.is_empty() {
-        // An unfinished sweep may have only one value of its compared setting yet, so the runs say which it is.
         let study = Study::new(&log.runs, None)?;
-        if args.format != Format::Json {
-            output::say("");
-            print_cells(&study, args.format)?;
+        match args.format {
+            Format::Json if streams => {}
+            Format::Json => study
+                .cells
+                .iter()
+                .flat_map(|cell| &cell.runs)
+                .try_for_each(|run| output::print(run.to_json()))?,
+            format => {
+                output::say("");
+                print_cells(&study, format)?;
+            }
         }
         args.pictures.write(&study)?;
     }

@@ -10,6 +10,7 @@ use super::summary::origin;
 use super::text::{MIB, printable};
 use crate::analysis::{Axis, Cell, Study};
 use crate::failure::{Context, Result};
+use crate::results::setup::distinct;
 use crate::results::{RunResult, Second};
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
@@ -28,7 +29,8 @@ const COLOURS: [RGBColor; 7] = [
 const INK: RGBColor = RGBColor(40, 44, 52);
 const GRID: RGBColor = RGBColor(228, 231, 235);
 const PAGE_WIDTH: u32 = 960;
-const LEGEND_ROW: u32 = 18;
+const TITLE_HEIGHT: u32 = 36;
+const MARGIN: i32 = 12;
 const MOST_PANELS: usize = 48;
 const MOST_POINTS: usize = 150;
 
@@ -63,20 +65,27 @@ pub fn throughput_chart(study: &Study) -> Result<String> {
     let along = study.axes.iter().find(|axis| axis.name == "max_wal_send").or(study.axes.last());
     let mut panels = panels(study, along);
     let mut title = format!("WAL throughput, {}", origin(study.cells.iter()));
+    if panels.len() > 1 {
+        title += "; each panel has its own scale";
+    }
     if panels.len() > MOST_PANELS {
         title += &format!(" (the first {MOST_PANELS} of {} panels)", panels.len());
         panels.truncate(MOST_PANELS);
     }
-    let highest = study.cells.iter().filter_map(|cell| {
-        // One wild interval must not flatten every line.
-        Some(cell.mean()? * (1.0 + cell.margin().unwrap_or(0.0).min(0.25)) / MIB)
-    });
-    let top = headroom(highest);
-    let (across, height) = if panels.len() > 1 { (2, 300) } else { (1, 420) };
+    let (across, height) = match panels.len() {
+        ..=1 => (1, 420),
+        2..=4 => (2, 300),
+        _ => (3, 230),
+    };
     let down = panels.len().div_ceil(across).max(1);
-    let chart = svg((PAGE_WIDTH, 36 + height * down as u32), |area| {
-        let areas = area.margin(8, 0, 0, 0).titled(&title, font(16))?.split_evenly((down, across));
-        panels.iter().zip(&areas).try_for_each(|(panel, area)| draw_panel(area, panel, along, top))
+    let names = distinct(panels.iter().flat_map(|panel| &panel.lines).map(|(name, _)| name.as_str()));
+    let legend = Legend::new(&names);
+    let chart = svg((PAGE_WIDTH, TITLE_HEIGHT + legend.height() + height * down as u32), |area| {
+        let (head, body) = area.split_vertically(TITLE_HEIGHT + legend.height());
+        head.draw_text(&title, &font(15), (MARGIN, 10))?;
+        legend.draw(&head.margin(TITLE_HEIGHT, 0, MARGIN, 0))?;
+        let areas = body.split_evenly((down, across));
+        panels.iter().zip(&areas).try_for_each(|(panel, area)| draw_panel(area, panel, along, &legend))
     })?;
     Ok(chart.replacen('>', &format!(">{SIGNATURE}"), 1))
 }
@@ -119,20 +128,58 @@ fn shortened(text: &str, most: usize) -> String {
     }
 }
 
-fn draw_panel(area: &Area, panel: &Panel, along: Option<&Axis>, top: f64) -> Drawn {
+/// Gives a line's name the same colour in every panel.
+struct Legend<'a> {
+    names: &'a [&'a str],
+    entry_width: usize,
+}
+
+impl<'a> Legend<'a> {
+    const ROW_HEIGHT: usize = 20;
+    const LONGEST_NAME: usize = 56;
+
+    fn new(names: &'a [&'a str]) -> Self {
+        let longest = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
+        Self { names, entry_width: 36 + 7 * longest.min(Self::LONGEST_NAME) }
+    }
+
+    fn in_a_row(&self) -> usize {
+        PAGE_WIDTH as usize / self.entry_width
+    }
+
+    fn height(&self) -> u32 {
+        (self.names.len().div_ceil(self.in_a_row()) * Self::ROW_HEIGHT) as u32
+    }
+
+    fn colour(&self, name: &str) -> RGBColor {
+        colour(self.names.iter().position(|&known| known == name).unwrap_or(0))
+    }
+
+    fn draw(&self, area: &Area) -> Drawn {
+        for (index, name) in self.names.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+            let x = (index % self.in_a_row() * self.entry_width) as i32;
+            let y = (index / self.in_a_row() * Self::ROW_HEIGHT) as i32;
+            area.draw(&Circle::new((x + 5, y + 5), 4, colour(index).filled()))?;
+            area.draw_text(&shortened(name, Self::LONGEST_NAME), &font(12), (x + 15, y))?;
+        }
+        Ok(())
+    }
+}
+
+fn draw_panel(area: &Area, panel: &Panel, along: Option<&Axis>, legend: &Legend) -> Drawn {
     let values = along.map_or(&[][..], |axis| &axis.values);
-    let steps = values.len().max(1);
-    let width = area.dim_in_pixel().0;
-    area.draw_text(&shortened(&panel.title, width as usize / 8), &font(13), (64, 10))?;
-    let longest = panel.lines.iter().map(|(name, _)| name.chars().count().min(28)).max().unwrap_or(0) as u32;
-    let (plot, legend) = area.split_horizontally(width - if longest > 0 { 36 + 7 * longest } else { 0 });
-    let mut chart = ChartBuilder::on(&plot)
+    let (steps, width) = (values.len().max(1), area.dim_in_pixel().0 as usize);
+    // One wild interval must not flatten every line.
+    let reach = |cell: &&Cell| Some(cell.mean()? * (1.0 + cell.margin().unwrap_or(0.0).min(0.25)) / MIB);
+    let top = headroom(panel.lines.iter().flat_map(|(_, cells)| cells).filter_map(reach));
+    area.draw_text(&shortened(&panel.title, width / 6 - 2), &font(11), (MARGIN, 12))?;
+    let mut chart = ChartBuilder::on(area)
         .margin(8)
         .margin_top(if panel.title.is_empty() { 12 } else { 30 })
         .x_label_area_size(44)
         .y_label_area_size(56)
         .build_cartesian_2d(-0.3..steps as f64 - 0.7, 0.0..top)?;
-    let room = (plot.dim_in_pixel().0 as usize / steps / 8).max(6);
+    let room = (width / steps / 8).max(6);
     let value_at = |x: &f64| {
         values
             .get(x.round() as usize)
@@ -146,38 +193,29 @@ fn draw_panel(area: &Area, panel: &Panel, along: Option<&Axis>, top: f64) -> Dra
         .bold_line_style(GRID)
         .axis_style(INK.mix(0.5))
         .label_style(font(12))
-        .x_labels(steps.min(12))
+        .x_labels(steps.min(width / 64))
         .y_labels(7)
         .x_label_formatter(&value_at)
         .y_label_formatter(&tick)
         .x_desc(along.map_or(String::new(), |axis| printable(&axis.name)))
         .y_desc("MiB/s")
         .draw()?;
-    for (index, (name, cells)) in panel.lines.iter().enumerate() {
-        let (colour, mut points) = (colour(index), Vec::new());
+    for (name, cells) in &panel.lines {
+        let (colour, mut points) = (legend.colour(name), Vec::new());
         for cell in cells {
             let Some(mean) = cell.mean() else { continue };
             let x = along.map_or(0, |axis| axis.rank(&cell.setup)) as f64;
             points.push((x, mean / MIB));
-            chart.draw_series(cell.interval().map(|interval| {
-                ErrorBar::new_vertical(
-                    x,
-                    interval.low / MIB,
-                    mean / MIB,
-                    (interval.high / MIB).min(top),
-                    colour,
-                    8,
-                )
-            }))?;
+            let Some(interval) = cell.interval() else { continue };
+            let ends = [(x, interval.low / MIB), (x, (interval.high / MIB).min(top))];
+            chart.draw_series(LineSeries::new(ends, colour))?;
+            chart.draw_series(
+                ends.map(|end| EmptyElement::at(end) + PathElement::new([(-6, 0), (6, 0)], colour)),
+            )?;
         }
         points.sort_by(|a, b| a.0.total_cmp(&b.0));
         chart.draw_series(LineSeries::new(points.clone(), colour.stroke_width(2)))?;
-        chart.draw_series(points.iter().map(|&point| Circle::new(point, 4, colour.filled())))?;
-        if !name.is_empty() {
-            let y = (36 + LEGEND_ROW * index as u32) as i32;
-            legend.draw(&Circle::new((8, y + 5), 4, colour.filled()))?;
-            legend.draw_text(&shortened(name, 28), &font(12), (18, y))?;
-        }
+        chart.draw_series(points.iter().map(|&point| Circle::new(point, 3, colour.filled())))?;
     }
     Ok(())
 }

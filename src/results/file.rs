@@ -119,7 +119,11 @@ fn parse(line: &[u8]) -> Result<RunResult> {
         return Err(Failure::input("the file is in UTF-16; save it as UTF-8"));
     }
     const EXPECTED: &str = "not a run, as `sweep --output` and `run --format json` write them, one a line";
-    let mut run: Value = serde_json::from_slice(line).or_refuse(EXPECTED)?;
+    // The parser counts lines too, but sees only this one.
+    let read =
+        serde_json::from_slice(line).map_err(|error| error.to_string().replace("line 1 column", "column"));
+    let mut run: Value = read.or_refuse(EXPECTED)?;
+    restore_whole_numbers(&mut run);
     match run["format"].as_u64() {
         Some(format) if format > FORMAT.into() => {
             return Err(Failure::input(format!(
@@ -127,7 +131,7 @@ fn parse(line: &[u8]) -> Result<RunResult> {
             )));
         }
         Some(1..) if run["settings"].is_object() => {}
-        _ => return Err(Failure::input("it lacks `format` or `settings`").within(EXPECTED)),
+        _ => return Err(Failure::input("it lacks `format` (a number) or `settings`").within(EXPECTED)),
     }
     // A newer walsim may know more kinds of limit.
     for pointer in ["/limit", "/advice/verified/limit"] {
@@ -142,6 +146,21 @@ fn parse(line: &[u8]) -> Result<RunResult> {
             Err(Failure::input(format!("bytes_per_second cannot be {rate:e}")))
         }
         _ => Ok(run),
+    }
+}
+
+/// Data frames write 3 back as 3.0.
+fn restore_whole_numbers(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(restore_whole_numbers),
+        Value::Object(fields) => fields.values_mut().for_each(restore_whole_numbers),
+        _ => {
+            if let Some(whole) =
+                value.as_f64().filter(|number| number.fract() == 0.0 && (0.0..FASTEST).contains(number))
+            {
+                *value = (whole as u64).into();
+            }
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use crate::shaper::Profile;
 use crate::units::Spelling;
 
 /// A run's settings but for its seed.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Setup(Texts);
 
 impl Setup {
@@ -68,7 +68,7 @@ impl Setup {
             .filter(|name| is_telling(name))
             .map(|name| format!("{name} {}", self.get(name)))
             .collect();
-        if parts.is_empty() { "the common settings".to_owned() } else { parts.join(", ") }
+        if parts.is_empty() { "base settings".to_owned() } else { parts.join(", ") }
     }
 
     /// For each set-up, the earliest one that differs from it only in `compare` and in what follows from that.

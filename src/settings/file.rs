@@ -32,6 +32,7 @@ impl SettingsFile {
     }
 
     pub fn parse(text: &str, scope: Scope) -> Result<Self> {
+        let text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ");
         let text: String = text.trim_start_matches('\u{feff}').lines().map(quote_bare_value).collect();
         let line_of = |offset: usize| 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         let table = DeTable::parse(&text).map_err(|error| {
@@ -113,16 +114,20 @@ fn decode(bytes: &[u8]) -> Result<String> {
     text.ok_or_else(|| Failure::input("not text in UTF-8; save it as that"))
 }
 
-/// Lets `max_wal_send = 16MB` stand without quotes, as it would in `postgresql.conf`.
+/// Lets `max_wal_send = 16MB` stand without quotes, as it would in `postgresql.conf`, and `[20ms, 80ms]` too.
 fn quote_bare_value(line: &str) -> String {
     let is_key = |key: &str| key.trim().chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-    match line.split_once('=').filter(|(key, _)| is_key(key)) {
-        Some((key, rest)) if !rest.trim_start().starts_with(['"', '\'', '[', '{']) => {
-            let value = rest.split('#').next().unwrap_or(rest).trim();
-            format!("{key}= {}\n", toml::Value::from(value))
-        }
-        _ => format!("{line}\n"),
-    }
+    let quoted = line.split_once('=').filter(|(key, _)| is_key(key)).and_then(|(key, rest)| {
+        let value = rest.split('#').next()?.trim();
+        let marks = ['"', '\'', '[', '{'];
+        let bare = match value.strip_prefix('[').and_then(|list| list.strip_suffix(']')) {
+            Some(list) => Some(list.trim().trim_end_matches(','))
+                .filter(|list| !list.is_empty() && !list.contains(marks)),
+            None => Some(value).filter(|value| !value.starts_with(marks)),
+        };
+        Some(format!("{key}= {}\n", toml::Value::from(bare?)))
+    });
+    quoted.unwrap_or_else(|| format!("{line}\n"))
 }
 
 fn scalar_text(key: &str, value: &DeValue) -> Result<String, BadValue> {

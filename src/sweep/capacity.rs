@@ -35,7 +35,8 @@ impl Cost {
     /// `with_advice` allows for a second run that fills the link.
     pub fn of(settings: &Settings, with_advice: bool) -> Self {
         let modelled = settings.link == LinkKind::Model;
-        let rate = if with_advice { settings.bandwidth.rate() } else { Some(expected_rate(settings)) };
+        // A live load is followed by a run with a backlog, so it costs as much.
+        let rate = if with_advice { settings.bandwidth.rate() } else { Some(backlog_rate(settings)) };
         let per_gbit = CORES_PER_GBIT
             * if settings.offload { 1.0 } else { WITHOUT_OFFLOAD }
             * if settings.tls { WITH_TLS } else { 1.0 };
@@ -46,13 +47,14 @@ impl Cost {
         let is_machine_bound = settings.bandwidth.rate().is_none()
             || settings.postgres.is_some()
             || settings.fsync == Fsync::Real
+            || settings.directory.is_some()
             || settings.get("pin") == "on";
         Self {
             cores: if modelled { 1.0 } else { cores },
             modelled,
             memory_bytes: MEMORY_AT_REST.bytes() as f64 + buffered * f64::from(settings.standbys),
             wants_the_machine: is_machine_bound && !modelled,
-            must_be_alone: settings.directory.is_some(),
+            must_be_alone: false,
         }
     }
 }
@@ -67,16 +69,12 @@ fn window(settings: &Settings) -> Size {
     buffer(settings.sndbuf, settings.tcp_wmem.0).min(buffer(settings.rcvbuf, settings.tcp_rmem.0))
 }
 
-/// A rough upper figure, for planning only.
-pub fn expected_rate(settings: &Settings) -> Rate {
+/// A rough upper figure, for planning only. Loss is left out: a lossy run starts as fast as any.
+pub fn backlog_rate(settings: &Settings) -> Rate {
     const WITHOUT_A_LIMIT: Rate = Rate::mbit(10_000);
     let rtt = settings.rtt.max(Duration::from_micros(100));
-    let standbys = f64::from(settings.standbys);
-    let by_window = Rate::of(window(settings), rtt).bytes_per_second() * 0.9 * standbys;
-    let by_supply = settings.wal_rate.mean().map(|rate| rate.bytes_per_second() * standbys);
-    // Loss is left out: the first seconds of a lossy run are as fast as any.
-    let by_link = settings.bandwidth.rate().unwrap_or(WITHOUT_A_LIMIT).bytes_per_second();
-    Rate::from_bytes_per_second(by_window.min(by_link).min(by_supply.unwrap_or(f64::MAX)))
+    let by_window = Rate::of(window(settings), rtt).bytes_per_second() * 0.9 * f64::from(settings.standbys);
+    Rate::from_bytes_per_second(by_window).min(settings.bandwidth.rate().unwrap_or(WITHOUT_A_LIMIT))
 }
 
 fn expected_commits(settings: &Settings) -> f64 {

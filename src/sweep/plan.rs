@@ -50,6 +50,7 @@ impl Plan {
         let options = options(&scenario.common)?;
         check_size(&scenario.grids, options.repeat)?;
         let mut cells = cells(&scenario.grids)?;
+        check_directories(&cells, options.repeat)?;
         let axes = axes(&scenario.grids, &cells);
         let swept: Vec<_> = axes.iter().map(|(name, _)| name.as_str()).collect();
         let compare = choose_compare(options.compare.given().map(|name| name.0), &swept)?.map(str::to_owned);
@@ -197,6 +198,20 @@ fn check_size(grids: &[Choices], repeat: Repeat) -> Result<()> {
             "the sweep has up to {runs} runs, past the limit of 100,000; give fewer values or repeats"
         ))),
     }
+}
+
+fn check_directories(cells: &[Cell], repeat: Repeat) -> Result<()> {
+    let mut used = HashSet::new();
+    for cell in cells {
+        let Some(directory) = &cell.settings.directory else { continue };
+        if !used.insert(directory) || cell.seeds.len() > 1 || repeat != Repeat::Times(1) {
+            return Err(Failure::input(format!(
+                "directory {} can hold the WAL of only one run; leave it out, or use `walsim run`",
+                directory.display()
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn cells(grids: &[Choices]) -> Result<Vec<Cell>> {

@@ -6,20 +6,21 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
-use super::capacity::{Cost, expected_rate};
+use super::capacity::{Cost, backlog_rate};
 use super::plan::Done;
 use super::{Capacity, Plan, Task};
 use crate::failure::{Context, Failure, FailureKind, Result};
 use crate::link::LinkKind;
 use crate::results::{RunResult, SweepPlace};
 use crate::settings::Settings;
-use crate::units::Size;
+use crate::units::{Rate, Size};
 
 /// Ctrl-C reaches the labs too, and one may die of it before this process hears of it.
 const SIGNAL_DELAY: Duration = Duration::from_millis(50);
 /// After Ctrl-C, how long labs get to tidy up. They die with this process.
 const GRACE: Duration = Duration::from_millis(500);
 const SET_UP_TIME: Duration = Duration::from_millis(700);
+const HEADROOM_RUN: Duration = Duration::from_secs(5);
 /// How much faster than real time the model runs, and how much real WAL there is. For estimates only.
 const MODEL_SPEED_UP: u32 = 50;
 const ASSUMED_VOLUME: Size = Size::mib(1024);
@@ -132,10 +133,13 @@ impl<'a, L: Lab> Runner<'a, L> {
 
     fn expected_length(&self, task: Task) -> Duration {
         let settings = &self.plan.cells[task.cell].settings;
-        let length = match settings.duration {
-            Some(duration) => duration.saturating_add(self.lab.expected_warmup(settings)),
-            None => expected_rate(settings).time_for(settings.volume.unwrap_or(ASSUMED_VOLUME)),
+        let (warmup, supply) = (self.lab.expected_warmup(settings), settings.wal_rate.mean());
+        let rate = supply.into_iter().fold(backlog_rate(settings), Rate::min);
+        let own = match settings.duration {
+            Some(duration) => duration + warmup,
+            None => rate.time_for(settings.volume.unwrap_or(ASSUMED_VOLUME)),
         };
+        let length = own + supply.map_or(Duration::ZERO, |_| warmup + HEADROOM_RUN);
         let length =
             if settings.link == LinkKind::Model { length / MODEL_SPEED_UP } else { length + SET_UP_TIME };
         length.saturating_mul(if self.verifies(task) { 2 } else { 1 })

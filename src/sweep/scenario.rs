@@ -71,7 +71,12 @@ fn built_in(name: &str) -> Option<&'static str> {
 fn read(name: &str) -> Result<SettingsFile> {
     match built_in(name) {
         Some(text) => SettingsFile::parse(text, Scope::Sweep),
-        None if Path::new(name).exists() => SettingsFile::read(Path::new(name), Scope::Sweep),
+        None if Path::new(name).exists() => match SettingsFile::read(Path::new(name), Scope::Sweep)? {
+            file if file.grids.is_empty() && file.choices.iter().next().is_none() => Err(Failure::input(
+                format!("{name} holds no settings; `walsim sweep --print` shows an example"),
+            )),
+            file => Ok(file),
+        },
         None => {
             let names: Vec<_> = BUILT_IN.iter().map(|&(name, _)| name).collect();
             Err(Failure::input(format!(

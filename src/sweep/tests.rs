@@ -135,6 +135,7 @@ fn a_wrong_plan_is_refused_before_any_run() {
         ("rtt=1ms,2ms repeat=50001", "100,000"),
         ("rtt=1ms,2ms repeat=1,2", "takes one value"),
         ("rtt=1ms,2ms compare=loss", "what varies: rtt"),
+        ("link=unix directory=wal repeat=1", "only one run"),
         ("rtt=1ms,2ms resume=on", "--output"),
         ("rtt=1ms,2ms link=unix", "cannot be obeyed"),
     ] {
