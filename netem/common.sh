@@ -225,6 +225,7 @@ check_link() {
     return_bandwidth=${return_bandwidth:-${usual_return_bandwidth:-$bandwidth}}
     [ "$rtt" -le 10000000 ] || refuse "--rtt is over the limit of 10s"
     [ $((2 * jitter)) -le "$rtt" ] || refuse "--jitter is more than the delay each way, which is half of --rtt"
+    [ "$jitter" -le 2000000 ] || refuse "--jitter is over 2s, which netem would silently lower"
     [ "$loss_burst" = 1 ] || [ $((loss * (loss_burst + 1))) -le $((1000000000 * loss_burst)) ] ||
         refuse "bursts of $loss_burst segments cannot lose that much; raise --loss-burst or lower --loss"
     [ "${queue:-$mtu}" -ge "$mtu" ] || refuse "--queue cannot hold one packet of $mtu bytes"
