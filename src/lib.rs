@@ -1,10 +1,15 @@
 //! A lab for PostgreSQL WAL streaming over long links.
+//!
+//! The stable interface is the `walsim` command and its results files. The library holds just its entry point.
 
 mod analysis;
 mod cli;
 mod conninfo;
 mod diagnosis;
 mod failure;
+#[cfg(any(test, fuzzing))]
+#[path = "../tests/fuzz/targets.rs"]
+mod fuzz;
 mod link;
 mod lsn;
 mod model;

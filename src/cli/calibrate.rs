@@ -46,6 +46,10 @@ const FULL: &[(Trial, &str)] = &[
 ];
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  walsim calibrate
+  walsim calibrate --link tun --only rtt,bandwidth --full
+  walsim calibrate --model --scenarios 10")]
 pub struct Args {
     /// Only this link: netem or tun
     #[arg(long, value_name = "KIND", value_parser = LinkKind::parse)]

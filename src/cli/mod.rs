@@ -4,6 +4,7 @@ mod calibrate;
 mod calibrate_model;
 mod flags;
 mod link;
+mod manual;
 mod netem;
 mod observe;
 mod output;
@@ -18,7 +19,7 @@ mod wal;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use clap::{ArgAction, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 use tracing::Level;
 
 use crate::failure::Result;
@@ -26,6 +27,13 @@ use crate::failure::Result;
 /// A lab for PostgreSQL WAL streaming over long links
 #[derive(Parser)]
 #[command(name = "walsim", version, max_term_width = 110)]
+#[command(after_help = "Examples:
+  walsim sweep                                                   three chunk sizes at three round trips
+  walsim sweep --postgres OLD/bin,NEW/bin --rtt 0ms,80ms,160ms   a patch against master
+  walsim run --profile europe-singapore --wal-rate 30MiB/s       will this standby keep up?
+  walsim sender --records boundary --fault disconnect@0/2000000  a hard primary for a WAL reader
+
+Exit status: 0 done, 1 failed, 2 wrong usage or input, 3 WAL or a message broke an invariant, 130 interrupted.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -56,14 +64,32 @@ enum Command {
     Netem(netem::Args),
     /// Watch a real primary, read-only
     Observe(observe::Args),
+    /// Print a shell's completions
+    Completions(manual::Completions),
+    /// Print a manual page
+    Man(manual::Page),
     /// The process that one run lives in
     #[command(hide = true)]
     Lab,
 }
 
 /// Runs the `walsim` command line with this process's arguments.
+///
+/// Call it first in `main`, before any thread starts: each lab is this same program, started again.
+///
+/// ```
+/// // Given no command, it prints its help and reports wrong usage.
+/// assert_eq!(walsim::main(), std::process::ExitCode::from(2));
+/// ```
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(answer) => {
+            // Help that nobody reads to its end is no error.
+            let _ = answer.print();
+            return ExitCode::from(answer.exit_code() as u8);
+        }
+    };
     start_logging(cli.verbose);
     match dispatch(cli.command) {
         Ok(status) => status,
@@ -86,6 +112,8 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Wal(args) => wal::run(args),
         Command::Calibrate(args) => calibrate::run(args),
         Command::Observe(args) => observe::run(args),
+        Command::Completions(args) => manual::completions(args, Cli::command()),
+        Command::Man(args) => manual::page(args, Cli::command()),
         Command::Lab => crate::run::serve_lab(),
     }
     .map(|()| ExitCode::SUCCESS)

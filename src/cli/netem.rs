@@ -12,6 +12,8 @@ use crate::failure::{Context, Failure, Result};
 use crate::link::Script;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example, as root:
+  walsim netem setup && walsim netem apply --rtt 80ms --loss 0.01% && walsim netem show")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,

@@ -24,6 +24,9 @@ const PATIENCE: Duration = Duration::from_secs(15);
 const READ_ONLY: &str = "-c default_transaction_read_only=on -c statement_timeout=10s";
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  walsim observe 'host=db1 user=monitor dbname=postgres' --duration 10min --scenario db1.toml
+  walsim sweep db1.toml --profile europe-sydney")]
 pub struct Args {
     /// The server, as libpq takes it: keywords or a URI
     conninfo: String,

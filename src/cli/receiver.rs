@@ -15,7 +15,7 @@ use crate::settings::Settings;
 use crate::streaming::{Latch, Shared};
 use crate::transport::client::{Client, KernelDial, Request, Storage};
 use crate::transport::{RealClock, on_own_runtime};
-use crate::units::{Rate, Spelling};
+use crate::units::{OrAuto, Rate, Size, Spelling};
 use crate::wire::startup::settings_in_options;
 
 #[derive(clap::Args)]
@@ -68,7 +68,12 @@ pub fn run(args: Args) -> Result<()> {
     };
     let storage =
         Storage { directory: settings.directory.clone(), really_syncs: settings.fsync == Fsync::Real };
-    let request = Request { conninfo, slot: args.slot.clone(), start: args.start_lsn, storage };
+    let compression = if args.flags.choices.has("compression") {
+        OrAuto::Given(settings.compression)
+    } else {
+        OrAuto::Auto
+    };
+    let request = Request { conninfo, slot: args.slot.clone(), start: args.start_lsn, storage, compression };
     let watch = |_: &socket2::Socket, granted| {
         // Only the sender's congestion control matters.
         let granted = GrantedBuffers { refused_congestion: None, ..granted };
@@ -79,7 +84,7 @@ pub fn run(args: Args) -> Result<()> {
     let stopped = stop_on_signal(&receiver.latch)?;
     show_progress(receiver.stats.clone());
     on_own_runtime(async { receiver.follow(&mut client, &RealClock::new(Instant::now())?).await })?;
-    output::print(totals(&receiver.stats.lock(), args.format))?;
+    output::print(totals(&receiver.stats.lock(), client.meter.read().received, args.format))?;
     stopped.outcome()
 }
 
@@ -153,12 +158,13 @@ fn show_progress(stats: Shared<receiver::Stats>) {
     });
 }
 
-fn totals(stats: &receiver::Stats, format: Format) -> String {
+fn totals(stats: &receiver::Stats, wire_bytes: Size, format: Format) -> String {
     let rate = Rate::of(stats.mark.flushed, stats.mark.at - stats.started.unwrap_or_default());
     let (records, end) = (stats.records.unwrap_or(0), stats.flush_position);
     let fields = serde_json::json!({
         "end_lsn": end.to_string(),
         "bytes": stats.bytes.bytes(),
+        "wire_bytes": wire_bytes.bytes(),
         "bytes_per_second": rate.bytes_per_second(),
         "messages": stats.messages,
         "records": records,

@@ -12,6 +12,9 @@ use crate::results::RunResult;
 use crate::results::file::Loaded;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  walsim report study.jsonl --format markdown
+  walsim report part-*.jsonl --compare rtt --html study.html")]
 pub struct Args {
     /// Results from `sweep --output` or `run --format json`
     #[arg(required = true, value_name = "FILE")]

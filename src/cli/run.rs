@@ -44,6 +44,16 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn progress_line(second: &Second) -> String {
+    let warmup = second.warmup.then(|| "(warm-up)".to_owned());
+    if let Some(trips) = &second.round_trips {
+        let (mean, deviation) = (trips.mean_ms.unwrap_or(0.0), trips.deviation_ms.unwrap_or(0.0));
+        return format!(
+            "{:4.0} s {:8.0} round trips a second  latency {mean:.3} ms  deviation {deviation:.3} ms  {}",
+            second.seconds,
+            trips.per_second,
+            warmup.unwrap_or_default()
+        );
+    }
     let parts = [
         Some(format!(
             "{:4.0} s {:>14} flushed",
@@ -54,7 +64,7 @@ fn progress_line(second: &Second) -> String {
         second.rtt_ms.map(|ms| format!("rtt {ms:5.1} ms")),
         second.flush_lag_bytes.map(|bytes| format!("lag {:>10}", Size(bytes))),
         second.commits.map(|commits| format!("{commits} commits")),
-        second.warmup.then(|| "(warm-up)".to_owned()),
+        warmup,
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("  ")
 }

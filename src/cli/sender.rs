@@ -4,14 +4,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::flags::{ForSender, SettingFlags, announce, spelled};
 use super::signals::stop_on_signal;
 use crate::failure::{Context, Failure, Result};
 use crate::link::Side;
-use crate::run::{open_source, primary_for};
+use crate::run::{open_source, server_for};
 use crate::security::scram::Credentials;
 use crate::security::tls;
 use crate::settings::{Choices, Scope, Settings, SettingsFile};
@@ -63,9 +62,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let settings = args.settings()?;
     let server = Arc::new(args.server(&settings)?);
-    // Each client's thread takes several descriptors, and the usual soft limit is low.
-    let _ = getrlimit(Resource::RLIMIT_NOFILE)
-        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+    crate::sys::allow_many_descriptors();
     on_own_runtime(async {
         let stop = Latch::default();
         let stopped = stop_on_signal(&stop)?;
@@ -125,6 +122,11 @@ impl Args {
                 "--send-rate must be more than 0; to send nothing, use --fault stall@LSN",
             ));
         }
+        if settings.rows.is_some() && (self.send_rate.is_some() || !self.fault.is_empty()) {
+            return Err(Failure::input(
+                "--fault and --send-rate are for WAL; leave them out, or leave out --rows",
+            ));
+        }
         let source = open_source(settings)?;
         source.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         if let Some(misdeed) =
@@ -136,8 +138,7 @@ impl Args {
                 source.start()
             )));
         }
-        let primary = primary_for(settings, &source);
-        let mut server = Server::new(source, settings.sender(), primary);
+        let mut server = server_for(settings, source);
         server.credentials = credentials;
         server.tls = self.tls(settings)?;
         server.max_connections = settings.max_connections;

@@ -24,9 +24,13 @@ use crate::sweep::{BUILT_IN, Capacity, Lab, Plan, Progress, Runner, Scenario, Ta
 const LONG: Duration = Duration::from_secs(300);
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Any setting of a run takes a list (0ms,80ms), and a size also a doubling range (128KiB..16MiB)."
-)]
+#[command(after_help = "\
+Any setting of a run takes a list (0ms,80ms), and a size also a doubling range (128KiB..16MiB).
+
+Examples:
+  walsim sweep --max-wal-send 128KiB..16MiB --rtt 20ms,80ms
+  walsim sweep max-wal-send --output study.jsonl --html study.html
+  walsim sweep --postgres OLD/bin,NEW/bin --rtt 0ms,80ms,160ms")]
 pub struct Args {
     /// A TOML file or a built-in name; flags override it. With neither this nor a list: default
     scenario: Option<String>,

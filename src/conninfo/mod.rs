@@ -119,6 +119,10 @@ impl ConnInfo {
         }
     }
 
+    pub fn with_password(self, password: Secret) -> Self {
+        Self { password: Some(password), ..self }
+    }
+
     /// At least one, in the order to try them.
     pub fn targets(&self) -> &[Target] {
         &self.targets

@@ -66,6 +66,15 @@ pub enum SocketBuffer {
 }
 
 impl SocketBuffer {
+    /// The largest that the buffer can get. Linux doubles a request.
+    pub fn ceiling(self, tuned: BufferMax) -> Size {
+        match self {
+            Self::Auto => tuned.0,
+            Self::Fixed(size) => size + size,
+            Self::AtLeast(size) => tuned.0.max(size + size),
+        }
+    }
+
     pub fn request(self, present: Size) -> Option<Size> {
         match self {
             Self::Auto => None,
@@ -177,8 +186,7 @@ impl TcpSettings {
             (Some(size), Side::Receiver) => socket.set_recv_buffer_size(size.as_usize())?,
         }
         let granted = read()?;
-        let doubling = if cfg!(target_os = "linux") { 2 } else { 1 };
-        let clamped = asked.is_some_and(|size| granted.0 < size.0 * doubling);
+        let clamped = asked.is_some_and(|size| granted.0 < size.0 * sys::BUFFER_FACTOR);
         Ok(GrantedBuffers { asked, granted, clamped, refused_congestion: None })
     }
 }

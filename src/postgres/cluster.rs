@@ -1,8 +1,8 @@
 //! A throw-away primary and its standbys.
 //!
 //! `initdb` makes the primary, and each standby is a copy of it before it first starts. The lab talks to
-//! them through sockets that only their account can open. Over TCP they take nothing but replication, with
-//! a password that is made for the run.
+//! them through sockets that only their account can open. Over TCP they take only replication and a reader
+//! of rows, each with a password that is made for the run.
 
 use std::fs::File;
 use std::net::SocketAddr;
@@ -55,6 +55,8 @@ pub struct Blueprint {
     pub address: Option<SocketAddr>,
     pub tls: bool,
     pub standbys: usize,
+    /// Whether standbys find old segments to reuse. The primary always does.
+    pub recycles_segments: bool,
     /// For both kinds of server. They override the lab's defaults.
     pub settings: Vec<(String, String)>,
 }
@@ -62,12 +64,18 @@ pub struct Blueprint {
 pub struct Cluster {
     installation: Installation,
     scratch: Scratch,
-    address: Option<SocketAddr>,
+    pub address: Option<SocketAddr>,
+    recycles_segments: bool,
 }
 
 impl Cluster {
     pub fn create(installation: Installation, scratch: Scratch, blueprint: &Blueprint) -> Result<Self> {
-        let cluster = Self { installation, scratch, address: blueprint.address };
+        let cluster = Self {
+            installation,
+            scratch,
+            address: blueprint.address,
+            recycles_segments: blueprint.recycles_segments,
+        };
         let password = format!("{:032x}", rand::random::<u128>());
         cluster.configure(blueprint)?;
         cluster.initialise(&password).map_err(|failure| failure.within("cannot make the primary"))?;
@@ -80,7 +88,8 @@ impl Cluster {
 
     fn configure(&self, blueprint: &Blueprint) -> Result<()> {
         let file = |name, path: PathBuf| line(name, &path.to_string_lossy());
-        let rules = "local all all trust\nlocal replication all trust\nhost replication standby all md5\n";
+        let rules = "local all all trust\nlocal replication all trust\nhost replication standby all md5\n\
+                     host postgres reader all md5\n";
         let mut text = DEFAULTS.to_owned();
         text += &file("hba_file", self.scratch.write("pg_hba.conf", rules)?);
         text += &file("unix_socket_directories", self.scratch.make_directory(SOCKETS)?);
@@ -169,7 +178,7 @@ impl Cluster {
         let wal = self.scratch.path(name).join(self.installation.version.translate("pg_wal"));
         Ok(Server {
             name: name.to_owned(),
-            segments: Recycler::open(&wal)?,
+            segments: Recycler::open(&wal, name == PRIMARY || self.recycles_segments)?,
             info: ConnInfo::direct(Target::socket_in(&self.scratch.path(SOCKETS), port)),
             process: command.spawn().or_fail(&what)?,
             log,

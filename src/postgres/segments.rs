@@ -1,7 +1,7 @@
-//! Recycles a running server's used segments.
+//! Recycles or removes a running server's used segments.
 //!
 //! PostgreSQL does so only at checkpoints, which would disturb a measurement. Without it, a long run would
-//! fill the disk, and the server would stop to fill each new segment with zeros, which a settled one does not.
+//! fill the disk. A server that finds no old segment stops to make a new one, which a settled one does not.
 
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
@@ -22,15 +22,17 @@ const MOST_SPARE: u64 = 8;
 pub struct Recycler {
     directory: File,
     oldest: u64,
+    most_spare: u64,
 }
 
 impl Recycler {
-    pub fn open(directory: &Path) -> Result<Self> {
+    pub fn open(directory: &Path, reuses: bool) -> Result<Self> {
         let opened =
             File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(directory);
         Ok(Self {
             directory: opened.or_fail(format_args!("cannot open {}", directory.display()))?,
             oldest: 1,
+            most_spare: if reuses { MOST_SPARE } else { 0 },
         })
     }
 
@@ -51,7 +53,7 @@ impl Recycler {
                 linkat(&self.directory, &*used, &self.directory, &*file_name(number), AtFlags::empty())
             };
             (written.0 / SEGMENT + 1..)
-                .take(MOST_SPARE as usize)
+                .take(self.most_spare as usize)
                 .find(|&number| link(number) != Err(Errno::EEXIST));
             match unlinkat(&self.directory, &*used, UnlinkatFlags::NoRemoveDir) {
                 Ok(()) | Err(Errno::ENOENT) => self.oldest += 1,
@@ -78,7 +80,10 @@ mod tests {
         for number in 1..=15 {
             std::fs::write(path(number), number.to_string()).unwrap();
         }
-        Recycler::open(directory.path()).unwrap().release(Lsn(13 * SEGMENT + 5), Lsn(14 * SEGMENT)).unwrap();
+        Recycler::open(directory.path(), true)
+            .unwrap()
+            .release(Lsn(13 * SEGMENT + 5), Lsn(14 * SEGMENT))
+            .unwrap();
         let kept: Vec<_> = (1..40).filter_map(|number| std::fs::read_to_string(path(number)).ok()).collect();
         assert_eq!(kept, ["13", "14", "15", "1", "2", "3", "4", "5", "6", "7"]);
         assert!(!path(12).exists() && path(22).exists());

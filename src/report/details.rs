@@ -12,6 +12,7 @@ pub fn run_details(run: &RunResult) -> String {
         ("Throughput", throughput(run)),
         ("Standby", run.standby.as_ref().map(|standby| standby.summary.clone())),
         ("Commits", commits(run)),
+        ("Queries", queries(run)),
     ];
     if let Some(lag) = &run.lag {
         let stages = [
@@ -37,6 +38,7 @@ pub fn run_details(run: &RunResult) -> String {
         ("Verified", run.verified.clone()),
         ("TCP", tcp(run)),
         ("CPU", cpu(run)),
+        ("Each GiB", io(run)),
         ("Settings", settings(run)),
         ("Host", Some(describe_host(&run.host))),
     ]);
@@ -80,6 +82,28 @@ fn commits(run: &RunResult) -> Option<String> {
     join("; ", [run.commits_per_second.map(|rate| format!("{} a second", number(rate))), latency])
 }
 
+fn queries(run: &RunResult) -> Option<String> {
+    let trips = run.round_trips.as_ref()?;
+    Some(format!(
+        "{} round trips a second; latency {} ms, deviation {} ms, p99 {} ms; {} system calls each on the server",
+        number(trips.rate.per_second),
+        number(trips.rate.mean_ms?),
+        number(trips.rate.deviation_ms?),
+        number(trips.latency_ms.p99),
+        number(trips.server_calls_each)
+    ))
+}
+
+fn io(run: &RunResult) -> Option<String> {
+    let io = run.io.as_ref()?;
+    let cost = |end: &str, calls: f64, copied: f64| {
+        format!("{end} {calls:.0} system calls, {} copied", size(copied))
+    };
+    let sender = io.sender_calls_per_gib.zip(io.sender_copied_bytes_per_gib);
+    let receiver = cost("receiver", io.receiver_calls_per_gib, io.receiver_copied_bytes_per_gib);
+    join("; ", [sender.map(|(calls, copied)| cost("sender", calls, copied)), Some(receiver)])
+}
+
 fn stage_lag(lag: &StageLag) -> String {
     let both = |bytes: f64, ms: Option<f64>| {
         size(bytes) + &ms.map(|ms| format!(" ({} ms)", number(ms))).unwrap_or_default()
@@ -99,6 +123,7 @@ fn received(run: &RunResult) -> Option<String> {
         ", ",
         [
             run.bytes.map(|bytes| size(bytes as f64)),
+            run.wire_bytes.map(|bytes| format!("{} on the wire", size(bytes as f64))),
             counted(run.records, "records"),
             counted(run.messages, largest.as_deref().unwrap_or("messages")),
             counted(run.fsyncs, "fsyncs"),
@@ -145,7 +170,7 @@ fn settings(run: &RunResult) -> Option<String> {
     let setup = Setup::of(run);
     let is_notable = |name: &str| {
         !setup.is_implied(name)
-            || name == "max_wal_send"
+            || (name == "max_wal_send" && setup.streams_wal())
             || (matches!(name, "rtt" | "bandwidth") && !setup.is_local())
     };
     let notable = setup.texts().iter().filter(|(name, _)| is_notable(name));

@@ -51,7 +51,7 @@ impl Column {
     /// For the formats that have no limit on their width.
     pub fn all(study: &Study) -> Vec<Self> {
         let settings = study.axes.iter().map(|axis| Self::of_setting(study, &axis.name));
-        let metrics = Metric::present_in(study).into_iter().map(|metric| Self::of_metric(study, metric));
+        let metrics = Metric::worth_showing(study).map(|metric| Self::of_metric(study, metric));
         settings.chain(Self::of_throughput(study)).chain(metrics).collect()
     }
 }

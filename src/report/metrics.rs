@@ -11,6 +11,8 @@ pub struct Metric {
     pub heading: &'static str,
     of_run: fn(&RunResult) -> Option<f64>,
     pub show: fn(f64) -> String,
+    /// Whether it tells enough of this cell to take room in a table that people read.
+    matters: fn(&Cell) -> bool,
 }
 
 const fn metric(
@@ -19,7 +21,7 @@ const fn metric(
     of_run: fn(&RunResult) -> Option<f64>,
     show: fn(f64) -> String,
 ) -> Metric {
-    Metric { key, heading, of_run, show }
+    Metric { key, heading, of_run, show, matters: |_| true }
 }
 
 #[rustfmt::skip]
@@ -34,9 +36,36 @@ pub const METRICS: &[Metric] = &[
     metric("keeps_up", "keeps up", |run| Some(u8::from(run.standby.as_ref()?.keeps_up).into()), yes_or_no),
     metric("headroom", "headroom", |run| run.standby.as_ref()?.headroom, ratio),
     metric("catch_up_seconds", "catch-up s", |run| run.standby.as_ref()?.catch_up_seconds, number),
-    metric("sender_cpu_seconds_per_gib", "sender CPU s/GiB", |run| Some(run.cpu.as_ref()?.sender_seconds_per_gib), number),
-    metric("receiver_cpu_seconds_per_gib", "receiver CPU s/GiB", |run| Some(run.cpu.as_ref()?.receiver_seconds_per_gib), number),
+    metric("round_trips_per_second", "trips/s", |run| Some(run.round_trips.as_ref()?.rate.per_second), number),
+    metric("round_trip_ms", "latency ms", |run| run.round_trips.as_ref()?.rate.mean_ms, number),
+    metric("round_trip_deviation_ms", "deviation ms", |run| run.round_trips.as_ref()?.rate.deviation_ms, number),
+    metric("server_cpu_us_per_round_trip", "server CPU us/trip", |run| run.round_trips.as_ref()?.server_cpu_us_each, number),
+    metric("send_buffer_bytes", "sndbuf given", |run| Some(run.send_buffer_bytes? as f64), size).when(|cell| is_set(cell, "sndbuf")),
+    metric("receive_buffer_bytes", "rcvbuf given", |run| Some(run.tcp.as_ref()?.receive_buffer_bytes? as f64), size).when(|cell| is_set(cell, "rcvbuf")),
+    metric("wire_bytes_per_second", "wire MiB/s", wire_rate, mib).when(|cell| is_set(cell, "compression") || is_set(cell, "tls")),
+    metric("sender_calls_per_gib", "sender calls/GiB", |run| run.io.as_ref()?.sender_calls_per_gib, number).when(|cell| is_set(cell, "rows")),
+    metric("sender_copied_bytes_per_gib", "copied/GiB", |run| run.io.as_ref()?.sender_copied_bytes_per_gib, size).when(|cell| is_set(cell, "rows")),
+    metric("sender_cpu_seconds_per_gib", "sender CPU s/GiB", |run| Some(run.cpu.as_ref()?.sender_seconds_per_gib), number).when(cpu_counts),
+    metric("receiver_cpu_seconds_per_gib", "receiver CPU s/GiB", |run| Some(run.cpu.as_ref()?.receiver_seconds_per_gib), number).when(cpu_counts),
 ];
+
+/// The wire bytes that carried the measured WAL.
+fn wire_rate(run: &RunResult) -> Option<f64> {
+    Some(run.bytes_per_second? * run.wire_bytes? as f64 / run.bytes.filter(|&bytes| bytes > 0)? as f64)
+}
+
+fn is_set(cell: &Cell, name: &str) -> bool {
+    !cell.setup.is_implied(name)
+}
+
+/// Every measured run has a CPU cost, which would crowd a table where the link is what counts.
+fn cpu_counts(cell: &Cell) -> bool {
+    let is_notable = cell.setup.get("bandwidth") == "unlimited"
+        || cell.limit() == Some(Limit::Cpu)
+        || is_set(cell, "tls")
+        || is_set(cell, "compression");
+    is_notable && !is_set(cell, "connections")
+}
 
 fn yes_or_no(share: f64) -> String {
     match share {
@@ -48,6 +77,10 @@ fn yes_or_no(share: f64) -> String {
 }
 
 impl Metric {
+    const fn when(self, matters: fn(&Cell) -> bool) -> Self {
+        Self { matters, ..self }
+    }
+
     /// Those that some run has.
     pub fn present_in(study: &Study) -> Vec<&'static Self> {
         METRICS.iter().filter(|metric| study.runs.iter().any(|run| (metric.of_run)(run).is_some())).collect()
@@ -58,13 +91,7 @@ impl Metric {
         Sample::of(&cell.good_runs().filter_map(self.of_run).collect::<Vec<_>>()).map(|sample| sample.mean)
     }
 
-    /// Every measured run has a CPU cost, which would crowd a narrow table where the link is what counts.
-    pub fn deserves_room(&self, study: &Study) -> bool {
-        let cpu_counts = |cell: &Cell| {
-            cell.setup.get("bandwidth") == "unlimited"
-                || cell.limit() == Some(Limit::Cpu)
-                || cell.setup.get("tls") == "on"
-        };
-        !self.key.contains("_cpu_") || study.cells.iter().any(cpu_counts)
+    pub fn worth_showing(study: &Study) -> impl Iterator<Item = &'static Self> {
+        Self::present_in(study).into_iter().filter(|metric| study.cells.iter().any(metric.matters))
     }
 }

@@ -61,7 +61,9 @@ pub fn origin<'a>(cells: impl Iterator<Item = &'a Cell<'a>>) -> &'static str {
 
 fn title(study: &Study) -> String {
     let along = study.compare.as_ref().map(|name| format!(" by {name}")).unwrap_or_default();
-    format!("WAL throughput{along} ({})", origin(study.cells.iter()))
+    let subject =
+        if study.cells.iter().all(|cell| cell.setup.streams_wal()) { "WAL throughput" } else { "Throughput" };
+    format!("{subject}{along} ({})", origin(study.cells.iter()))
 }
 
 fn verdict(study: &Study) -> Option<String> {

@@ -44,8 +44,8 @@ fn tables(study: &Study) -> Vec<String> {
     let (settings, footnotes) =
         setting_columns(study, if with_headings { &names[names.len() - 1..] } else { &names });
 
-    let metrics = Metric::present_in(study).into_iter().filter(|metric| metric.deserves_room(study));
-    let mut metrics: Vec<_> = metrics.map(|metric| Column::of_metric(study, metric)).collect();
+    let mut metrics: Vec<_> =
+        Metric::worth_showing(study).map(|metric| Column::of_metric(study, metric)).collect();
     if width(&settings) + width(&figures) + width(&metrics) + 2 * GAP <= WIDTH {
         figures.append(&mut metrics);
     }

@@ -114,6 +114,29 @@ objects! {
         pub peak_memory_bytes: Option<u64>,
     }
 
+    /// For each GiB of the whole run. Calls are `send`, `recv` and waits. Copies are those within the
+    /// program, not the kernel's.
+    pub struct IoCost {
+        pub sender_calls_per_gib: Option<f64>,
+        pub sender_copied_bytes_per_gib: Option<f64>,
+        pub receiver_calls_per_gib: f64,
+        pub receiver_copied_bytes_per_gib: f64,
+    }
+
+    pub struct RoundTripRate {
+        pub per_second: f64,
+        pub mean_ms: Option<f64>,
+        pub deviation_ms: Option<f64>,
+    }
+
+    pub struct RoundTrips {
+        #[serde(flatten)]
+        pub rate: RoundTripRate,
+        pub latency_ms: Percentiles,
+        pub server_calls_each: f64,
+        pub server_cpu_us_each: Option<f64>,
+    }
+
     /// One second of the whole run, warm-up included.
     pub struct Second {
         /// When it ended, from the start of the run.
@@ -130,6 +153,7 @@ objects! {
         pub flush_lag_bytes: Option<u64>,
         pub apply_lag_bytes: Option<u64>,
         pub commits: Option<u64>,
+        pub round_trips: Option<RoundTripRate>,
     }
 
     /// A run's place in its sweep.

@@ -17,7 +17,7 @@ impl Host {
     pub fn this() -> Self {
         Self {
             kernel: format!("{} {}", std::env::consts::OS.replace("linux", "Linux"), sys::kernel_release()),
-            cores: std::thread::available_parallelism().map_or(1, usize::from),
+            cores: sys::cores(),
             walsim: env!("CARGO_PKG_VERSION").to_owned(),
             postgres: None,
         }

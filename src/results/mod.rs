@@ -80,6 +80,7 @@ pub struct RunResult {
     pub commit_latency_ms: Option<Percentiles>,
     pub lag: Option<Lag>,
     pub standby: Option<StandbyOutlook>,
+    pub round_trips: Option<RoundTrips>,
 
     /// Empty when the figure can be trusted.
     pub warnings: Vec<String>,
@@ -92,6 +93,7 @@ pub struct RunResult {
     pub link_counters: Option<Counters>,
     pub time_shares: Option<TimeShares>,
     pub cpu: Option<CpuCost>,
+    pub io: Option<IoCost>,
     pub series: Vec<Second>,
 
     pub host: Host,

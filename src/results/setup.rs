@@ -43,6 +43,10 @@ impl Setup {
         matches!(self.get("link"), "loopback" | "unix")
     }
 
+    pub fn streams_wal(&self) -> bool {
+        self.is_implied("rows") && self.is_implied("connections")
+    }
+
     /// Whether a setting is at its default, or merely follows from the others.
     pub fn is_implied(&self, name: &str) -> bool {
         let value = self.get(name);

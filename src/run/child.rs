@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
-use super::{model, pair, real};
+use super::{model, pair, real, round_trips};
 use crate::failure::{Context, Failure, Result};
 use crate::link::LinkKind;
 use crate::results::{RunResult, Second};
@@ -65,10 +65,12 @@ pub fn serve_lab() -> Result<()> {
 }
 
 fn run_here(settings: &Settings, on_second: &mut dyn FnMut(&Second)) -> Result<RunResult> {
-    match settings.postgres {
-        Some(_) => real::measure(settings, on_second),
-        None if settings.link == LinkKind::Model => model::measure(settings, on_second),
-        None => pair::measure(settings, on_second),
+    match (&settings.postgres, &settings.rows) {
+        (Some(_), Some(sizes)) => real::measure_rows(settings, sizes, on_second),
+        (Some(_), None) => real::measure(settings, on_second),
+        _ if settings.link == LinkKind::Model => model::measure(settings, on_second),
+        _ if settings.connections.is_some() => round_trips::measure(settings, on_second),
+        _ => pair::measure(settings, on_second),
     }
 }
 

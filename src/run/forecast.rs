@@ -5,10 +5,11 @@ use std::time::Duration;
 use super::open_source;
 use super::recorder::shortest_warmup;
 use crate::failure::{Failure, Result};
-use crate::link::{BufferMax, LinkKind, SocketBuffer};
+use crate::link::LinkKind;
 use crate::primary::{SynchronousCommit, WalRate};
 use crate::settings::Settings;
-use crate::units::{Rate, Size, Spelling};
+use crate::units::{Size, Spelling};
+use crate::wire::Compression;
 
 /// Refuses what cannot work, and returns the warnings that a user should see before waiting for a run.
 pub fn check(settings: &Settings) -> Result<Vec<String>> {
@@ -43,13 +44,14 @@ pub(super) fn warnings(settings: &Settings) -> Vec<String> {
          commit_rate or another synchronous_commit"
             .to_owned()
     });
-    timeout_warning(settings).into_iter().chain(commits).collect()
+    timeout_warning(settings).into_iter().chain(commits).chain(super::placement::warning(settings)).collect()
 }
 
 /// Only a whole message resets the receiver's timeout, and a message that is cut off starts again.
 fn timeout_warning(settings: &Settings) -> Option<String> {
     let message = settings.max_wal_send.size().min(settings.volume.unwrap_or(Size(u64::MAX)));
-    let time = best_rate(settings)?.time_for(message) + settings.read_latency;
+    let is_plain_wal = settings.streams_wal() && settings.compression == Compression::None;
+    let time = settings.best_rate().filter(|_| is_plain_wal)?.time_for(message) + settings.read_latency;
     let timeout =
         Some(settings.wal_receiver_timeout).filter(|timeout| !timeout.is_zero() && time >= *timeout)?;
     let when =
@@ -61,21 +63,6 @@ fn timeout_warning(settings: &Settings) -> Option<String> {
         time.as_secs_f64(),
         timeout.spell()
     ))
-}
-
-/// No connection can beat its share of the bandwidth, nor its smaller buffer each round trip.
-pub(super) fn best_rate(settings: &Settings) -> Option<Rate> {
-    let share =
-        |rate: Rate| Rate::from_bits_per_second(rate.bits_per_second() / u64::from(settings.standbys));
-    let ceiling = |buffer, most: BufferMax| match buffer {
-        SocketBuffer::Auto => most.0,
-        // The kernel doubles a request.
-        SocketBuffer::Fixed(size) => size + size,
-        SocketBuffer::AtLeast(size) => most.0.max(size + size),
-    };
-    let window = ceiling(settings.sndbuf, settings.tcp_wmem).min(ceiling(settings.rcvbuf, settings.tcp_rmem));
-    let by_window = (!settings.rtt.is_zero()).then(|| Rate::of(window, settings.rtt));
-    settings.impairments().payload_rate().map(share).into_iter().chain(by_window).min()
 }
 
 /// A guess, for planning a sweep.

@@ -1,17 +1,20 @@
 //! One run: a lab, a sender and a receiver in it, and the result.
 
 mod child;
+mod cost;
 mod forecast;
 mod model;
 mod outlook;
 mod pair;
+mod placement;
 mod real;
 mod recorder;
+mod round_trips;
 mod workload;
 
 pub use child::serve_lab;
 pub use forecast::{check, expected_warmup};
-pub use workload::{open_source, primary_for};
+pub use workload::{open_source, primary_for, server_for};
 
 use crate::failure::Result;
 use crate::results::{AdviceOutcome, RunResult, Second};

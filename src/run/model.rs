@@ -24,7 +24,7 @@ pub fn check(settings: &Settings) -> Result<()> {
             "reorder = on cannot be obeyed: the model link's TCP assumes a path that keeps order; {GET_A_LINK}"
         )));
     }
-    let most = super::forecast::best_rate(settings);
+    let most = settings.best_rate();
     let is_paced = settings.clients == 0 && settings.wal_rate != WalRate::Backlog;
     if most.is_none_or(|rate| rate > FASTEST && !is_paced) {
         return Err(Failure::input(format!(

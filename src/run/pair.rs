@@ -1,5 +1,6 @@
 //! The simulated sender and receivers on kernel sockets, each on its own thread, sampled from a third.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -7,8 +8,10 @@ use std::time::Instant;
 
 use socket2::{Domain, SockRef, Socket, Type};
 
+use super::cost::{ROWS_VERIFIED, io_cost, leave_out_wal};
+use super::placement::take_place;
 use super::recorder::{Cpu, Facts, Progress, Recorder, SAMPLE_INTERVAL, Sample};
-use super::{open_source, primary_for};
+use super::{open_source, server_for};
 use crate::conninfo::{ConnInfo, SslMode, Target};
 use crate::failure::{Context, Failure, Result};
 use crate::link::{GrantedBuffers, Lab, LinkKind, Side, TcpSettings};
@@ -18,18 +21,21 @@ use crate::security::tls;
 use crate::settings::Settings;
 use crate::streaming::{Break, Latch, Shared};
 use crate::sys::{self, ThreadWatch};
-use crate::transport::client::{Client, Dial, Findings, KernelDial, Request, Storage};
+use crate::transport::client::{Client, Dial, KernelDial, Request, RowReader, Storage};
 use crate::transport::server::{ListenAddress, Listener, Seat, Server, attend};
-use crate::transport::{KernelSocket, RealClock, on_own_runtime};
-use crate::units::{Moment, Size};
+use crate::transport::{KernelSocket, Meter, RealClock, on_own_runtime};
+use crate::units::{Moment, OrAuto, Size};
+
+const WAL_VERIFIED: &str =
+    "every byte: positions, message sizes and ends, page headers, the record chain, CRCs";
 
 pub fn measure(settings: &Settings, on_second: &mut dyn FnMut(&Second)) -> Result<RunResult> {
     let lab = Arc::new(Lab::open(settings.link, &settings.impairments(), &settings.tcp())?);
     let mut source = open_source(settings)?;
     source.freeze();
     let mut warnings = source.warnings();
-    let primary = primary_for(settings, &source);
-    let mut server = Server::new(source, settings.sender(), primary.clone());
+    let mut server = server_for(settings, source);
+    let primary = server.primary.clone();
     server.tls = settings.tls.then(|| tls::server_config(None)).transpose()?.map(|(config, _)| config);
     let idle_rtt = (settings.link != LinkKind::Unix).then(|| lab.measure_rtt()).transpose()?;
 
@@ -72,15 +78,20 @@ pub fn measure(settings: &Settings, on_second: &mut dyn FnMut(&Second)) -> Resul
     let buffer = |end: &Option<End>, size: fn(&Socket) -> std::io::Result<usize>| {
         Some(Size(size(&end.as_ref()?.socket).ok()? as u64))
     };
-    Ok(recorder.finish(Facts {
+    let mut result = recorder.finish(Facts {
         idle_rtt,
         send_buffer: buffer(&ends.sender, Socket::send_buffer_size),
         receive_buffer: buffer(&ends.receiver, Socket::recv_buffer_size),
         latencies: primary.map(|primary| primary.lock().take_latencies(Some(now))),
-        verified: "every byte: positions, message sizes and ends, page headers, the record chain, CRCs",
+        verified: if settings.streams_wal() { WAL_VERIFIED } else { ROWS_VERIFIED },
         peak_memory: sys::peak_memory(),
         warnings,
-    }))
+    });
+    result.io = io_cost(&result, Some(first.sending.read()), first.receiving.read());
+    if !settings.streams_wal() {
+        leave_out_wal(&mut result);
+    }
+    Ok(result)
 }
 
 /// What the threads of a run share. They are never joined: they end with the lab's process.
@@ -104,7 +115,8 @@ struct Standby {
     is_first: bool,
     latch: Latch,
     stats: Shared<receiver::Stats>,
-    findings: Shared<Findings>,
+    sending: Meter,
+    receiving: Meter,
     ends: Shared<Ends>,
 }
 
@@ -114,7 +126,7 @@ struct Ends {
     sender: Option<End>,
     seat: Option<Seat>,
     receiver: Option<End>,
-    warnings: Vec<String>,
+    warnings: BTreeSet<String>,
 }
 
 struct End {
@@ -134,7 +146,8 @@ impl End {
 
 impl Standby {
     fn seat_sender(&self, socket: &Socket, latch: Latch) -> Result<Seat> {
-        let seat = Seat { latch, is_first_standby: self.is_first, ..Seat::default() };
+        let seat =
+            Seat { latch, meter: self.sending.clone(), is_first_standby: self.is_first, ..Seat::default() };
         let mut ends = self.ends.lock();
         (ends.sender, ends.seat) = (Some(End::watch(socket)?), Some(seat.clone()));
         Ok(seat)
@@ -147,10 +160,7 @@ impl Standby {
     }
 
     fn note(&self, granted: GrantedBuffers, side: Side) {
-        let warnings = &mut self.ends.lock().warnings;
-        warnings.extend(granted.warnings(side));
-        warnings.sort();
-        warnings.dedup();
+        self.ends.lock().warnings.extend(granted.warnings(side));
     }
 }
 
@@ -191,25 +201,29 @@ impl Stage {
         &self,
         standby: &Standby,
         target: Target,
-        dial: impl Dial + Send + 'static,
+        mut dial: impl Dial + Send + 'static,
     ) -> Result<()> {
         let (settings, epoch, source) = (&self.settings, self.epoch, self.server.source.lock().clone());
         let mut conninfo = ConnInfo::direct(target);
         if settings.tls {
             conninfo.ssl_mode = SslMode::Require;
         }
+        let (latch, stats, meter) = (standby.latch.clone(), standby.stats.clone(), standby.receiving.clone());
+        if let Some(sizes) = settings.rows.clone() {
+            let reader =
+                RowReader { conninfo, sizes, volume: settings.volume, repeats: false, latch, stats, meter };
+            return self.spawn(Side::Receiver, standby.is_first, move || {
+                on_own_runtime(async { reader.read(&mut dial, &RealClock::new(epoch)?).await })
+            });
+        }
         let storage =
             Storage { directory: settings.directory.clone(), really_syncs: settings.fsync == Fsync::Real };
-        let request = Request { conninfo, slot: None, start: Some(source.start()), storage };
-        let receiver = Receiver {
-            config: settings.receiver(source.end()),
-            latch: standby.latch.clone(),
-            stats: standby.stats.clone(),
-        };
-        let findings = standby.findings.clone();
+        let compression = OrAuto::Given(settings.compression);
+        let request = Request { conninfo, slot: None, start: Some(source.start()), storage, compression };
+        let receiver = Receiver { config: settings.receiver(source.end()), latch, stats };
         self.spawn(Side::Receiver, standby.is_first, move || {
             let mut client = Client::new(request, dial);
-            client.findings = findings;
+            client.meter = meter;
             on_own_runtime(async { receiver.follow(&mut client, &RealClock::new(epoch)?).await })
         })
     }
@@ -220,10 +234,11 @@ impl Stage {
         is_first: bool,
         job: impl FnOnce() -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let (lab, ended) = (Arc::clone(&self.lab), self.ended.clone());
+        let Self { lab, settings, ended, .. } = self.clone();
         let thread = std::thread::Builder::new().name(format!("{side:?}").to_lowercase());
-        let spawned = thread
-            .spawn(move || ended.send(Ending { is_first, outcome: lab.enter(side).and_then(|()| job()) }));
+        let spawned = thread.spawn(move || {
+            ended.send(Ending { is_first, outcome: take_place(&lab, side, &settings).and_then(|()| job()) })
+        });
         spawned.map(drop).or_fail("cannot start a thread")
     }
 
@@ -237,7 +252,7 @@ impl Stage {
         Ok(Sample {
             at,
             receiver,
-            wire_bytes: Some(standby.findings.lock().wire_bytes),
+            wire_bytes: Some(standby.receiving.read().received),
             sender,
             tcp: ends.sender.as_ref().and_then(|end| sys::tcp_info(&end.socket)),
             link,

@@ -7,6 +7,7 @@ use crate::settings::Settings;
 use crate::storage::WalDirectory;
 use crate::streaming::Shared;
 use crate::transport::Source;
+use crate::transport::server::{RowSupply, Server};
 use crate::wal::Identity;
 
 pub fn open_source(settings: &Settings) -> Result<Source> {
@@ -31,4 +32,18 @@ pub fn open_source(settings: &Settings) -> Result<Source> {
 pub fn primary_for(settings: &Settings, source: &Source) -> Option<Shared<Primary>> {
     let (load, span) = (settings.load(), Span { start: source.fresh_start(), end: source.end() });
     (!load.is_backlog()).then(|| Shared::new(Primary::new(load, Box::new(source.clone()), span)))
+}
+
+/// Trusts everyone, in the clear, until told otherwise.
+pub fn server_for(settings: &Settings, source: Source) -> Server {
+    let primary = primary_for(settings, &source);
+    let mut server = Server::new(source, settings.sender(), primary);
+    (server.wait, server.compression) = (settings.wait, settings.compression);
+    server.rows = settings.rows.clone().map(|sizes| RowSupply {
+        sizes,
+        path: settings.send_path,
+        buffer: settings.send_buffer,
+        volume: settings.volume,
+    });
+    server
 }

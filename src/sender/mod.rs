@@ -10,10 +10,12 @@
 //! `wal_sender_timeout`, or when the sender is asked to stop.
 
 mod chunk;
+mod send_path;
 
 use std::time::Duration;
 
 pub use chunk::{Boundary, ChunkRule, ChunkSize};
+pub use send_path::{Outlet, SendBuffer, SendPath};
 
 use crate::failure::Result;
 use crate::lsn::{Lsn, Span};

@@ -8,10 +8,13 @@ use super::{Declaration, Scope};
 use crate::link::{BufferMax, Congestion, LinkKind, SocketBuffer};
 use crate::primary::{SynchronousCommit, WalRate};
 use crate::receiver::Fsync;
-use crate::sender::{Boundary, ChunkSize};
+use crate::sender::{Boundary, ChunkSize, SendPath};
 use crate::shaper::{Outages, Profile};
+use crate::transport::Wait;
 use crate::units::{BadValue, OrAuto, RateLimit, Share, Size, Spelling};
 use crate::wal::{Mix, PgVersion};
+use crate::wire::Compression;
+use crate::wire::rows::RowSizes;
 
 macro_rules! settings {
     ($($group:literal {
@@ -115,8 +118,14 @@ settings! {
         primary_fsync: Duration = "0ms", "TIME", [Run, Sender];
         /// Drop a standby that is silent for this long; 0 never does
         wal_sender_timeout: Duration = "60s", "TIME", [Run, Sender];
+        /// The system call that the sender sleeps in: epoll or poll
+        wait: Wait = "epoll", "CALL", [Run, Sender];
         /// Encrypt the connection
         tls: bool = "off", "on|off", [Run, Sender];
+        /// Compress each message between walsim's own two ends: none, lz4 or zstd
+        compression: Compression = "none", "METHOD", [Run, Sender, Receiver];
+        /// Fix each end to a core of its own
+        pin: bool = "off", "on|off", [Run];
         /// Most clients at once
         max_connections: u32 = "100", "COUNT", [Sender];
     }
@@ -147,6 +156,14 @@ settings! {
         wal_dir: Option<PathBuf> = "none", "DIR", [Run, Sender];
         /// After a stopped cluster's WAL in wal_dir, go on with synthetic records
         continue_wal: bool = "off", "on|off", [Sender];
+        /// Send COPY rows of these sizes in place of WAL: 100, or 1KiB/1MiB in turn
+        rows: Option<RowSizes> = "none", "SIZES", [Run, Sender];
+        /// How rows reach the socket: copy (through the buffer), bypass (large data goes past it) or unbuffered
+        send_path: SendPath = "copy", "PATH", [Run, Sender];
+        /// The buffer that rows go through
+        send_buffer: Size = "8KiB", "SIZE", [Run, Sender];
+        /// Connections that each make one small round trip after another, in place of WAL
+        connections: Option<u32> = "none", "COUNT", [Run];
         /// How fast the primary writes: unlimited (a backlog), 30MiB/s, a burst (64MiB/10s), repeating steps
         /// (80MiB/s@2s+0@8s), or trace:FILE
         wal_rate: WalRate = "unlimited", "RATE", [Run, Sender];

@@ -10,6 +10,7 @@ use crate::receiver::Fsync;
 use crate::units::{OrAuto, Rate, RateLimit, Size, Spelling};
 
 const MOST_STANDBYS: u32 = 16;
+const MOST_CONNECTIONS: u32 = 1000;
 const MOST_CLIENTS: u32 = 10_000;
 const MOST_COMMITS_A_SECOND: u32 = 1_000_000;
 
@@ -35,13 +36,31 @@ const EXCLUSIONS: &[Exclusion] = &[
     },
     Exclusion {
         holds: |settings| settings.link == LinkKind::Model,
-        settings: "tls postgres directory",
+        settings: "wait tls compression pin rows connections postgres directory",
         reason: "the model link has no real CPU, kernel or disk; `walsim calibrate` says how to get a measured link",
     },
     Exclusion {
         holds: |settings| settings.postgres.is_some(),
-        settings: "boundary read_latency sndbuf rcvbuf nodelay wal_dir records pg_version directory",
+        settings: "boundary read_latency sndbuf rcvbuf nodelay wait compression wal_dir records send_path \
+                   send_buffer connections pg_version directory",
         reason: "a real server cannot obey it; leave out --postgres",
+    },
+    Exclusion {
+        holds: |settings| settings.connections.is_some(),
+        settings: "rows tls volume",
+        reason: "connections make small round trips, in the clear, for a duration",
+    },
+    Exclusion {
+        holds: |settings| !settings.streams_wal(),
+        settings: "max_wal_send boundary read_latency primary_fsync wal_sender_timeout compression fsync \
+                   disk_rate wal_recycle apply_rate wal_receiver_timeout wal_receiver_status_interval \
+                   wal_retrieve_retry_interval standbys directory records wal_dir wal_rate clients",
+        reason: "it is for WAL, which rows and connections replace",
+    },
+    Exclusion {
+        holds: |settings| settings.rows.is_none(),
+        settings: "send_path send_buffer",
+        reason: "it is for rows, while a walsender's buffer grows to fit; add --rows",
     },
     Exclusion {
         holds: |settings| settings.postgres.is_none(),
@@ -173,7 +192,8 @@ impl Settings {
     }
 
     fn check_ranges(&self) -> Result<()> {
-        let commit_sizes = Size(64)..=Size::mib(64);
+        let sizes = Size(64)..=Size::mib(64);
+        let size_range = format!("from {} to {}", sizes.start().spell(), sizes.end().spell());
         let rules = [
             ("duration", self.duration != Some(Duration::ZERO), "more than 0".to_owned()),
             ("volume", self.volume != Some(Size::ZERO), "more than 0".to_owned()),
@@ -193,10 +213,12 @@ impl Settings {
                 format!("from 1 to {MOST_COMMITS_A_SECOND}"),
             ),
             (
-                "commit_size",
-                commit_sizes.contains(&self.commit_size),
-                format!("from {} to {}", commit_sizes.start().spell(), commit_sizes.end().spell()),
+                "connections",
+                self.connections.is_none_or(|count| (1..=MOST_CONNECTIONS).contains(&count)),
+                format!("from 1 to {MOST_CONNECTIONS}"),
             ),
+            ("commit_size", sizes.contains(&self.commit_size), size_range.clone()),
+            ("send_buffer", sizes.contains(&self.send_buffer), size_range),
         ];
         match rules.into_iter().find(|(_, holds, _)| !holds) {
             Some((name, _, range)) => {

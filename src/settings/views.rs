@@ -7,8 +7,26 @@ use crate::primary::{Commits, Load, SynchronousCommit};
 use crate::receiver::{self, Claims, MessageRules};
 use crate::sender::{self, ChunkRule};
 use crate::shaper::Impairments;
+use crate::units::{Rate, Size};
 
 impl Settings {
+    pub fn streams_wal(&self) -> bool {
+        self.rows.is_none() && self.connections.is_none()
+    }
+
+    /// The most that the TCP buffers let one connection have in flight.
+    pub fn window(&self) -> Size {
+        self.sndbuf.ceiling(self.tcp_wmem).min(self.rcvbuf.ceiling(self.tcp_rmem))
+    }
+
+    /// No connection can beat its share of the bandwidth, nor its window each round trip.
+    pub fn best_rate(&self) -> Option<Rate> {
+        let share =
+            |rate: Rate| Rate::from_bits_per_second(rate.bits_per_second() / u64::from(self.standbys));
+        let by_window = (!self.rtt.is_zero()).then(|| Rate::of(self.window(), self.rtt));
+        self.impairments().payload_rate().map(share).into_iter().chain(by_window).min()
+    }
+
     pub fn impairments(&self) -> Impairments {
         Impairments {
             rtt: self.rtt,

@@ -3,7 +3,6 @@
 //! The segments are dealt out in stretches. Whoever checks one reads on until a whole record of the next
 //! has passed, so the record that crosses the cut and the chain across it are checked too.
 
-use std::num::NonZero;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -14,6 +13,7 @@ use super::scan::{Stop, scan, scan_and_judge};
 use super::segments::Segments;
 use crate::failure::Result;
 use crate::lsn::{Lsn, PAGE_SIZE, Span};
+use crate::sys;
 use crate::wal::{Identity, Verifier};
 
 /// More even out the work, but each costs a compressed archive one more segment to unpack.
@@ -58,7 +58,7 @@ pub fn check(path: &Path) -> Result<Checked> {
 }
 
 fn check_stretches(segments: &Segments) -> Result<Vec<Tally>> {
-    let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
+    let threads = sys::cores().min(MAX_THREADS);
     let files = &segments.catalog.files;
     let cuts: Vec<_> =
         files.keys().step_by(files.len().div_ceil(threads * STRETCHES_PER_THREAD)).copied().collect();

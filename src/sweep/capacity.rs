@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use crate::link::{LinkKind, SocketBuffer};
+use crate::link::LinkKind;
 use crate::receiver::Fsync;
 use crate::settings::Settings;
 use crate::units::{Rate, Size, Spelling};
+use crate::wire::Compression;
 
 /// Labs are bursty and need a core the moment they wake, so much of the machine stays free.
 const USABLE_SHARE_OF_CORES: f64 = 0.6;
@@ -43,12 +44,14 @@ impl Cost {
         let commits = expected_commits(settings) / 1e3 * CORES_PER_THOUSAND_COMMITS;
         let cores =
             CORES_AT_REST + rate.map_or(0.0, |rate| rate.as_mbit_per_second() / 1e3) * per_gbit + commits;
-        let buffered = 3.0 * (window(settings) + settings.max_wal_send.size()).bytes() as f64;
+        let buffered = 3.0 * (settings.window() + settings.max_wal_send.size()).bytes() as f64;
         let is_machine_bound = settings.bandwidth.rate().is_none()
             || settings.postgres.is_some()
             || settings.fsync == Fsync::Real
             || settings.directory.is_some()
-            || settings.get("pin") == "on";
+            || !settings.streams_wal()
+            || settings.compression != Compression::None
+            || settings.pin;
         Self {
             cores: if modelled { 1.0 } else { cores },
             modelled,
@@ -59,21 +62,11 @@ impl Cost {
     }
 }
 
-/// About what the TCP buffers keep in flight.
-fn window(settings: &Settings) -> Size {
-    let buffer = |fixed: SocketBuffer, tuned: Size| match fixed {
-        SocketBuffer::Fixed(size) => size + size,
-        SocketBuffer::AtLeast(size) => tuned.max(size + size),
-        SocketBuffer::Auto => tuned,
-    };
-    buffer(settings.sndbuf, settings.tcp_wmem.0).min(buffer(settings.rcvbuf, settings.tcp_rmem.0))
-}
-
 /// A rough upper figure, for planning only. Loss is left out: a lossy run starts as fast as any.
 pub fn backlog_rate(settings: &Settings) -> Rate {
     const WITHOUT_A_LIMIT: Rate = Rate::mbit(10_000);
     let rtt = settings.rtt.max(Duration::from_micros(100));
-    let by_window = Rate::of(window(settings), rtt).bytes_per_second() * 0.9 * f64::from(settings.standbys);
+    let by_window = Rate::of(settings.window(), rtt).bytes_per_second() * 0.9 * f64::from(settings.standbys);
     Rate::from_bytes_per_second(by_window).min(settings.bandwidth.rate().unwrap_or(WITHOUT_A_LIMIT))
 }
 
@@ -90,8 +83,10 @@ pub enum Capacity {
 
 impl Capacity {
     pub fn new(jobs: Option<u32>) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        jobs.map_or_else(|| Self::machine(cores, free_memory().unwrap_or(ASSUMED_MEMORY)), Self::Jobs)
+        jobs.map_or_else(
+            || Self::machine(crate::sys::cores(), free_memory().unwrap_or(ASSUMED_MEMORY)),
+            Self::Jobs,
+        )
     }
 
     pub fn machine(cores: usize, free_memory: Size) -> Self {

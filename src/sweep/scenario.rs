@@ -11,7 +11,17 @@ macro_rules! built_in {
 }
 
 /// Each built-in scenario's name and text.
-pub const BUILT_IN: &[(&str, &str)] = built_in!["default", "max-wal-send", "max-wal-send-full",];
+pub const BUILT_IN: &[(&str, &str)] = built_in![
+    "default",
+    "max-wal-send",
+    "max-wal-send-full",
+    "fidelity",
+    "socket-buffer",
+    "send-buffer",
+    "unix-or-tcp",
+    "wait-primitive",
+    "compression",
+];
 
 pub struct Scenario {
     /// The settings outside any grid, flags included.
@@ -97,7 +107,7 @@ fn default_for(flags: &Choices) -> Result<SettingsFile> {
     if flags.has("wal_dir") {
         file.choices.remove("duration");
     }
-    if flags.has("postgres") {
+    if ["postgres", "rows", "connections"].iter().any(|name| flags.has(name)) {
         file.choices.remove("max_wal_send");
     }
     Ok(file)

@@ -7,12 +7,17 @@
 mod os;
 mod thread_watch;
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub use os::*;
 pub use thread_watch::{ThreadTimes, ThreadWatch};
 
 use crate::units::Size;
+
+/// What the kernel multiplies a requested socket buffer by, to cover its own bookkeeping.
+pub const BUFFER_FACTOR: u64 = if cfg!(target_os = "linux") { 2 } else { 1 };
 
 /// The sending half of a TCP connection. Counts and times are totals since it opened.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -48,6 +53,18 @@ pub fn watch_socket(socket: socket2::Socket) -> std::io::Result<tokio::io::unix:
 pub fn kernel_release() -> String {
     nix::sys::utsname::uname()
         .map_or_else(|_| "unknown".to_owned(), |name| name.release().to_string_lossy().into())
+}
+
+/// The cores that this process could use when it first asked, whichever threads were pinned since.
+pub fn cores() -> usize {
+    static CORES: OnceLock<usize> = OnceLock::new();
+    *CORES.get_or_init(|| std::thread::available_parallelism().map_or(1, usize::from))
+}
+
+/// Each connection's thread takes several descriptors, and the usual soft limit is low.
+pub fn allow_many_descriptors() {
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
 }
 
 pub fn thread_cpu_time() -> Duration {

@@ -74,10 +74,6 @@ pub fn peak_memory() -> Option<Size> {
     None
 }
 
-pub fn run_queue_wait() -> Option<Duration> {
-    None
-}
-
 pub fn die_with_parent(_command: &mut Command) {}
 
 pub fn isolate() -> io::Result<()> {
@@ -143,6 +139,24 @@ impl Interface {
     }
 
     pub fn set_route(&self, _to: Ipv4Addr, _congestion: &str) -> io::Result<()> {
+        unsupported()
+    }
+}
+
+/// Only as fine as 1 ms.
+pub fn poll(fds: &mut [nix::poll::PollFd<'_>], timeout: Option<Duration>) -> io::Result<()> {
+    let millis = timeout.map(|time| u16::try_from(time.as_micros().div_ceil(1000)).unwrap_or(u16::MAX));
+    Ok(nix::poll::poll(fds, millis).map(drop)?)
+}
+
+pub struct EpollSet<const N: usize>;
+
+impl<const N: usize> EpollSet<N> {
+    pub fn new(_fds: [BorrowedFd<'_>; N]) -> io::Result<Self> {
+        unsupported()
+    }
+
+    pub fn wait(&self) -> io::Result<[bool; N]> {
         unsupported()
     }
 }

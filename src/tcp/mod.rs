@@ -13,8 +13,6 @@ mod receive;
 mod segment;
 mod send;
 mod socket;
-#[cfg(test)]
-mod tests;
 
 pub use congestion::Algorithm;
 pub use segment::Segment;

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Read, Write};
 
 use tokio::io::Interest;
 
-use super::Socket;
+use super::{Meter, Socket};
 use crate::streaming::Break;
 use crate::units::Size;
 use crate::wire::{Frame, Inbox, Outbox, Violation};
@@ -29,7 +29,7 @@ impl<S: Socket> Channel<S> {
     pub fn new(socket: S, largest_message: Size) -> Self {
         let (inbox, outbox) = (Inbox::new(largest_message), Outbox::default());
         Self {
-            socket: Counted { socket, received: Size::ZERO },
+            socket: Counted { socket, received: Size::ZERO, meter: Meter::default() },
             tls: None,
             inbox,
             outbox,
@@ -39,7 +39,7 @@ impl<S: Socket> Channel<S> {
     }
 
     pub fn start_tls(&mut self, tls: impl Into<rustls::Connection>) -> Result<(), Break> {
-        if !self.inbox.is_empty() {
+        if self.inbox.unread() > Size::ZERO {
             return Err(Violation("unencrypted data came with the request for TLS".to_owned()).into());
         }
         self.tls = Some(tls.into());
@@ -50,14 +50,25 @@ impl<S: Socket> Channel<S> {
         self.tls.as_ref()
     }
 
-    /// The bytes that the socket has given since this was last asked.
-    pub fn take_received(&mut self) -> Size {
-        std::mem::take(&mut self.socket.received)
+    pub fn count_on(&mut self, meter: Meter) {
+        self.socket.meter = meter;
+    }
+
+    pub fn meter(&self) -> &Meter {
+        &self.socket.meter
+    }
+
+    /// Adds to the meter what the socket gave for the messages that have been taken. One that is still
+    /// arriving is left out, so that the count can be set against the WAL that came.
+    pub fn count_taken(&mut self) {
+        let taken = self.socket.received - self.inbox.unread();
+        self.socket.received = self.socket.received - taken;
+        self.socket.meter.count_received(taken);
     }
 
     /// Reads until the socket is empty or the buffer is full.
     pub fn read_available(&mut self) {
-        self.inbox.make_room();
+        self.socket.meter.count_copy(self.inbox.make_room());
         self.has_unread = true;
         while self.closed.is_none() && !self.inbox.room().is_empty() {
             match read(&mut self.socket, self.tls.as_mut(), self.inbox.room()) {
@@ -108,19 +119,19 @@ impl<S: Socket> Channel<S> {
 
     /// Offers the socket up to `limit` pending bytes, until it would block, and says how many it took.
     pub fn send_at_most(&mut self, limit: usize) -> Result<usize, Break> {
-        let mut total = 0;
-        loop {
-            let pending = self.outbox.pending();
-            match write(&mut self.socket, self.tls.as_mut(), &pending[..pending.len().min(limit - total)]) {
-                Ok(0) => return Ok(total),
-                Ok(count) => {
-                    self.outbox.sent(count);
-                    total += count;
-                }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(total),
-                Err(error) => return Err(lost(error)),
-            }
-        }
+        let pending = self.outbox.pending();
+        let count = offer(&mut self.socket, self.tls.as_mut(), &pending[..pending.len().min(limit)])?;
+        self.outbox.sent(count);
+        Ok(count)
+    }
+
+    /// The same for bytes that lie elsewhere. Nothing may be queued.
+    pub fn offer(&mut self, bytes: &[u8]) -> Result<usize, Break> {
+        offer(&mut self.socket, self.tls.as_mut(), bytes)
+    }
+
+    pub async fn writable(&mut self) {
+        self.socket.ready(Interest::WRITABLE).await;
     }
 
     /// Waits until there is more to read or, if `writable` counts, room to send.
@@ -128,7 +139,7 @@ impl<S: Socket> Channel<S> {
         if !self.has_unread {
             let interest =
                 if writable { Interest::READABLE | Interest::WRITABLE } else { Interest::READABLE };
-            self.socket.socket.ready(interest).await;
+            self.socket.ready(interest).await;
         }
     }
 
@@ -154,7 +165,7 @@ impl<S: Socket> Channel<S> {
     pub async fn flush(&mut self) -> Result<(), Break> {
         self.send_pending()?;
         while self.has_pending() {
-            self.socket.socket.ready(Interest::WRITABLE).await;
+            self.writable().await;
             self.send_pending()?;
         }
         Ok(())
@@ -173,7 +184,7 @@ impl<S: Socket> Channel<S> {
             match self.socket.read(&mut discarded) {
                 Ok(1..) => tokio::task::coop::consume_budget().await,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    self.socket.socket.ready(Interest::READABLE).await
+                    self.socket.ready(Interest::READABLE).await
                 }
                 _ => return,
             }
@@ -209,6 +220,22 @@ fn read(
     }
 }
 
+fn offer(
+    socket: &mut impl Write,
+    mut tls: Option<&mut rustls::Connection>,
+    bytes: &[u8],
+) -> Result<usize, Break> {
+    let mut total = 0;
+    loop {
+        match write(socket, tls.as_deref_mut(), &bytes[total..]) {
+            Ok(0) => return Ok(total),
+            Ok(count) => total += count,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(total),
+            Err(error) => return Err(lost(error)),
+        }
+    }
+}
+
 /// Returns 0 once there is nothing left to do.
 fn write(socket: &mut impl Write, tls: Option<&mut rustls::Connection>, bytes: &[u8]) -> io::Result<usize> {
     let Some(tls) = tls else { return if bytes.is_empty() { Ok(0) } else { socket.write(bytes) } };
@@ -220,18 +247,29 @@ fn write(socket: &mut impl Write, tls: Option<&mut rustls::Connection>, bytes: &
 
 struct Counted<S> {
     socket: S,
+    /// Not yet on the meter.
     received: Size,
+    meter: Meter,
+}
+
+impl<S: Socket> Counted<S> {
+    async fn ready(&mut self, interest: Interest) {
+        self.meter.count_call();
+        self.socket.ready(interest).await;
+    }
 }
 
 impl<S: Socket> Read for Counted<S> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.meter.count_call();
         self.socket.recv(buffer).inspect(|&count| self.received += Size(count as u64))
     }
 }
 
 impl<S: Socket> Write for Counted<S> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.socket.send(bytes)
+        self.meter.count_call();
+        self.socket.send(bytes).inspect(|&count| self.meter.count_sent(count))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -3,11 +3,16 @@
 mod channel;
 pub mod client;
 mod clock;
+mod meter;
+mod poller;
+pub mod round_trip;
 pub mod server;
 mod socket;
 mod source;
 
 pub use clock::{RealClock, on_own_runtime};
+pub use meter::{Meter, Usage};
+pub use poller::Wait;
 pub use socket::{KernelSocket, Socket};
 pub use source::Source;
 

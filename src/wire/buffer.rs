@@ -35,8 +35,8 @@ impl Inbox {
         Self { buffer: Vec::new(), unread: 0..0, needed: 0, limit }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.unread.is_empty()
+    pub fn unread(&self) -> Size {
+        Size(self.unread.len() as u64)
     }
 
     /// The least that it grows to, with this much unread of a message of this size.
@@ -44,8 +44,8 @@ impl Inbox {
         needed.max(unread + LEAST_ROOM).next_power_of_two().max(FIRST_CAPACITY)
     }
 
-    /// Moves what is unread to the front and grows to fit, before a round of reads.
-    pub fn make_room(&mut self) {
+    /// Moves what is unread to the front and grows to fit, before a round of reads. Says how much it moved.
+    pub fn make_room(&mut self) -> usize {
         let capacity = Self::capacity_for(self.unread.len(), self.needed);
         if capacity > self.buffer.len() {
             // A fresh zeroed buffer costs no memory until bytes arrive in it.
@@ -54,8 +54,11 @@ impl Inbox {
             self.buffer = larger;
         } else if self.unread.start > 0 {
             self.buffer.copy_within(self.unread.clone(), 0);
+        } else {
+            return 0;
         }
         self.unread = 0..self.unread.len();
+        self.unread.len()
     }
 
     pub fn room(&mut self) -> &mut [u8] {

@@ -1,8 +1,9 @@
 //! The commands of a physical replication connection.
 
+use super::Compression;
 use super::backend::{ServerError, code};
 use crate::lsn::{Lsn, Timeline};
-use crate::units::Spelling;
+use crate::units::{OrAuto, Spelling};
 
 const LONGEST_SLOT_NAME: usize = 63;
 
@@ -15,7 +16,16 @@ pub enum Command {
     CreateSlot { name: String, temporary: bool, reserve_wal: bool },
     ReadSlot(String),
     DropSlot(String),
-    StartReplication { slot: Option<String>, start: Lsn, timeline: Option<Timeline> },
+    StartReplication(Start),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Start {
+    pub slot: Option<String>,
+    pub position: Lsn,
+    pub timeline: Option<Timeline>,
+    /// Only walsim's own receiver asks for it.
+    pub compression: OrAuto<Compression>,
 }
 
 impl Command {
@@ -46,9 +56,13 @@ impl Command {
             "START_REPLICATION" => {
                 let slot = words.take("SLOT").then(|| words.slot()).transpose()?;
                 words.physical()?;
-                let start = Lsn::parse(words.next("a WAL position")?).map_err(syntax_error)?;
+                let position = Lsn::parse(words.next("a WAL position")?).map_err(syntax_error)?;
                 let timeline = words.take("TIMELINE").then(|| words.timeline()).transpose()?;
-                Self::StartReplication { slot, start, timeline }
+                let compression = match words.take("COMPRESSION") {
+                    true => Spelling::parse(words.next("a method")?).map_err(syntax_error)?,
+                    false => OrAuto::Given(Compression::None),
+                };
+                Self::StartReplication(Start { slot, position, timeline, compression })
             }
             _ => return Err(unsupported(verb)),
         };

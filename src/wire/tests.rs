@@ -52,11 +52,12 @@ fn a_length_over_the_limit_is_refused_before_any_allocation() {
 fn commands_parse_as_real_clients_send_them() {
     assert_eq!(
         Command::parse("START_REPLICATION SLOT \"s\" 0/3000000 TIMELINE 2"),
-        Ok(Command::StartReplication {
+        Ok(Command::StartReplication(Start {
             slot: Some("s".into()),
-            start: Lsn(0x300_0000),
-            timeline: Some(Timeline(2))
-        })
+            position: Lsn(0x300_0000),
+            timeline: Some(Timeline(2)),
+            compression: crate::units::OrAuto::Given(Compression::None),
+        }))
     );
     for text in [
         "CREATE_REPLICATION_SLOT s TEMPORARY PHYSICAL RESERVE_WAL",

@@ -1,8 +1,8 @@
 /*
  * Preloaded into the lab's real servers. It stands in for the disk, and tells the lab when a standby flushes.
  *
- * The servers flush WAL with fdatasync and all else with fsync. Only the first takes time here, as on a
- * server that has run long enough to recycle its segments.
+ * The servers flush WAL with fdatasync and all else with fsync. The first takes time here, and so does the
+ * fsync with which a WAL receiver makes a new segment durable under its name. All others are free.
  *
  *   WALSIM_FSYNC_NS   time that a flush of WAL takes; if unset, every sync is real
  *   WALSIM_DISK_RATE  bytes a second; a standby's flush also takes its bytes divided by this
@@ -43,7 +43,7 @@ static uint64_t fsync_time, disk_rate;
 static const char *fifo_path;
 
 /* These stay zero in every process but a WAL receiver. */
-static uint64_t received, flushed;
+static uint64_t received, flushed, creating;
 static struct flush next;
 
 static uint64_t number(const char *name) {
@@ -103,7 +103,13 @@ static void report(void) {
 }
 
 int fsync(int fd) {
-    return simulated ? 0 : syscall(SYS_fsync, fd);
+    if (!simulated)
+        return syscall(SYS_fsync, fd);
+    if (received && segment_end(fd)) {
+        sleep_until(now() + fsync_time);
+        creating += fsync_time;
+    }
+    return 0;
 }
 
 int fdatasync(int fd) {
@@ -117,7 +123,8 @@ int fdatasync(int fd) {
     else if (syscall(SYS_fdatasync, fd) != 0)
         return -1;
     if (bytes) {
-        next.started = started;
+        next.started = started - creating;
+        creating = 0;
         next.position = flushed = position;
         report();
     }

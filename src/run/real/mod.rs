@@ -4,12 +4,15 @@ mod gauges;
 mod load;
 mod plan;
 mod process;
+mod rows;
 mod servers;
 
 use std::net::TcpListener;
+use std::sync::Arc;
 use std::time::Duration;
 
 use plan::Plan;
+pub use rows::measure_rows;
 use servers::Servers;
 
 use super::recorder::{Facts, Progress, Recorder, SAMPLE_INTERVAL};
@@ -18,6 +21,7 @@ use crate::link::{Lab, LinkKind, Side};
 use crate::postgres::{Blueprint, Cluster, Scratch};
 use crate::results::{RunResult, Second};
 use crate::settings::Settings;
+use crate::transport::on_own_runtime;
 use crate::units::Spelling;
 
 /// Writing the backlog while measuring is harmless while it takes less than this share of a core.
@@ -33,29 +37,45 @@ pub fn check(settings: &Settings) -> Result<()> {
 /// Call in the lab's own process, before any thread starts.
 pub fn measure(settings: &Settings, on_second: &mut dyn FnMut(&Second)) -> Result<RunResult> {
     let plan = Plan::new(settings)?;
-    let scratch = Scratch::create(&plan.place, &plan.installation.account)?;
-    let lab = Lab::open(settings.link, &settings.impairments(), &settings.tcp())?;
-    let has_network = settings.link != LinkKind::Unix;
-    let free_port = || TcpListener::bind((lab.address(Side::Sender), 0))?.local_addr();
-    let blueprint = Blueprint {
-        address: has_network
-            .then(|| lab.at(Side::Sender, || free_port().or_fail("no port is free")))
-            .transpose()?,
-        tls: settings.tls,
-        standbys: settings.standbys as usize,
-        settings: plan.server_settings.clone(),
-    };
-    let idle_rtt = has_network.then(|| lab.measure_rtt()).transpose()?;
-    let cluster = Cluster::create(plan.installation.clone(), scratch, &blueprint)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.or_fail("cannot start the runtime")?.block_on(async {
-        let mut servers = Servers::start(settings, &plan, &lab, &cluster).await?;
-        let outcome = follow(settings, &mut servers, &cluster, idle_rtt, on_second).await;
+    let Site { lab, cluster, idle_rtt } = &Site::prepare(settings, &plan, settings.standbys as usize)?;
+    on_own_runtime(async {
+        let mut servers = Servers::start(settings, &plan, lab, cluster).await?;
+        let outcome = follow(settings, &mut servers, cluster, *idle_rtt, on_second).await;
         let mut result = outcome.map_err(|failure| servers.with_logs(failure))?;
         result.warnings.extend(lab.warnings());
         keep_to_what_is_known(&mut result, settings, &plan);
         Ok(result)
     })
+}
+
+/// A link, and servers that are ready to start at its ends.
+struct Site {
+    cluster: Cluster,
+    lab: Arc<Lab>,
+    idle_rtt: Option<Duration>,
+}
+
+impl Site {
+    fn prepare(settings: &Settings, plan: &Plan, standbys: usize) -> Result<Self> {
+        let scratch = Scratch::create(&plan.place, &plan.installation.account)?;
+        let lab = Lab::open(settings.link, &settings.impairments(), &settings.tcp())?;
+        let has_network = settings.link != LinkKind::Unix;
+        let free_port = || TcpListener::bind((lab.address(Side::Sender), 0))?.local_addr();
+        let address = has_network.then(|| lab.at(Side::Sender, || free_port().or_fail("no port is free")));
+        let blueprint = Blueprint {
+            address: address.transpose()?,
+            tls: settings.tls,
+            standbys,
+            recycles_segments: settings.wal_recycle,
+            settings: plan.server_settings.clone(),
+        };
+        let idle_rtt = has_network.then(|| lab.measure_rtt()).transpose()?;
+        Ok(Self {
+            cluster: Cluster::create(plan.installation.clone(), scratch, &blueprint)?,
+            lab: Arc::new(lab),
+            idle_rtt,
+        })
+    }
 }
 
 async fn follow(
@@ -108,6 +128,7 @@ async fn follow(
 
 /// Drops the estimates that served the diagnosis, and flags a setting that the server did not follow.
 fn keep_to_what_is_known(result: &mut RunResult, settings: &Settings, plan: &Plan) {
+    result.host.postgres = Some(format!("PostgreSQL {}", plan.installation.version));
     result.time_shares = None;
     result.series.iter_mut().for_each(|second| second.sender_blocked = None);
     if let Some(lag) = &mut result.lag {
@@ -118,6 +139,7 @@ fn keep_to_what_is_known(result: &mut RunResult, settings: &Settings, plan: &Pla
         }
     }
     if let Some(largest) = result.largest_message_bytes.map(crate::units::Size)
+        && settings.streams_wal()
         && largest > settings.max_wal_send.size()
     {
         result.warnings.push(format!(

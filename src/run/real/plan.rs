@@ -24,7 +24,7 @@ const FASTEST: Rate = Rate::mbit(10_000);
 const RESERVED: &[(&str, &str)] = &[
     (
         "max_wal_send wal_sender_timeout wal_receiver_timeout wal_receiver_status_interval \
-         wal_retrieve_retry_interval synchronous_commit fsync",
+         wal_retrieve_retry_interval synchronous_commit fsync wal_recycle",
         "use walsim's setting of the same name",
     ),
     ("ssl ssl_cert_file ssl_key_file", "use --tls"),
@@ -127,6 +127,11 @@ fn server_settings(settings: &Settings) -> Result<Vec<(String, String)>> {
     if settings.tls {
         list.push(("ssl".to_owned(), "on".to_owned()));
     }
+    if settings.rows.is_some() {
+        // A scan must start at the first row, and a table under a quarter of the buffers stays in them.
+        let for_rows = [("synchronize_seqscans", "off"), ("shared_buffers", "256MB")];
+        list.extend(for_rows.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    }
     list.extend(settings.postgres_conf.0.iter().cloned());
     Ok(list)
 }
@@ -151,14 +156,7 @@ fn chunk_setting(settings: &Settings, installation: &Installation) -> Result<Opt
 
 /// No standby can be sent WAL faster than this.
 fn ceiling(settings: &Settings) -> Rate {
-    let window = settings.tcp_wmem.0.min(settings.tcp_rmem.0);
-    let share =
-        |link: Rate| Rate::from_bits_per_second(link.bits_per_second() / u64::from(settings.standbys));
-    let limits = [
-        settings.bandwidth.rate().map(share),
-        settings.disk_rate.rate(),
-        (!settings.rtt.is_zero()).then(|| Rate::of(window, settings.rtt)),
-    ];
+    let limits = [settings.best_rate(), settings.disk_rate.rate()];
     limits.into_iter().flatten().fold(FASTEST, Rate::min)
 }
 

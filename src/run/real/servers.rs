@@ -12,6 +12,7 @@ use crate::lsn::Lsn;
 use crate::postgres::{Cluster, Disk, Flushes, Monitor, Server, Snapshot, SqlContext, standby_name};
 use crate::primary::{Lags, Observation};
 use crate::receiver::Fsync;
+use crate::run::placement::take_place;
 use crate::run::recorder::{Cpu, Sample};
 use crate::sender;
 use crate::settings::Settings;
@@ -63,7 +64,7 @@ impl<'a> Servers<'a> {
         lab: &'a Lab,
         cluster: &Cluster,
     ) -> Result<Self> {
-        lab.enter(Side::Sender)?;
+        take_place(lab, Side::Sender, settings)?;
         let mut primary =
             cluster.start_primary(Disk::Simulated { fsync: settings.primary_fsync, rate: None })?;
         let monitor = Monitor::new(primary.connect().await?).await?;
@@ -87,7 +88,7 @@ impl<'a> Servers<'a> {
             ran_dry: false,
         };
         servers.write_backlog().await.map_err(|failure| servers.with_logs(failure))?;
-        lab.enter(Side::Receiver)?;
+        take_place(lab, Side::Receiver, settings)?;
         servers.start_standbys(cluster).await?;
         Ok(servers)
     }

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 use standby::StandbyWatch;
+pub use summary::percentiles;
 use totals::Totals;
 use trail::{Point, Trail};
 use warmup::Warmup;

@@ -197,7 +197,7 @@ impl Recorder {
     }
 }
 
-fn percentiles(micros: &Histogram<u64>) -> Percentiles {
+pub fn percentiles(micros: &Histogram<u64>) -> Percentiles {
     let at = |quantile| micros.value_at_quantile(quantile) as f64 / 1e3;
     Percentiles { p50: at(0.5), p99: at(0.99), max: at(1.0) }
 }

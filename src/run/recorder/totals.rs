@@ -191,6 +191,7 @@ impl Totals {
             flush_lag_bytes: last.load.map(|load| load.lags.flush.bytes.bytes()),
             apply_lag_bytes: last.load.map(|load| load.lags.apply.bytes.bytes()),
             commits: self.commits.filter(|_| last.load.is_some_and(|load| load.commits > 0)),
+            round_trips: None,
         }
     }
 

@@ -6,6 +6,7 @@ mod process;
 mod socket;
 mod timer;
 mod tun;
+mod wait;
 
 use std::io;
 
@@ -13,10 +14,11 @@ pub use descriptor::copy_descriptor;
 pub use isolation::{can_isolate, isolate, isolate_shared_memory, lend_privileges};
 pub use namespace::{NetNamespace, hide_namespace_names};
 pub use netlink::Interface;
-pub use process::{CpuClock, die_with_parent, favour_wakeups, peak_memory, pin_to_core, run_queue_wait};
+pub use process::{CpuClock, die_with_parent, favour_wakeups, peak_memory, pin_to_core};
 pub use socket::{set_congestion, tcp_info};
 pub use timer::{FineTimer, wait_readable};
 pub use tun::create_tun;
+pub use wait::{EpollSet, poll};
 
 fn checked(result: impl Into<i64>) -> io::Result<()> {
     if result.into() < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }

@@ -67,12 +67,6 @@ pub fn peak_memory() -> Option<Size> {
     status_field("VmHWM")?.parse().ok().map(Size::kib)
 }
 
-/// How long the calling thread has been ready to run without a core.
-pub fn run_queue_wait() -> Option<Duration> {
-    let fields = std::fs::read_to_string("/proc/thread-self/schedstat").ok()?;
-    fields.split_whitespace().nth(1)?.parse().ok().map(Duration::from_nanos)
-}
-
 /// The child is killed when the *thread* that spawns it ends, however that ends.
 pub fn die_with_parent(command: &mut Command) {
     let parent = getpid();

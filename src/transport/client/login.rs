@@ -15,11 +15,21 @@ use crate::transport::channel::Channel;
 use crate::wire::backend::{self, auth};
 use crate::wire::{Inbox, LARGEST_SENDER_MESSAGE, Reader, Violation};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Replication,
+    Sql,
+}
+
 /// Tries each host, with and without TLS as `sslmode` says, until one lets it in.
-pub async fn connect<D: Dial>(info: &ConnInfo, dial: &mut D) -> Result<Session<D::Socket>, Break> {
+pub async fn connect<D: Dial>(
+    info: &ConnInfo,
+    purpose: Purpose,
+    dial: &mut D,
+) -> Result<Session<D::Socket>, Break> {
     let mut reasons = Vec::new();
     for target in info.targets() {
-        let attempts = connect_to(info, target, dial);
+        let attempts = connect_to(info, purpose, target, dial);
         let outcome = match info.connect_timeout {
             Some(limit) => tokio::time::timeout(limit, attempts)
                 .await
@@ -39,6 +49,7 @@ pub async fn connect<D: Dial>(info: &ConnInfo, dial: &mut D) -> Result<Session<D
 
 async fn connect_to<D: Dial>(
     info: &ConnInfo,
+    purpose: Purpose,
     target: &Target,
     dial: &mut D,
 ) -> Result<Session<D::Socket>, Break> {
@@ -57,7 +68,7 @@ async fn connect_to<D: Dial>(
         if wants_tls && !is_encrypted && first_refusal.is_some() {
             break;
         }
-        match (Login { channel, info, target }).run().await {
+        match (Login { channel, info, purpose, target }).run().await {
             Ok(session) => return Ok(session),
             // The other way was tried in effect.
             Err(reason) if wants_tls && !is_encrypted => return Err(reason),
@@ -90,17 +101,22 @@ async fn start_tls<S: Socket>(
 struct Login<'a, S> {
     channel: Channel<S>,
     info: &'a ConnInfo,
+    purpose: Purpose,
     target: &'a Target,
 }
 
-impl<S: Socket> Login<'_, S> {
+impl<'a, S: Socket> Login<'a, S> {
+    fn database(&self) -> &'a str {
+        if self.purpose == Purpose::Replication { "replication" } else { &self.info.dbname }
+    }
+
     async fn run(mut self) -> Result<Session<S>, Break> {
         let info = self.info;
         let name = info.application_name.as_deref().unwrap_or("walsim");
         let parameters = [
             ("user", info.user.as_str()),
-            ("database", "replication"),
-            ("replication", "true"),
+            ("database", self.database()),
+            ("replication", if self.purpose == Purpose::Replication { "true" } else { "false" }),
             ("application_name", name),
         ];
         let options = info.options.as_deref().map(|options| ("options", options));
@@ -172,7 +188,7 @@ impl<S: Socket> Login<'_, S> {
     }
 
     fn password(&self) -> Result<Secret> {
-        let password = self.info.password(self.target, "replication");
+        let password = self.info.password(self.target, self.database());
         password.ok_or_else(|| {
             Failure::failed(
                 "the server asks for a password; give it in ~/.pgpass, in PGPASSWORD or as password=...",

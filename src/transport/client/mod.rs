@@ -2,24 +2,28 @@
 
 mod dial;
 mod login;
+mod rows;
 mod session;
 mod sink;
 
 pub use dial::{Dial, KernelDial};
+use login::Purpose;
+pub use rows::RowReader;
 use session::{Session, Started};
 use sink::Sink;
 pub use sink::Storage;
 
+use super::Meter;
 use super::clock::timestamp;
 use crate::conninfo::ConnInfo;
 use crate::failure::{Failure, Result};
 use crate::lsn::{Lsn, Span, Timeline};
 use crate::receiver::{Connected, Upstream, Verified};
-use crate::streaming::{Break, Shared};
-use crate::units::Size;
+use crate::streaming::Break;
+use crate::units::OrAuto;
 use crate::wal::{History, Place};
 use crate::wire::stream::{COPY_DATA, COPY_DONE, Message, Positions, Reply};
-use crate::wire::{Frame, Violation, backend};
+use crate::wire::{Compression, Expander, Frame, Violation, backend};
 
 /// What to stream, and what to do with it.
 pub struct Request {
@@ -28,19 +32,16 @@ pub struct Request {
     /// With none it goes on from what is stored, else from the slot, else from the server's position.
     pub start: Option<Lsn>,
     pub storage: Storage,
-}
-
-/// What a client has seen that the receiver's loop does not.
-#[derive(Debug, Clone, Default)]
-pub struct Findings {
-    pub wire_bytes: Size,
-    pub unknown_magic: Option<u16>,
+    /// `auto` leaves it to the sender.
+    pub compression: OrAuto<Compression>,
 }
 
 pub struct Client<D: Dial> {
     request: Request,
     dial: D,
-    pub findings: Shared<Findings>,
+    pub meter: Meter,
+    expander: Expander,
+    has_warned_of_magic: bool,
     session: Option<Session<D::Socket>>,
     sink: Option<Sink>,
     /// The last WAL message, and where its payload starts.
@@ -52,7 +53,9 @@ impl<D: Dial> Client<D> {
         Self {
             request,
             dial,
-            findings: Shared::default(),
+            meter: Meter::default(),
+            expander: Expander::default(),
+            has_warned_of_magic: false,
             session: None,
             sink: None,
             current: (Frame::EMPTY, Lsn::INVALID),
@@ -60,13 +63,13 @@ impl<D: Dial> Client<D> {
     }
 
     fn session(&mut self) -> Result<&mut Session<D::Socket>, Break> {
-        self.session.as_mut().ok_or_else(|| Break::Lost("not connected".to_owned()))
+        self.session.as_mut().ok_or_else(not_connected)
     }
 
     fn payload_and_sink(&mut self) -> Result<(&[u8], &mut Sink)> {
         let (session, sink) =
             self.session.as_ref().zip(self.sink.as_mut()).ok_or_else(|| Failure::failed("not connected"))?;
-        Ok((Message::payload(session.channel.inbox.body(&self.current.0)), sink))
+        Ok((Message::payload(self.expander.ordinary(session.channel.inbox.body(&self.current.0))), sink))
     }
 
     async fn open_sink(&self, session: &mut Session<D::Socket>) -> Result<Sink, Break> {
@@ -104,18 +107,22 @@ impl<D: Dial> Client<D> {
     }
 }
 
+fn not_connected() -> Break {
+    Break::Lost("not connected".to_owned())
+}
+
 /// Starts streaming where the sink stands, passing over timelines that end there.
 async fn start_streaming<S: super::Socket>(
     session: &mut Session<S>,
     sink: &mut Sink,
-    slot: Option<&str>,
+    request: &Request,
 ) -> Result<Lsn, Break> {
     loop {
         let (start, timeline) = (sink.position(), sink.timeline());
         if timeline > Timeline::FIRST && sink.stores() {
             sink.write_history(timeline, &session.history_file(timeline).await?)?;
         }
-        match session.start_replication(slot, start, timeline).await? {
+        match session.start_replication(request, start, timeline).await? {
             Started::Streaming => {
                 tracing::info!("streaming from {start} on timeline {timeline}");
                 return Ok(start);
@@ -143,7 +150,9 @@ fn switch_timeline(sink: &mut Sink, switch: Lsn, next: Timeline) -> Result<(), V
 
 impl<D: Dial> Upstream for Client<D> {
     async fn connect(&mut self, _resume: Option<Lsn>) -> Result<Connected, Break> {
-        let mut session = login::connect(&self.request.conninfo, &mut self.dial).await?;
+        let mut session =
+            login::connect(&self.request.conninfo, Purpose::Replication, &mut self.dial).await?;
+        session.channel.count_on(self.meter.clone());
         // The sink stands where the receiver has flushed to: all that it verified was written and synced.
         let sink = match &mut self.sink {
             Some(sink) => {
@@ -155,8 +164,8 @@ impl<D: Dial> Upstream for Client<D> {
                 self.sink.insert(sink)
             }
         };
-        let start = start_streaming(&mut session, sink, self.request.slot.as_deref()).await?;
-        self.session = Some(session);
+        let start = start_streaming(&mut session, sink, &self.request).await?;
+        (self.session, self.expander) = (Some(session), Expander::default());
         Ok(Connected { start, segment_size: sink.segment_size })
     }
 
@@ -173,24 +182,25 @@ impl<D: Dial> Upstream for Client<D> {
             self.session.as_mut().zip(self.sink.as_mut()).ok_or_else(|| Failure::failed("not connected"))?;
         let (switch, next) = session.end_streaming().await?;
         switch_timeline(sink, switch, next)?;
-        start_streaming(session, sink, self.request.slot.as_deref()).await
+        start_streaming(session, sink, &self.request).await
     }
 
     fn read_available(&mut self) -> Result<(), Break> {
-        let channel = &mut self.session()?.channel;
-        channel.read_available();
-        let received = channel.take_received();
-        self.findings.lock().wire_bytes += received;
+        self.session()?.channel.read_available();
         Ok(())
     }
 
     fn next_message(&mut self) -> Result<Option<Message>, Break> {
-        let channel = &mut self.session()?.channel;
+        let Session { channel, is_walsim, .. } = self.session.as_mut().ok_or_else(not_connected)?;
         while let Some(frame) = channel.take()? {
+            channel.count_taken();
             let body = channel.inbox.body(&frame);
             match frame.tag {
                 COPY_DATA => {
-                    let message = Message::decode(body)?;
+                    if *is_walsim {
+                        self.expander.expand(body)?;
+                    }
+                    let message = Message::decode(self.expander.ordinary(body))?;
                     if let Message::Wal { span, .. } = message {
                         tracing::debug!(start = %span.start, "received a WAL payload of {} bytes", span.size().bytes());
                         self.current = (frame, span.start);
@@ -232,7 +242,7 @@ impl<D: Dial> Upstream for Client<D> {
         let (payload, sink) = self.payload_and_sink()?;
         let verified = sink.verify(payload)?;
         if let Some(magic) = sink.unknown_magic()
-            && self.findings.lock().unknown_magic.replace(magic).is_none()
+            && !std::mem::replace(&mut self.has_warned_of_magic, true)
         {
             tracing::warn!("page magic {magic:04X} is that of no release; taking it for a development build");
         }

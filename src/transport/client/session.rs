@@ -1,19 +1,21 @@
 //! The replication commands, as a client gives them.
 
+use super::Request;
 use crate::failure::Failure;
 use crate::lsn::{Lsn, SegmentSize, Timeline};
 use crate::streaming::Break;
 use crate::transport::Socket;
 use crate::transport::channel::Channel;
-use crate::units::Spelling;
+use crate::units::{OrAuto, Spelling};
 use crate::wire::backend::{self, ServerError};
 use crate::wire::stream::COPY_DONE;
-use crate::wire::{Reader, Violation};
+use crate::wire::{Compression, Reader, Violation, WALSIM_MARK};
 
 pub struct Session<S> {
     pub channel: Channel<S>,
     /// 9 for all before 10; none if the server did not say.
     major_version: Option<u32>,
+    pub is_walsim: bool,
 }
 
 pub struct System {
@@ -63,7 +65,7 @@ pub fn refusal(body: &[u8]) -> Break {
 impl<S: Socket> Session<S> {
     /// Reads what follows a successful login.
     pub async fn greet(channel: Channel<S>) -> Result<Self, Break> {
-        let mut session = Self { channel, major_version: None };
+        let mut session = Self { channel, major_version: None, is_walsim: false };
         session.answer().await?;
         Ok(session)
     }
@@ -98,12 +100,21 @@ impl<S: Socket> Session<S> {
 
     pub async fn start_replication(
         &mut self,
-        slot: Option<&str>,
+        request: &Request,
         start: Lsn,
         timeline: Timeline,
     ) -> Result<Started, Break> {
-        let slot = slot.map(|name| format!("SLOT \"{name}\" ")).unwrap_or_default();
-        let answer = self.ask(&format!("START_REPLICATION {slot}{start} TIMELINE {timeline}")).await?;
+        let slot = request.slot.as_ref().map(|name| format!("SLOT \"{name}\" ")).unwrap_or_default();
+        let mut command = format!("START_REPLICATION {slot}{start} TIMELINE {timeline}");
+        match request.compression {
+            OrAuto::Given(Compression::None) => {}
+            method if self.is_walsim => command += &format!(" COMPRESSION {}", method.spell()),
+            OrAuto::Given(method) => {
+                tracing::warn!("only a walsim sender has {method}; this WAL comes uncompressed")
+            }
+            OrAuto::Auto => {}
+        }
+        let answer = self.ask(&command).await?;
         if answer.is_streaming {
             return Ok(Started::Streaming);
         }
@@ -140,11 +151,10 @@ impl<S: Socket> Session<S> {
                 backend::ERROR => return Err(refusal(fields.0)),
                 backend::DATA_ROW => answer.row = backend::decode_row(fields.0)?,
                 backend::PARAMETER_STATUS if fields.text()? == "server_version" => {
-                    self.major_version = fields
-                        .text()?
-                        .split(|c: char| !c.is_ascii_digit())
-                        .next()
-                        .and_then(|major| major.parse().ok());
+                    let version = fields.text()?;
+                    self.is_walsim = version.ends_with(WALSIM_MARK);
+                    let major = version.split(|c: char| !c.is_ascii_digit()).next();
+                    self.major_version = major.and_then(|major| major.parse().ok());
                 }
                 _ => {}
             }

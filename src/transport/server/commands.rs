@@ -3,13 +3,13 @@
 use super::downstream::Stream;
 use super::{End, Session};
 use crate::failure::{Failure, FailureKind};
-use crate::lsn::{Lsn, Timeline};
+use crate::lsn::Lsn;
 use crate::sender::{Ending, Extent};
 use crate::streaming::{Break, Clock};
 use crate::transport::{Socket, Source};
 use crate::wire::backend::{self, ServerError, Type, code};
 use crate::wire::stream::{COPY_DATA, COPY_DONE};
-use crate::wire::{Command, Reader, Violation};
+use crate::wire::{Command, Reader, Start, Violation};
 
 /// How a command went wrong.
 enum Trouble {
@@ -32,15 +32,9 @@ impl From<Failure> for Trouble {
 
 impl<S: Socket, C: Clock> Session<'_, S, C> {
     pub(super) async fn take_commands(&mut self) -> Result<(), End> {
-        backend::ready_for_query(&mut self.channel.outbox);
         // After an error in the extended protocol, all is skipped until the client's Sync.
         let mut is_skipping = false;
-        while !self.seat.latch.is_stopping() {
-            let frame = tokio::select! {
-                biased;
-                () = self.seat.latch.stopped() => break,
-                frame = self.channel.receive() => frame?,
-            };
+        while let Some(frame) = self.next_frame().await? {
             match frame.tag {
                 b'X' => break,
                 b'Q' => {
@@ -131,11 +125,11 @@ impl<S: Socket, C: Clock> Session<'_, S, C> {
                 self.server.slots.lock().remove(&name, &self.seat.latch)?;
                 "DROP_REPLICATION_SLOT"
             }
-            Command::StartReplication { slot, start, timeline } => {
-                if let Some(name) = &slot {
+            Command::StartReplication(request) => {
+                if let Some(name) = &request.slot {
                     self.server.slots.lock().acquire(name, &self.seat.latch)?;
                 }
-                let outcome = self.start_replication(slot.as_deref(), start, timeline).await;
+                let outcome = self.start_replication(&request).await;
                 self.server.slots.lock().release(&self.seat.latch, false);
                 outcome?
             }
@@ -174,14 +168,9 @@ impl<S: Socket, C: Clock> Session<'_, S, C> {
     }
 
     /// Returns the tag of the last CommandComplete.
-    async fn start_replication(
-        &mut self,
-        slot: Option<&str>,
-        start: Lsn,
-        timeline: Option<Timeline>,
-    ) -> Result<&'static str, Trouble> {
+    async fn start_replication(&mut self, request: &Start) -> Result<&'static str, Trouble> {
         let mut source = self.source()?;
-        let timeline = timeline.unwrap_or(source.identity().timeline);
+        let (start, timeline) = (request.position, request.timeline.unwrap_or(source.identity().timeline));
         let switch = source.timeline_end(timeline).map(|(switch, _)| switch);
         if switch.map_or(timeline != source.identity().timeline, |switch| start > switch) {
             let message = format!(
@@ -195,7 +184,7 @@ impl<S: Socket, C: Clock> Session<'_, S, C> {
             check_start(&mut source, start)?;
             tracing::debug!("streaming from {start} on timeline {timeline}");
             let sender = self.sender();
-            let mut stream = Stream::new(self.server, &mut self.channel, &mut source, slot, self.clock);
+            let mut stream = Stream::new(self.server, &mut self.channel, &mut source, request, self.clock);
             match sender.stream(start, &mut stream, self.clock).await {
                 Ok(Ending::Done) => {}
                 Ok(Ending::Stopped) => return Ok("COPY 0"),

@@ -13,8 +13,8 @@ use crate::transport::channel::Channel;
 use crate::transport::clock::timestamp;
 use crate::transport::{Socket, Source};
 use crate::units::{Moment, Size, Spelling};
-use crate::wire::Violation;
-use crate::wire::stream::{COPY_DATA, COPY_DONE, Message, Reply};
+use crate::wire::stream::{COPY_DATA, COPY_DONE, Message, Reply, WAL_HEADER};
+use crate::wire::{Compressor, Start, Violation};
 
 pub struct Stream<'a, S, C> {
     server: &'a Server,
@@ -22,6 +22,7 @@ pub struct Stream<'a, S, C> {
     source: &'a mut Source,
     slot: Option<&'a str>,
     clock: &'a C,
+    compressor: Compressor,
     throttle: Option<Throttle>,
     /// Stalls and disconnects that lie in the output buffer, each with the bytes still before it.
     ambushes: VecDeque<(usize, Misdeed)>,
@@ -34,11 +35,23 @@ impl<'a, S: Socket, C: Clock> Stream<'a, S, C> {
         server: &'a Server,
         channel: &'a mut Channel<S>,
         source: &'a mut Source,
-        slot: Option<&'a str>,
+        request: &'a Start,
         clock: &'a C,
     ) -> Self {
         let throttle = server.send_rate.map(|rate| Throttle::new(rate, clock.now()));
-        Self { server, channel, source, slot, clock, throttle, ambushes: VecDeque::new(), held_until: None }
+        let slot = request.slot.as_deref();
+        let compressor = Compressor::new(request.compression.given().unwrap_or(server.compression));
+        Self {
+            server,
+            channel,
+            source,
+            slot,
+            clock,
+            compressor,
+            throttle,
+            ambushes: VecDeque::new(),
+            held_until: None,
+        }
     }
 
     /// Takes the misdeeds that fall in `span` and that a client would live to see, in order.
@@ -88,11 +101,17 @@ impl<'a, S: Socket, C: Clock> Stream<'a, S, C> {
                 Deed::Flip => payload[offset] ^= 1,
                 Deed::Gap => {}
                 Deed::Stall | Deed::Disconnect => {
-                    self.ambushes
-                        .push_back((before + crate::wire::stream::WAL_HEADER.as_usize() + offset, misdeed));
+                    self.ambushes.push_back((before + WAL_HEADER.as_usize() + offset, misdeed));
                 }
             }
         }
+        // A stall or a cut lies at a byte of WAL, which a compressed message does not have.
+        let packed = if self.ambushes.is_empty() {
+            self.compressor.shorten(&mut self.channel.outbox, before)
+        } else {
+            0
+        };
+        self.channel.meter().count_copy(span.size().as_usize() + packed);
         Ok(())
     }
 

@@ -18,7 +18,8 @@ use crate::failure::{Context, Result};
 use crate::link::{GrantedBuffers, Side, TcpSettings};
 use crate::streaming::{Break, Latch};
 use crate::sys;
-use crate::transport::{KernelSocket, RealClock, on_own_runtime};
+use crate::transport::poller::Poller;
+use crate::transport::{KernelSocket, RealClock, Wait, on_own_runtime};
 use crate::units::{BadValue, Spelling};
 
 /// Beyond this many clients that have not logged in, the oldest is dropped: waiting ones cannot lock out
@@ -173,8 +174,14 @@ pub fn attend(
     let name = peer.map_or_else(|| "local".to_owned(), |address| address.to_string());
     let _span = tracing::info_span!("client", from = %name).entered();
     tracing::info!("connected");
-    let outcome = on_own_runtime(async {
-        Ok(server.serve(KernelSocket::new(socket)?, &seat?, &RealClock::new(epoch)?).await)
+    let outcome = seat.and_then(|seat| match server.wait {
+        Wait::Epoll => on_own_runtime(async {
+            Ok(server.serve(KernelSocket::new(socket)?, &seat, &RealClock::new(epoch)?).await)
+        }),
+        Wait::Poll => {
+            let poller = Poller::new(socket, epoch)?;
+            poller.block_on(server.serve(&poller, &seat, &poller))
+        }
     });
     match outcome {
         Ok(Ok(())) => tracing::info!("disconnected"),

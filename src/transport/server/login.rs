@@ -10,7 +10,7 @@ use crate::units::{BadValue, Spelling};
 use crate::wal::PgVersion;
 use crate::wire::backend::{self, ServerError, auth, code};
 use crate::wire::startup::{Opening, settings_in_options};
-use crate::wire::{Inbox, Reader, Violation};
+use crate::wire::{Inbox, Reader, Violation, WALSIM_MARK};
 
 impl<S: Socket, C: Clock> Session<'_, S, C> {
     pub(super) async fn log_in(&mut self) -> Result<(), End> {
@@ -100,12 +100,15 @@ impl<S: Socket, C: Clock> Session<'_, S, C> {
             parameters.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.as_str())
         };
         let replication = value_of("replication").unwrap_or("off");
-        if replication != "database" && bool::parse(replication) != Ok(true) {
-            return Err(ServerError::new(
-                code::NOT_SUPPORTED,
-                "walsim serves only replication; connect with replication=true",
-            )
-            .into());
+        let wants_wal = replication == "database" || bool::parse(replication) == Ok(true);
+        if wants_wal == self.server.rows.is_some() {
+            let message = match wants_wal {
+                true => {
+                    "this sender was started with --rows, and serves only COPY; connect without replication"
+                }
+                false => "walsim serves only replication; connect with replication=true",
+            };
+            return Err(ServerError::new(code::NOT_SUPPORTED, message).into());
         }
         for (name, value) in
             parameters.iter().chain(&settings_in_options(value_of("options").unwrap_or_default())?)
@@ -143,7 +146,10 @@ impl<S: Socket, C: Clock> Session<'_, S, C> {
         let (identity, config) = (self.server.source.lock().identity(), self.sender().config());
         Ok(match name {
             "server_version" => {
-                format!("{}.0 (walsim)", PgVersion::from_magic(identity.magic).unwrap_or(PgVersion::LATEST))
+                format!(
+                    "{}.0 {WALSIM_MARK}",
+                    PgVersion::from_magic(identity.magic).unwrap_or(PgVersion::LATEST)
+                )
             }
             "integer_datetimes" | "standard_conforming_strings" => "on".to_owned(),
             "client_encoding" | "server_encoding" => "UTF8".to_owned(),

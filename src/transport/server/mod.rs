@@ -5,6 +5,7 @@ mod downstream;
 mod listener;
 mod login;
 mod misbehaviour;
+mod rows;
 mod slots;
 
 use std::sync::Arc;
@@ -12,18 +13,19 @@ use std::time::Duration;
 
 pub use listener::{ListenAddress, Listener, attend};
 pub use misbehaviour::{Misdeed, Throttle};
+pub use rows::RowSupply;
 use slots::Slots;
 
 use super::channel::Channel;
-use super::{Socket, Source};
+use super::{Meter, Socket, Source, Wait};
 use crate::failure::Failure;
 use crate::primary::Primary;
 use crate::security::scram::Credentials;
 use crate::sender::{self, Asked, Sender};
 use crate::streaming::{Break, Clock, Latch, Shared};
 use crate::units::Rate;
-use crate::wire::backend::{ServerError, code};
-use crate::wire::{LARGEST_CLIENT_MESSAGE, Violation};
+use crate::wire::backend::{self, ServerError, code};
+use crate::wire::{Compression, Frame, LARGEST_CLIENT_MESSAGE, Violation};
 
 /// PostgreSQL's `authentication_timeout`.
 const LOGIN_TIME: Duration = Duration::from_secs(60);
@@ -35,6 +37,11 @@ pub struct Server {
     pub source: Shared<Source>,
     pub config: Shared<sender::Config>,
     pub primary: Option<Shared<Primary>>,
+    /// With these it answers COPY, and serves no WAL.
+    pub rows: Option<RowSupply>,
+    pub wait: Wait,
+    /// For a walsim receiver that leaves the choice to it.
+    pub compression: Compression,
     /// With none, everyone is trusted.
     pub credentials: Option<Credentials>,
     /// With one, a connection in the clear is refused.
@@ -53,6 +60,7 @@ pub struct Server {
 pub struct Seat {
     pub latch: Latch,
     pub stats: Shared<sender::Stats>,
+    pub meter: Meter,
     /// Commits wait for this standby, and its lag is tracked.
     pub is_first_standby: bool,
 }
@@ -63,6 +71,9 @@ impl Server {
             source: Shared::new(source),
             config: Shared::new(config),
             primary,
+            rows: None,
+            wait: Wait::Epoll,
+            compression: Compression::None,
             credentials: None,
             tls: None,
             max_connections: u32::MAX,
@@ -75,7 +86,8 @@ impl Server {
 
     /// Serves one client until it leaves, fails, or the seat's latch says stop.
     pub async fn serve(&self, socket: impl Socket, seat: &Seat, clock: &impl Clock) -> Result<(), Break> {
-        let channel = Channel::new(socket, LARGEST_CLIENT_MESSAGE);
+        let mut channel = Channel::new(socket, LARGEST_CLIENT_MESSAGE);
+        channel.count_on(seat.meter.clone());
         let mut session =
             Session { server: self, seat, clock, channel, asked: Asked::default(), is_choosing_start: false };
         let outcome = session.run().await;
@@ -154,7 +166,20 @@ impl<S: Socket, C: Clock> Session<'_, S, C> {
             () = clock.sleep(LOGIN_TIME) => return Err(Break::Lost("start-up took too long".to_owned()).into()),
             login = self.log_in() => login?,
         }
-        self.take_commands().await
+        backend::ready_for_query(&mut self.channel.outbox);
+        match &self.server.rows {
+            Some(supply) => self.take_queries(supply).await,
+            None => self.take_commands().await,
+        }
+    }
+
+    /// None once the sender is stopping.
+    async fn next_frame(&mut self) -> Result<Option<Frame>, Break> {
+        tokio::select! {
+            biased;
+            () = self.seat.latch.stopped() => Ok(None),
+            frame = self.channel.receive() => frame.map(Some),
+        }
     }
 
     fn sender(&self) -> Sender {

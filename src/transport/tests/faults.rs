@@ -17,13 +17,14 @@ fn schedule(seed: u64) -> Pair {
     let mut pick = |words: &[&'static str]| *words.choose(&mut random).unwrap();
     let mut pair = Pair::new(&format!(
         "seed={seed} volume=3MiB wal_sender_timeout=2s wal_receiver_timeout=2s wal_retrieve_retry_interval=500ms \
-         max_wal_send={} boundary={} records={} wal_rate={} fsync={} wal_receiver_status_interval={}",
+         max_wal_send={} boundary={} records={} wal_rate={} fsync={} wal_receiver_status_interval={} compression={}",
         pick(&["128KiB", "200KiB", "1MiB"]),
         pick(&["page", "record"]),
         pick(&["oltp", "bulk", "300000"]),
         pick(&["unlimited", "1MiB/s", "1MiB/1s"]),
         pick(&["0", "20ms", "300ms"]),
         pick(&["0", "1s"]),
+        pick(&["none", "none", "lz4"]),
     ));
     pair.path.window = Size::kib(random.random_range(64..512));
     // Nothing goes wrong before the first connection, whose failure is final.

@@ -10,7 +10,7 @@ use crate::conninfo::{ConnInfo, Target};
 use crate::failure::{Failure, Result};
 use crate::lsn::{Lsn, Span};
 use crate::receiver::{self, Connected, Receiver, Upstream, Verified};
-use crate::run::{open_source, primary_for};
+use crate::run::{open_source, server_for};
 use crate::settings::Settings;
 use crate::streaming::{Break, Clock, Latch, Shared, VirtualClock};
 use crate::transport::client::{Client, Dial, Request, Storage};
@@ -71,9 +71,8 @@ impl Pair {
         let settings =
             Settings::from_texts(&texts.map(|(name, value)| (name.into(), value.into())).collect()).unwrap();
         let source = open_source(&settings).unwrap();
-        let (receiver, start, primary) =
-            (settings.receiver(source.end()), source.start(), primary_for(&settings, &source));
-        let server = Server::new(source, settings.sender(), primary);
+        let (receiver, start) = (settings.receiver(source.end()), source.start());
+        let server = server_for(&settings, source);
         Self {
             path: Path::default(),
             server,
@@ -91,6 +90,7 @@ impl Pair {
             slot: None,
             start: Some(self.start),
             storage: Storage::default(),
+            compression: crate::units::OrAuto::Auto,
         };
         let client = Client::new(request, PipeDial { path: &self.path, clock: &clock, accepted: &accepted });
         let mut spy = Spy { client, clock: &clock, tamper: self.tamper, events: Vec::new() };

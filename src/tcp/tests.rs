@@ -1,1 +1,0 @@
-//! Two sockets over a link.
