@@ -4,8 +4,12 @@
 //! `tests/run` installs what they need and runs them all.
 
 mod diagnosis;
+mod docs;
+mod experiments;
 mod layers;
 mod link;
+mod manners;
+mod model;
 mod netem_vm;
 mod observe;
 mod real_clients;

@@ -10,8 +10,6 @@ use serde_json::Value;
 
 use crate::support::*;
 
-const MIB: f64 = 1_048_576.0;
-
 fn on(installation: &Installation, settings: &str) -> String {
     format!("--postgres {} {settings}", installation.bin.display())
 }

@@ -1,13 +1,9 @@
 //! `walsim run` on kernel sockets.
 
 use nix::sys::signal::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::*;
-
-fn mib_per_second(result: &Value) -> f64 {
-    result["bytes_per_second"].as_f64().unwrap() / f64::from(1 << 20)
-}
 
 #[test]
 fn a_volume_arrives_whole_in_messages_of_the_chunk_size() {

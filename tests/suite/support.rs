@@ -12,6 +12,7 @@ use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
 pub const WALSIM: &str = env!("CARGO_BIN_EXE_walsim");
+pub const MIB: f64 = 1_048_576.0;
 const PATIENCE: Duration = Duration::from_secs(180);
 
 /// `walsim` with arguments split as a shell would.
@@ -62,6 +63,10 @@ pub fn succeed(command: Command) -> Finished {
 #[track_caller]
 pub fn run(settings: &str) -> Value {
     succeed(walsim(&format!("run --format json {settings}"))).json_lines().remove(0)
+}
+
+pub fn mib_per_second(result: &Value) -> f64 {
+    result["bytes_per_second"].as_f64().unwrap() / MIB
 }
 
 #[track_caller]

@@ -1,0 +1,105 @@
+//! The model link, held against real PostgreSQL's figures and TCP's known laws.
+
+use serde_json::Value;
+
+use crate::support::*;
+
+fn model(settings: &str) -> Value {
+    run(&format!("--link model {settings}"))
+}
+
+#[track_caller]
+fn assert_near(found: f64, expected: f64, tolerance: f64, what: &str) {
+    assert!((found / expected - 1.0).abs() <= tolerance, "{what}: {found:.2}, not {expected:.2}");
+}
+
+#[test]
+fn it_is_within_its_stated_error_of_real_postgresql() {
+    // MiB/s at 128KiB and at 16MiB: the table in docs/fidelity.md.
+    for (settings, real) in [
+        ("--rtt 20ms --tcp-rmem 32MiB", [98.7, 93.7]),
+        ("--tcp-rmem 32MiB", [43.7, 35.1]),
+        ("--rtt 160ms --tcp-rmem 32MiB", [23.8, 18.9]),
+        ("--tcp-wmem 64MiB --tcp-rmem 64MiB", [114.1, 114.3]),
+        ("--fsync 40ms", [32.5, 31.9]),
+        ("--tcp-rmem 1MiB", [8.1, 8.2]),
+        ("--tcp-rmem 1MiB --fsync 80ms", [4.8, 7.8]),
+    ] {
+        for (chunk, real) in ["128KiB", "16MiB"].into_iter().zip(real) {
+            let settings = format!("--queue 256MiB --max-wal-send {chunk} {settings}");
+            assert_near(mib_per_second(&model(&settings)), real, 0.15, &settings);
+        }
+    }
+}
+
+#[test]
+fn without_replies_a_small_chunk_loses_its_lead() {
+    let ratio = |settings: &str| {
+        let at =
+            |chunk| mib_per_second(&model(&format!("--tcp-rmem 32MiB --max-wal-send {chunk} {settings}")));
+        at("16MiB") / at("128KiB")
+    };
+    assert_near(ratio(""), 0.8, 0.08, "with replies");
+    assert_near(ratio("--wal-receiver-status-interval 0 --apply-rate 0"), 1.0, 0.05, "without");
+}
+
+#[test]
+fn reno_obeys_the_square_root_law_and_bbr_ignores_light_loss() {
+    for (loss, share) in [("0.1%", 1e-3), ("0.01%", 1e-4_f64)] {
+        let found = mib_per_second(&model(&format!("--congestion reno --loss {loss} --duration 600s")));
+        assert_near(found, 1.22 / share.sqrt() * 1448.0 / 0.08 / MIB, 0.25, loss);
+    }
+    let bbr = model("--congestion bbr --loss 0.1% --bandwidth 100Mbit --duration 30s");
+    assert_near(mib_per_second(&bbr), 100e6 / 8.0 * 1448.0 / 1500.0 / MIB, 0.1, "bbr");
+}
+
+#[test]
+fn standbys_share_the_link() {
+    let result = model("--bandwidth 100Mbit --standbys 4 --tcp-wmem 512KiB --queue 16MiB");
+    assert_near(mib_per_second(&result), 100e6 / 8.0 * 1448.0 / 1500.0 / MIB / 4.0, 0.1, "one of four");
+}
+
+#[test]
+fn a_commit_waits_for_what_its_level_says() {
+    for (level, millis) in [("local", 5.0), ("remote_write", 85.0), ("on", 95.0), ("remote_apply", 95.0)] {
+        let result =
+            model(&format!("--clients 1 --primary-fsync 5ms --fsync 10ms --synchronous-commit {level}"));
+        assert_near(result["commit_latency_ms"]["p50"].as_f64().unwrap(), millis, 0.03, level);
+    }
+}
+
+#[test]
+fn a_burst_after_a_pause_starts_slowly_unless_that_is_turned_off() {
+    let lag = |switch| {
+        let result = model(&format!("--wal-rate 2MiB/3s --warmup 10s --tcp-slow-start-after-idle {switch}"));
+        result["lag"]["flush"]["max_ms"].as_f64().unwrap()
+    };
+    assert!(lag("on") > 2.0 * lag("off"));
+}
+
+#[test]
+fn a_seed_gives_the_same_bytes_and_another_seed_other_losses() {
+    let output = |seed| {
+        succeed(walsim(&format!("run --link model --format json --loss 0.1% --jitter 2ms --seed {seed}")))
+    };
+    assert_eq!(output(7).stdout, output(7).stdout);
+    assert_ne!(output(7).json_lines()[0]["bytes"], output(8).json_lines()[0]["bytes"]);
+    assert!(output(7).json_lines()[0]["verified"].as_str().unwrap().contains("no payload"));
+}
+
+#[test]
+fn what_needs_a_real_machine_is_refused() {
+    for setting in ["tls", "pin", "wait poll", "compression lz4", "rows 100", "connections 2", "fsync real"] {
+        let name = setting.split(' ').next().unwrap();
+        finish(walsim(&format!("run --link model --{setting}"))).expect_error(2, &format!("{name} = "));
+    }
+}
+
+#[cfg(not(feature = "linux"))]
+#[test]
+fn without_the_linux_parts_a_sweep_falls_back_to_it_and_says_so() {
+    let finished = succeed(walsim("sweep"));
+    assert!(finished.stderr.contains("link: model (figures are computed"), "{}", finished.stderr);
+    assert!(finished.stdout.contains("(modelled, not measured)"), "{}", finished.stdout);
+    assert_eq!(run("--link loopback --volume 8MiB")["bytes"], 8 << 20);
+}
