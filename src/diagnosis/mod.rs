@@ -8,8 +8,6 @@
 mod advice;
 mod rules;
 
-use std::time::Duration;
-
 use crate::results::{Limit, RunResult, TimeShares};
 use crate::settings::Settings;
 use crate::units::{Rate, Size};
@@ -41,9 +39,5 @@ impl Run<'_> {
     /// What one standby needs in flight to fill its share of the link.
     fn link_holds(&self) -> Option<Size> {
         self.link_rate().map(|rate| rate.size_in(self.settings.rtt / self.settings.standbys))
-    }
-
-    fn loaded_rtt(&self) -> Duration {
-        self.result.loaded_rtt_ms.map_or(self.settings.rtt, |ms| Duration::from_secs_f64(ms / 1e3))
     }
 }

@@ -13,7 +13,7 @@ mod tcp_settings;
 mod tun;
 
 pub use calibration::{Reading, Trial};
-pub use choice::{Choice, ask_child, choose, probe, works};
+pub use choice::{ask_child, choose, probe, works};
 pub use lab::Lab;
 pub use programs::Programs;
 pub use scripts::Script;

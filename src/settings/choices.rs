@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use super::file::read_text;
 use super::{Declaration, Scope, Texts};
 use crate::failure::{Failure, Result};
+use crate::primary::WalRate;
 use crate::sender::ChunkSize;
 use crate::units::{BadValue, Size, Spelling};
 
@@ -31,7 +33,10 @@ impl Choices {
     }
 
     fn push(&mut self, setting: &'static Declaration, text: &str) -> Result<(), BadValue> {
-        let value = setting.canonical(text)?;
+        let value = match text.trim().strip_prefix("trace:") {
+            Some(path) if setting.name == "wal_rate" => read_trace(path)?.spell(),
+            _ => setting.canonical(text)?,
+        };
         if setting.name == "max_wal_send" && !ChunkSize::is_whole_pages(text) {
             self.notices
                 .push(format!("max_wal_send {} is rounded down to whole 8KiB pages: {value}", text.trim()));
@@ -84,6 +89,12 @@ impl Choices {
         };
         self.iter().map(only_value).collect()
     }
+}
+
+/// A result holds the steps and not the file's name, so that it can be repeated without the file.
+fn read_trace(path: &str) -> Result<WalRate, BadValue> {
+    let text = read_text(Path::new(path)).map_err(|failure| BadValue(failure.to_string()))?;
+    WalRate::from_trace(&text).map_err(|bad| BadValue(format!("{path}: {bad}")))
 }
 
 fn split_list<'a>(setting: &Declaration, text: &'a str) -> Vec<&'a str> {

@@ -22,13 +22,7 @@ pub struct SettingsFile {
 
 impl SettingsFile {
     pub fn read(path: &Path, scope: Scope) -> Result<Self> {
-        let mut bytes = Vec::new();
-        let read =
-            File::open(path).and_then(|file| file.take(LARGEST_FILE.bytes() + 1).read_to_end(&mut bytes));
-        read.or_refuse(format_args!("cannot read {}", path.display()))?;
-        decode(&bytes)
-            .and_then(|text| Self::parse(&text, scope))
-            .map_err(|failure| failure.within(path.display()))
+        Self::parse(&read_text(path)?, scope).map_err(|failure| failure.within(path.display()))
     }
 
     pub fn parse(text: &str, scope: Scope) -> Result<Self> {
@@ -93,6 +87,13 @@ impl SettingsFile {
         let added = values.iter().try_for_each(|text| self.choices.add(setting, text));
         added.map_err(|bad| BadValue(format!("{}: {bad}", setting.name)))
     }
+}
+
+pub fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(LARGEST_FILE.bytes() + 1).read_to_end(&mut bytes));
+    read.or_refuse(format_args!("cannot read {}", path.display()))?;
+    decode(&bytes).map_err(|failure| failure.within(path.display()))
 }
 
 /// Takes UTF-8, and the UTF-16 that Windows shells write.

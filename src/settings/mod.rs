@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 pub use choices::{Choices, Given};
 pub use declared::{DECLARATIONS, Settings};
 pub use file::SettingsFile;
-pub use values::{Repeat, ServerSettings, Shard};
+pub use values::Repeat;
 
 use crate::units::BadValue;
 

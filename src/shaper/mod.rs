@@ -12,7 +12,7 @@ pub use counters::{Counters, Tally};
 pub use frame::Frame;
 pub use impairments::{Direction, Impairments, MAX_IN_FLIGHT, TCP_IP_HEADERS};
 pub use lane::{Fate, Lane};
-pub use outage::{Outage, Outages};
+pub use outage::Outages;
 pub use pipe::{Packet, Pipe};
 pub use profile::Profile;
 

@@ -2,6 +2,7 @@
 
 mod latch;
 mod stopwatch;
+#[cfg(test)]
 mod virtual_clock;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 pub use latch::Latch;
 pub use stopwatch::Stopwatch;
+#[cfg(test)]
 pub use virtual_clock::VirtualClock;
 
 use crate::failure::Failure;

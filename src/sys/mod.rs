@@ -67,9 +67,5 @@ pub fn allow_many_descriptors() {
         .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
 }
 
-pub fn thread_cpu_time() -> Duration {
-    nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
-}
-
 #[cfg(test)]
 mod tests;

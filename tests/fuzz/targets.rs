@@ -175,7 +175,7 @@ fn commands(input: &[u8]) {
 fn conninfo(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     assert!(ConnInfo::parse(&text).ok().is_none_or(|info| !info.targets().is_empty()));
-    let secret = format!("s{:x}", input.len() * 0x9E37_79B9 + 0xFFFF_FFFF_FF);
+    let secret = format!("s{:x}", input.len() * 0x9E37_79B9 + 0xFF_FFFF_FFFF);
     assert!(!format!("{:?}", ConnInfo::parse(&format!("password={secret} {text}"))).contains(&secret));
 }
 

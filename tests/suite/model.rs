@@ -78,6 +78,16 @@ fn a_burst_after_a_pause_starts_slowly_unless_that_is_turned_off() {
 }
 
 #[test]
+fn a_trace_in_a_file_sets_the_wal_rate() {
+    let home = scratch();
+    let trace = home.path().join("rates.csv");
+    std::fs::write(&trace, "1s,6MiB/s\r\n1s,2MiB/s").unwrap();
+    let result = model(&format!("--wal-rate trace:{} --duration 60s", trace.display()));
+    assert_eq!(result["settings"]["wal_rate"], "6MiB/s@1s+2MiB/s@1s");
+    assert_near(mib_per_second(&result), 4.0, 0.02, "the mean");
+}
+
+#[test]
 fn a_seed_gives_the_same_bytes_and_another_seed_other_losses() {
     let output = |seed| {
         succeed(walsim(&format!("run --link model --format json --loss 0.1% --jitter 2ms --seed {seed}")))

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use listener::{ListenAddress, Listener, attend};
-pub use misbehaviour::{Misdeed, Throttle};
+pub use misbehaviour::Misdeed;
 pub use rows::RowSupply;
 use slots::Slots;
 
