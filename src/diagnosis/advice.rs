@@ -85,6 +85,11 @@ fn faster_flush(run: &Run) -> Advice {
         return say("Give the standby's pg_wal a faster disk; no buffer makes up for its rate.")
             .set("disk_rate", faster.spell());
     }
+    if settings.segment_fill > fsync * 2 {
+        return say("Let the standby make new segments without filling them.")
+            .line("wal_init_zero = off")
+            .set("segment_fill", "0ms");
+    }
     // Each segment costs two fsyncs, whatever the buffers.
     let is_near_ceiling =
         throughput > 0.6 * Rate::of(SegmentSize::DEFAULT.size(), fsync * 2).bytes_per_second();

@@ -126,7 +126,8 @@ fn outage(run: &Run) -> Option<String> {
 fn receiver_flush(run: &Run) -> Option<String> {
     let syncing = run.shares.receiver_syncing;
     let is_slow = run.settings.fsync != Fsync::Simulated(Duration::ZERO)
-        || run.settings.disk_rate != RateLimit::Unlimited;
+        || run.settings.disk_rate != RateLimit::Unlimited
+        || !run.settings.segment_fill.is_zero();
     if !is_slow || syncing < 0.3 {
         return None;
     }

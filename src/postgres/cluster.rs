@@ -120,7 +120,8 @@ impl Cluster {
         let script = self.scratch.write("prepare.sql", self.installation.version.translate(&script))?;
         let mut single = self.installation.command("postgres");
         single.arg("--single").args(self.files(PRIMARY)).args(["-F", "--exit_on_error=on", "postgres"]);
-        single.arg("--log_min_error_statement=panic");
+        // No standby is there yet for a commit to wait for.
+        single.args(["--log_min_error_statement=panic", "--synchronous_commit=local"]);
         single.stdin(File::open(script).or_fail("cannot open its script")?);
         finish(single)
     }

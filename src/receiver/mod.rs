@@ -78,6 +78,7 @@ pub struct Config {
     pub fsync_time: Duration,
     pub disk_rate: RateLimit,
     pub recycles_segments: bool,
+    pub segment_fill: Duration,
     pub apply_rate: RateLimit,
     /// Commits wait for replay, so it is reported as it goes, not only when it has caught up.
     pub commits_wait_for_replay: bool,
@@ -279,11 +280,12 @@ impl<U: Upstream, C: Clock> Stream<'_, U, C> {
         replies
     }
 
-    /// PostgreSQL makes each new segment file durable before it writes to it. A standby that is catching
-    /// up has no old ones to recycle, so every segment costs this fsync besides the one at its end.
+    /// PostgreSQL fills each new segment file with zeros and makes it durable before it writes to it. A
+    /// standby that is catching up has no old ones to recycle, so every segment costs this.
     async fn create_segment(&mut self) {
+        let config = &self.receiver.config;
         self.receiver.stats.lock().syncing.start(self.clock.now());
-        self.clock.sleep(self.receiver.config.fsync_time).await;
+        self.clock.sleep(config.segment_fill + config.fsync_time).await;
         self.receiver.stats.lock().syncing.stop(self.clock.now());
     }
 

@@ -176,6 +176,13 @@ pub struct Appender {
     path: PathBuf,
 }
 
+impl Drop for Appender {
+    /// Closing alone would leave the lock with a child that another thread has just forked.
+    fn drop(&mut self) {
+        let _ = self.file.unlock();
+    }
+}
+
 impl Appender {
     /// Refuses a file that has anything in it.
     pub fn create(path: &Path) -> Result<Self> {

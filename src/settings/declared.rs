@@ -136,6 +136,8 @@ settings! {
         disk_rate: RateLimit = "unlimited", "RATE", [Run, Receiver];
         /// Reuse old segment files, as a settled standby does. Off, each new one costs an fsync of its own
         wal_recycle: bool = "off", "on|off", [Run, Receiver];
+        /// Time that filling a new segment with zeros takes, as wal_init_zero does before the fsync
+        segment_fill: Duration = "0ms", "TIME", [Run, Receiver];
         /// How fast the standby replays; 0 pauses replay
         apply_rate: RateLimit = "unlimited", "RATE", [Run, Receiver];
         /// Drop a connection that brings no whole message for this long; 0 never does

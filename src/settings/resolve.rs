@@ -42,7 +42,7 @@ const EXCLUSIONS: &[Exclusion] = &[
     Exclusion {
         holds: |settings| settings.postgres.is_some(),
         settings: "boundary read_latency sndbuf rcvbuf nodelay wait compression wal_dir records send_path \
-                   send_buffer connections pg_version directory",
+                   send_buffer connections pg_version directory segment_fill",
         reason: "a real server cannot obey it; leave out --postgres",
     },
     Exclusion {
@@ -53,8 +53,9 @@ const EXCLUSIONS: &[Exclusion] = &[
     Exclusion {
         holds: |settings| !settings.streams_wal(),
         settings: "max_wal_send boundary read_latency primary_fsync wal_sender_timeout compression fsync \
-                   disk_rate wal_recycle apply_rate wal_receiver_timeout wal_receiver_status_interval \
-                   wal_retrieve_retry_interval standbys directory records wal_dir wal_rate clients",
+                   disk_rate wal_recycle segment_fill apply_rate wal_receiver_timeout \
+                   wal_receiver_status_interval wal_retrieve_retry_interval standbys directory records \
+                   wal_dir wal_rate clients",
         reason: "it is for WAL, which rows and connections replace",
     },
     Exclusion {
@@ -84,8 +85,13 @@ const EXCLUSIONS: &[Exclusion] = &[
     },
     Exclusion {
         holds: |settings| settings.fsync == Fsync::Real,
-        settings: "disk_rate wal_recycle",
+        settings: "disk_rate wal_recycle segment_fill",
         reason: "a real fsync takes what the disk takes; give fsync a duration",
+    },
+    Exclusion {
+        holds: |settings| settings.wal_recycle,
+        settings: "segment_fill",
+        reason: "a recycled segment is not filled; turn wal_recycle off",
     },
     Exclusion {
         holds: |settings| settings.clients == 0,

@@ -82,6 +82,7 @@ impl Settings {
             fsync_time: self.fsync.simulated_time(),
             disk_rate: self.disk_rate,
             recycles_segments: self.wal_recycle,
+            segment_fill: self.segment_fill,
             apply_rate: self.apply_rate,
             commits_wait_for_replay: self.synchronous_commit == SynchronousCommit::RemoteApply,
             claims: Claims::Apply,

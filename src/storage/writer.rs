@@ -37,6 +37,13 @@ struct Partial {
     name_is_synced: bool,
 }
 
+impl Drop for SegmentWriter {
+    /// Closing alone would leave the lock with a child that another thread has just forked.
+    fn drop(&mut self) {
+        let _ = self.directory.unlock();
+    }
+}
+
 impl SegmentWriter {
     pub fn open(path: &Path, system_id: u64, segment_size: SegmentSize) -> Result<Self> {
         let cannot = format!("cannot store WAL in {}", path.display());
@@ -210,8 +217,11 @@ fn find_resume_point(listing: &Listing, segment_size: SegmentSize) -> Result<Opt
     Ok(newest)
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
 mod tests {
+    // For /dev/full.
+    #![cfg(target_os = "linux")]
+
     use super::*;
 
     /// A writer with one byte left to write in its segment.

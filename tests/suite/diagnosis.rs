@@ -76,6 +76,7 @@ fn advice_is_a_real_line_and_taking_it_helps() {
             "sysctl -w net.ipv4.tcp_rmem='4096 131072 67108864'",
         ),
         ("--loss 0.1%", "sysctl -w net.ipv4.tcp_congestion_control=bbr"),
+        ("--rtt 20ms --segment-fill 500ms", "wal_init_zero = off"),
         ("--read-latency 20ms", "max_wal_send = 2048kB"),
     ] {
         let advice = &run(&format!("--link model --verify-advice {plant}"))["advice"];

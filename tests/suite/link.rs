@@ -133,7 +133,7 @@ fn wal_survives_having_its_packets_cut_lost_and_reordered() {
     for extra in ["", "--reorder", "--offload off --mtu 576"] {
         let finished = succeed(across(
             &format!("{settings} {extra}"),
-            &format!("{WALSIM} sender --listen $WALSIM_SERVER:5432"),
+            &format!("{WALSIM} sender --listen $WALSIM_SERVER:5432 --trust"),
             &format!("{WALSIM} receiver \"host=$WALSIM_SERVER user=test\" --end-lsn 0/1200000"),
         ));
         assert!(

@@ -48,8 +48,12 @@ impl Finished {
 
 /// Runs a command to its end, or kills it when it takes too long.
 pub fn finish(command: Command) -> Finished {
-    let Output { status, stdout, stderr } =
-        assert_cmd::Command::from_std(command).timeout(PATIENCE).output().unwrap();
+    let mut command = assert_cmd::Command::from_std(command);
+    // The virtual machine's clock races ahead while it waits for the host's files, so the host times it.
+    if std::env::var_os("WALSIM_IN_VM").is_none() {
+        command.timeout(PATIENCE);
+    }
+    let Output { status, stdout, stderr } = command.output().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     Finished { status: status.code(), stdout: text(&stdout), stderr: text(&stderr) }
 }

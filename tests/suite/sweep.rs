@@ -84,7 +84,7 @@ fn after_ctrl_c_and_a_torn_line_resume_runs_only_what_is_missing() {
 fn a_run_that_breaks_an_invariant_is_recorded_and_the_sweep_goes_on() {
     let home = scratch();
     for name in ["bad", "good"] {
-        succeed(within(home.path(), &format!("wal generate {name} --volume 16MiB")));
+        succeed(within(home.path(), &format!("wal generate {name} --volume 48MiB")));
     }
     let segment = home.path().join("bad").join(&file_names(&home.path().join("bad"))[0]);
     let mut bytes = std::fs::read(&segment).unwrap();
@@ -114,9 +114,11 @@ fn built_in_scenarios_are_listed_and_print_as_files_that_plan_the_same() {
         )
         .unwrap();
         let cells = |scenario: &str| {
-            let plan =
-                succeed(within(home.path(), &format!("sweep {scenario} --dry-run --output r.jsonl"))).stdout;
-            assert!(plan.contains("runs, about"), "{plan}");
+            let Finished { stdout: plan, stderr, .. } =
+                finish(within(home.path(), &format!("sweep {scenario} --dry-run --output r.jsonl")));
+            // Without privileges, one that needs a measured link has to say so.
+            let is_refused = stderr.contains("how to get a measured link");
+            assert!(plan.contains("runs, about") || is_refused, "{plan}{stderr}");
             plan.lines().filter(|line| line.starts_with("  ")).map(str::to_owned).collect::<Vec<_>>()
         };
         assert_eq!(cells(name), cells("copy.toml"));
