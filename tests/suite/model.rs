@@ -15,19 +15,22 @@ fn assert_near(found: f64, expected: f64, tolerance: f64, what: &str) {
 
 #[test]
 fn it_is_within_its_stated_error_of_real_postgresql() {
-    // MiB/s at 128KiB and at 16MiB: the table in docs/fidelity.md.
-    for (settings, real) in [
-        ("--rtt 20ms --tcp-rmem 32MiB", [98.7, 93.7]),
-        ("--tcp-rmem 32MiB", [43.7, 35.1]),
-        ("--rtt 160ms --tcp-rmem 32MiB", [23.8, 18.9]),
-        ("--tcp-wmem 64MiB --tcp-rmem 64MiB", [114.1, 114.3]),
-        ("--fsync 40ms", [32.5, 31.9]),
-        ("--tcp-rmem 1MiB", [8.1, 8.2]),
-        ("--tcp-rmem 1MiB --fsync 80ms", [4.8, 7.8]),
+    // MiB/s at 128KiB and at 16MiB, in the lab and in the independent rig: the tables in docs/fidelity.md.
+    for (settings, in_the_lab, in_the_rig) in [
+        ("--rtt 20ms --tcp-rmem 32MiB", [115.0, 109.9], [98.7, 93.7]),
+        ("--tcp-rmem 32MiB", [47.2, 35.9], [43.7, 35.1]),
+        ("--rtt 160ms --tcp-rmem 32MiB", [24.1, 18.7], [23.8, 18.9]),
+        ("--tcp-wmem 64MiB --tcp-rmem 64MiB", [115.0, 115.1], [114.1, 114.3]),
+        ("--fsync 40ms", [33.3, 34.0], [32.5, 31.9]),
+        ("--tcp-rmem 1MiB", [8.2, 8.1], [8.1, 8.2]),
+        ("--tcp-rmem 1MiB --fsync 80ms", [4.7, 7.6], [4.8, 7.8]),
     ] {
-        for (chunk, real) in ["128KiB", "16MiB"].into_iter().zip(real) {
-            let settings = format!("--queue 256MiB --max-wal-send {chunk} {settings}");
-            assert_near(mib_per_second(&model(&settings)), real, 0.15, &settings);
+        for (fill, real) in [("0ms", in_the_lab), ("55ms", in_the_rig)] {
+            for (chunk, real) in ["128KiB", "16MiB"].into_iter().zip(real) {
+                let settings =
+                    format!("--queue 256MiB --segment-fill {fill} --max-wal-send {chunk} {settings}");
+                assert_near(mib_per_second(&model(&settings)), real, 0.15, &settings);
+            }
         }
     }
 }
@@ -39,7 +42,7 @@ fn without_replies_a_small_chunk_loses_its_lead() {
             |chunk| mib_per_second(&model(&format!("--tcp-rmem 32MiB --max-wal-send {chunk} {settings}")));
         at("16MiB") / at("128KiB")
     };
-    assert_near(ratio(""), 0.8, 0.08, "with replies");
+    assert_near(ratio(""), 35.9 / 47.2, 0.08, "with replies");
     assert_near(ratio("--wal-receiver-status-interval 0 --apply-rate 0"), 1.0, 0.05, "without");
 }
 

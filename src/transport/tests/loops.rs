@@ -50,7 +50,8 @@ fn each_segment_ends_with_an_fsync() {
 
 #[test]
 fn a_new_segment_costs_its_filling_and_an_fsync_of_its_own() {
-    for (setting, seconds) in [("wal_recycle=off", 3 + 2), ("wal_recycle=on", 3), ("segment_fill=3s", 3 + 8)] {
+    for (setting, seconds) in [("wal_recycle=off", 3 + 2), ("wal_recycle=on", 3), ("segment_fill=3s", 3 + 8)]
+    {
         let pair = Pair::new(&format!("volume=48MiB max_wal_send=16MiB records=bulk fsync=1s {setting}"));
         assert_eq!(pair.run().stats.syncing.read(Moment::NEVER), Duration::from_secs(seconds));
     }
