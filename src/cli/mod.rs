@@ -28,17 +28,17 @@ use crate::failure::Result;
 #[derive(Parser)]
 #[command(name = "walsim", version, max_term_width = 110)]
 #[command(after_help = "Examples:
-  walsim sweep                                                   three chunk sizes at three round trips
+  walsim sweep                                                   a first table
   walsim sweep --postgres OLD/bin,NEW/bin --rtt 0ms,80ms,160ms   a patch against master
   walsim run --profile europe-singapore --wal-rate 30MiB/s       will this standby keep up?
   walsim sender --records boundary --fault disconnect@0/2000000  a hard primary for a WAL reader
 
-Exit status: 0 done, 1 failed, 2 wrong usage or input, 3 WAL or a message broke an invariant, 130 interrupted.")]
+Exit status: 0 done, 1 failed, 2 wrong usage or input, 3 a broken invariant, 130 interrupted.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
     /// Log more: once for debug, twice for trace. RUST_LOG=debug does the same
-    #[arg(short, long, global = true, action = ArgAction::Count, help_heading = "Options")]
+    #[arg(short, long, global = true, action = ArgAction::Count)]
     verbose: u8,
 }
 

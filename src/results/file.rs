@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::{FORMAT, Limit, RunResult};
 use crate::failure::{Context, Failure, Result};
+use crate::settings::Declaration;
 use crate::units::{Size, Spelling};
 
 /// A run of a week, with its series, stays below this.
@@ -140,7 +141,13 @@ fn parse(line: &[u8]) -> Result<RunResult> {
                 limit.as_str().and_then(|word| Limit::parse(word).ok()).unwrap_or_default().spell().into();
         }
     }
-    let run: RunResult = serde_json::from_value(run).or_refuse("a field has the wrong type")?;
+    let mut run: RunResult = serde_json::from_value(run).or_refuse("a field has the wrong type")?;
+    // Another spelling of a value must not make another cell. One that only a newer walsim knows stays as it is.
+    for (name, value) in &mut run.settings {
+        if let Ok(canonical) = Declaration::find(name).and_then(|setting| setting.canonical(value)) {
+            *value = canonical;
+        }
+    }
     match run.bytes_per_second {
         Some(rate) if !(0.0..FASTEST).contains(&rate) => {
             Err(Failure::input(format!("bytes_per_second cannot be {rate:e}")))

@@ -2,7 +2,7 @@
 
 mod latch;
 mod stopwatch;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod virtual_clock;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -10,7 +10,7 @@ use std::time::Duration;
 
 pub use latch::Latch;
 pub use stopwatch::Stopwatch;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub use virtual_clock::VirtualClock;
 
 use crate::failure::Failure;

@@ -52,7 +52,10 @@ fn imports_point_one_way_and_the_pure_layers_stay_pure() {
     for file in files {
         let module = Path::new(file.strip_prefix(&root).unwrap().iter().next().unwrap()).file_stem().unwrap();
         let (layer, text) = (layer_of(module.to_str().unwrap()), std::fs::read_to_string(&file).unwrap());
-        let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        let code = text
+            .rsplit_once("#[cfg(test)]")
+            .filter(|(_, rest)| rest.contains("mod tests {"))
+            .map_or(&*text, |(code, _)| code);
         for import in imports(code) {
             assert!(layer_of(import) <= layer, "{} imports {import}", file.display());
         }

@@ -79,6 +79,7 @@ fn a_file_reads_the_same_however_it_was_kept() {
         (changed(|run| (run["novelty"], run["tcp"]["novelty"]) = (json!([1]), json!(2))), ""),
         (format!("{text}{}", &text[..300]), "cut short"),
         (changed(|run| (run["format"], run["host"]["cores"]) = (json!(1.0), json!(2.0))), ""),
+        (text.replacen(r#""max_wal_send":"128KiB""#, r#""max_wal_send":" 128 kB""#, 1), ""),
         (text.repeat(2), "counted once"),
     ] {
         let read = report(&variant, "--format json").expect_status(0);

@@ -23,7 +23,7 @@ use crate::failure::{Failure, Result};
 use crate::primary::Observation;
 use crate::receiver::{self, Mark};
 use crate::results::Second;
-use crate::sender;
+use crate::sender::{self, ChunkSize};
 use crate::settings::Settings;
 use crate::shaper::Counters;
 use crate::sys::{TcpInfo, ThreadTimes};
@@ -203,11 +203,12 @@ impl Recorder {
     /// The longest that a working pair may go without a flush.
     fn longest_pause(&self) -> Duration {
         let settings = &self.settings;
-        let message = settings.max_wal_send.size();
+        // A real server may have been built with any chunk size.
+        let chunk = if settings.postgres.is_some() { ChunkSize::LARGEST } else { settings.max_wal_send };
         // After an outage TCP's backoff may last as long again.
         let outages: Duration = settings.outage.iter().map(|outage| outage.length * 2).sum();
         let crossing =
-            self.whole.as_ref().map_or(Duration::ZERO, |whole| whole.totals.crossing_time(message));
+            self.whole.as_ref().map_or(Duration::ZERO, |whole| whole.totals.crossing_time(chunk.size()));
         let crossing = crossing.min(
             Some(settings.wal_receiver_timeout).filter(|timeout| !timeout.is_zero()).unwrap_or(PATIENCE * 20),
         );

@@ -67,3 +67,10 @@ fn a_stream_that_stops_counts_its_silence() {
     let result = record("warmup=0", Size::kib(128), |seconds| 40.0 * seconds.min(2.0));
     assert!(mib_per_second(&result) < 2.0 && result.warnings[0].contains("flushed nothing"), "{result:?}");
 }
+
+#[test]
+fn it_waits_for_the_large_messages_of_a_real_server_with_another_constant() {
+    let settings = "postgres=/patched warmup=0 duration=150s wal_receiver_timeout=120s";
+    let result = record(settings, Size::mib(16), |seconds| 0.25 * seconds);
+    assert!((mib_per_second(&result) - 0.25).abs() < 0.001, "{result:?}");
+}
