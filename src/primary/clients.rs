@@ -12,6 +12,9 @@ use crate::wire::stream::Positions;
 /// The work of a transaction before its commit. Without any, clients that wait for nothing would commit
 /// without end in no time. A real one-statement transaction takes about this long.
 const TRANSACTION_TIME: Duration = Duration::from_micros(100);
+/// Backends are woken one after another, each by a system call. So the first to commit again starts an fsync
+/// that the others have just missed. Clients in lockstep would all share one, and seem up to twice as fast.
+const WAKE_TIME: Duration = Duration::from_micros(5);
 
 keywords! {
     /// What a commit waits for.
@@ -65,7 +68,7 @@ impl Clients {
 
     pub fn start(&mut self, now: Moment) {
         self.started = now;
-        self.idle = vec![now; self.commits.clients as usize].into();
+        self.idle = (0..self.commits.clients).map(|turn| now + WAKE_TIME * turn).collect();
     }
 
     /// When the next transaction should begin, whether or not a client is free for it.
@@ -97,8 +100,9 @@ impl Clients {
         });
         let count = self.waiting.partition_point(|&(position, _)| position <= durable);
         for (_, due) in self.waiting.drain(..count) {
-            record(&mut self.latencies, now - due);
-            self.idle.push_back(now);
+            let woken = self.idle.back().map_or(now, |&previous| now.max(previous + WAKE_TIME));
+            record(&mut self.latencies, woken - due);
+            self.idle.push_back(woken);
         }
         self.completed += count as u64;
         count > 0

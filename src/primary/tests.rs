@@ -37,10 +37,10 @@ fn a_steady_load_is_flushed_in_whole_records() {
 }
 
 #[test]
-fn commits_share_the_primarys_fsync() {
+fn commits_share_the_primarys_fsync_in_two_groups() {
     let mut primary = started("unlimited", 8, None, "local", 10);
-    // A round takes 10.1 ms, for all eight at once.
-    assert_eq!(primary.observe(at(1010)).unwrap().commits, 800);
+    // Each group misses the fsync that starts as it is woken, as in PostgreSQL without commit_delay.
+    assert_eq!(primary.observe(at(1005)).unwrap().commits, 400);
 }
 
 #[test]

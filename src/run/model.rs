@@ -1,13 +1,16 @@
 //! A run on the model link: the same loops and the same recorder, in virtual time.
 
+use std::time::Duration;
+
 use super::recorder::{Facts, Progress, Recorder, SAMPLE_INTERVAL, Sample};
 use super::{open_source, primary_for};
 use crate::failure::{Failure, Result};
+use crate::link::SocketBuffer;
 use crate::lsn::{Lsn, Span};
 use crate::model::{Pair, Simulation};
 use crate::primary::{Primary, WalRate};
 use crate::receiver::{self, Receiver};
-use crate::results::{RunResult, Second};
+use crate::results::{Limit, RunResult, Second};
 use crate::sender::{self, Sender};
 use crate::settings::Settings;
 use crate::streaming::{Latch, Shared};
@@ -15,6 +18,8 @@ use crate::units::{Rate, Spelling};
 
 /// Beyond this a real connection is held by its CPUs, which take no time in the model.
 const FASTEST: Rate = Rate::mbit(10_000);
+/// Shorter pauses in reading were not seen to upset autotuning.
+const LONG_PAUSE: Duration = Duration::from_millis(20);
 const GET_A_LINK: &str = "`walsim calibrate` says how to get a measured link";
 
 /// Refuses what the model cannot answer.
@@ -64,7 +69,7 @@ pub fn measure(settings: &Settings, on_second: &mut dyn FnMut(&Second)) -> Resul
             _ => {}
         }
     }
-    Ok(recorder.finish(Facts {
+    let mut result = recorder.finish(Facts {
         idle_rtt: Some(settings.rtt),
         send_buffer: simulation.tcp_info().map(|tcp| tcp.send_buffer),
         receive_buffer: simulation.receive_buffer(),
@@ -72,7 +77,21 @@ pub fn measure(settings: &Settings, on_second: &mut dyn FnMut(&Second)) -> Resul
         verified: "positions, message sizes and ends; no payload was made, so no page header, record or CRC",
         peak_memory: None,
         warnings: source.warnings(),
-    }))
+    });
+    result.warnings.extend(doubt(settings, result.limit));
+    Ok(result)
+}
+
+/// Where the model is known to miss its stated error.
+fn doubt(settings: &Settings, limit: Limit) -> Option<String> {
+    let pauses_long = settings.fsync.simulated_time() >= (settings.rtt * 2).max(LONG_PAUSE);
+    let window_matters =
+        !matches!(limit, Limit::Bandwidth | Limit::WalSupply | Limit::Apply | Limit::SenderRead);
+    (pauses_long && window_matters && settings.rcvbuf == SocketBuffer::Auto).then(|| {
+        "with an fsync of two round trips or more, Linux autotunes the receive buffer erratically, and the model \
+         can be wrong severalfold; measure this case"
+            .to_owned()
+    })
 }
 
 /// What is sampled of one standby and its sender.

@@ -28,6 +28,7 @@ fn lists_and_ranges_expand_in_order() {
     );
     assert_eq!(values("max_wal_send", "128,256").unwrap(), ["128KiB", "256KiB"]);
     assert_eq!(values("postgres_conf", "a='x,y';b=1,b=2").unwrap(), ["a='x,y';b=1", "b=2"]);
+    assert_eq!(values("postgres_conf", "A= \x0b'\t\t1").unwrap(), ["a=1"]);
 }
 
 #[test]

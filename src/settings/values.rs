@@ -73,7 +73,8 @@ impl Spelling for ServerSettings {
         };
         let pair = |line: &str| match line.split_once('=') {
             Some((name, value)) if is_name(name.trim()) => {
-                Ok((name.trim().to_ascii_lowercase(), value.trim().trim_matches('\'').to_owned()))
+                let value = value.trim_matches(|c: char| c == '\'' || c.is_whitespace());
+                Ok((name.trim().to_ascii_lowercase(), value.to_owned()))
             }
             _ => Err(BadValue::new(line, "is not name=value, as in wal_compression=on")),
         };

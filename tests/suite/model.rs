@@ -47,6 +47,23 @@ fn without_replies_a_small_chunk_loses_its_lead() {
 }
 
 #[test]
+fn a_large_write_overruns_a_small_send_buffer_as_with_real_postgresql() {
+    for (buffer, chunk, real) in
+        [("512KiB", "128KiB", 6.1), ("512KiB", "16MiB", 11.7), ("1MiB", "16MiB", 9.5)]
+    {
+        let settings = format!("--tcp-wmem {buffer} --max-wal-send {chunk}");
+        assert_near(mib_per_second(&model(&settings)), real, 0.1, &settings);
+    }
+}
+
+#[test]
+fn it_warns_where_it_is_known_to_be_wrong() {
+    let warns = |settings| model(settings)["warnings"].to_string().contains("can be wrong severalfold");
+    assert!(warns("--rtt 20ms --fsync 100ms --offload off"));
+    assert!(!warns("--rtt 80ms --fsync 100ms") && !warns("--rtt 20ms --fsync 100ms --rcvbuf 1MiB"));
+}
+
+#[test]
 fn reno_obeys_the_square_root_law_and_bbr_ignores_light_loss() {
     for (loss, share) in [("0.1%", 1e-3), ("0.01%", 1e-4_f64)] {
         let found = mib_per_second(&model(&format!("--congestion reno --loss {loss} --duration 600s")));
@@ -78,6 +95,16 @@ fn a_burst_after_a_pause_starts_slowly_unless_that_is_turned_off() {
         result["lag"]["flush"]["max_ms"].as_f64().unwrap()
     };
     assert!(lag("on") > 2.0 * lag("off"));
+}
+
+#[test]
+fn bursts_are_counted_whole_wherever_the_warm_up_ends() {
+    for warmup in ["auto", "4s", "7.7s", "10s"] {
+        let settings = format!("--wal-rate 2MiB/3s --tcp-slow-start-after-idle off --warmup {warmup}");
+        assert_near(mib_per_second(&model(&settings)), 2.0 / 3.0, 0.005, warmup);
+    }
+    let result = model("--wal-rate 64MiB/10s --clients 8 --commit-rate 50 --synchronous-commit on");
+    assert_near(result["commits_per_second"].as_f64().unwrap(), 50.0, 0.01, "commits");
 }
 
 #[test]

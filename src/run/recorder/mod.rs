@@ -126,6 +126,11 @@ impl Recorder {
     /// Takes a sample about every [`SAMPLE_INTERVAL`]. A run with a volume is done when its driver says so.
     pub fn record(&mut self, sample: &Sample, on_second: &mut dyn FnMut(&Second)) -> Result<Progress> {
         let last = std::mem::replace(&mut self.last, *sample);
+        // Between bursts the flushed position is exact at any moment, but within one a few milliseconds
+        // decide whether all of it is counted.
+        if self.period().is_some() && self.is_idle() {
+            self.last.receiver.mark.at = sample.at;
+        }
         if self.whole.is_none() {
             self.whole =
                 sample.receiver.started.map(|at| Window::opening(Mark { at, ..Mark::default() }, &last));
@@ -159,6 +164,10 @@ impl Recorder {
     fn warm_up(&mut self) -> Result<Progress> {
         let Some(whole) = &self.whole else { return Ok(Progress::Going) };
         let Some(ended) = self.warmup.end(whole.from.at, &self.trail) else { return Ok(Progress::Going) };
+        let may_wait = self.period().filter(|_| self.settings.warmup.given().is_none());
+        if may_wait.is_some_and(|period| self.last.at < ended + period) && !self.is_idle() {
+            return Ok(Progress::Going);
+        }
         let mark = if ended == whole.from.at { whole.from } else { self.last.receiver.mark };
         if mark.at >= ended {
             self.window = Some(Window::opening(mark, &self.last));
@@ -179,11 +188,24 @@ impl Recorder {
         self.wait_for_flush(due.max(mark.at))
     }
 
-    /// The duration, made up to whole periods of a load that repeats within reach.
+    /// That of a load that repeats within reach.
+    fn period(&self) -> Option<Duration> {
+        let duration = self.settings.duration?;
+        self.settings.wal_rate.period().filter(|&period| period <= duration * 3)
+    }
+
+    /// The standby has flushed all that a live load has written.
+    fn is_idle(&self) -> bool {
+        self.last.receiver.mark.index > 0
+            && self.last.load.is_some_and(|it| it.lags.flush.bytes == Size::ZERO)
+    }
+
+    /// The duration, made up to whole periods.
     fn duration(&self) -> Option<Duration> {
         let duration = self.settings.duration?;
-        let period = self.settings.wal_rate.period().filter(|&period| period <= duration * 3);
-        Some(period.map_or(duration, |period| period.mul_f64(duration.div_duration_f64(period).ceil())))
+        Some(
+            self.period().map_or(duration, |period| period.mul_f64(duration.div_duration_f64(period).ceil())),
+        )
     }
 
     fn wait_for_flush(&mut self, since: Moment) -> Result<Progress> {

@@ -41,12 +41,20 @@ impl SendBuffer {
         held + self.unsent + self.unsent.div_ceil(self.packet) * PACKET_OVERHEAD
     }
 
+    /// How much more may be split into bursts. The kernel refuses at twice the buffer and two of the
+    /// largest packets (`tcp_fragment`).
+    pub fn splittable(&self, held: Bytes, burst: Bytes) -> Bytes {
+        let limit = 2 * (self.size + 2 * ((1 << 16) + PACKET_OVERHEAD));
+        limit.saturating_sub(held) / (burst + PACKET_OVERHEAD) * burst
+    }
+
     /// The kernel looks for room only as it starts a packet, and any room will do.
-    pub fn write(&mut self, size: Bytes, held: Bytes) -> Bytes {
+    pub fn write(&mut self, size: Bytes, held: Bytes, unchecked: Bytes) -> Bytes {
         let last = self.last_packet.min(self.unsent);
         let appended = if last == 0 { 0 } else { size.min(self.packet.saturating_sub(last)) };
         let room = self.size.saturating_sub(self.used(held) + appended);
-        let fresh = (size - appended).min(room.div_ceil(self.packet + PACKET_OVERHEAD) * self.packet);
+        let packets = room.div_ceil(self.packet + PACKET_OVERHEAD).max(unchecked.div_ceil(self.packet));
+        let fresh = (size - appended).min(packets * self.packet);
         self.last_packet = if fresh == 0 { last + appended } else { (fresh - 1) % self.packet + 1 };
         self.unsent += appended + fresh;
         self.writer_waits |= appended + fresh < size;

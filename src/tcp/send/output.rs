@@ -51,7 +51,8 @@ impl SendHalf {
     }
 
     fn send_all(&mut self, now: Nanos, emit: &mut impl FnMut(Data)) -> Hold {
-        let burst = self.burst_size();
+        let is_one_segment = self.buffer.unsent <= self.mss && self.board.lost.is_empty();
+        let burst = if is_one_segment { 1 } else { self.burst_size() };
         loop {
             let lost = self.board.lost.first().filter(|_| self.phase.resends());
             if lost.is_none() && self.buffer.unsent == 0 {
@@ -75,12 +76,28 @@ impl SendHalf {
         }
     }
 
+    /// How much of a write leaves while it is being copied, without the kernel looking for room again.
+    ///
+    /// It looks only as it starts a packet. While bursts are smaller than packets, each is split off the
+    /// front of one packet, which the write then fills again (`tcp_push_one`). So a large write overruns a
+    /// small buffer, until half of the peer's largest window forces the packet out (`forced_push`).
+    pub(super) fn passes_unchecked(&self) -> Bytes {
+        let room = self.buffer.size.saturating_sub(self.board.memory());
+        if room == 0 || self.buffer.unsent > 0 || self.control.paces() || !self.board.lost.is_empty() {
+            return 0;
+        }
+        let burst = self.burst_size() * self.mss;
+        if burst >= self.buffer.packet {
+            return 0;
+        }
+        let until_forced = room.next_multiple_of((self.largest_peer_window / 2).max(1));
+        let splittable = self.buffer.splittable(self.board.memory(), burst);
+        until_forced.min(splittable).min(self.window_room() * self.mss).min(self.peer_room())
+    }
+
     /// `tcp_tso_autosize`. Reno and CUBIC do not pace, but have a rate for this: twice the window
     /// a round trip early in slow start, and 1.2 times after (`tcp_pacing_ss_ratio`, `tcp_pacing_ca_ratio`).
     fn burst_size(&self) -> Segments {
-        if self.buffer.unsent <= self.mss && self.board.lost.is_empty() {
-            return 1;
-        }
         let (rate, least) = match &self.control {
             Control::Bbr(bbr) => (bbr.pacing_rate(), bbr.least_burst()),
             Control::LossBased(_) => {
