@@ -22,7 +22,7 @@ const GRACE: Duration = Duration::from_millis(500);
 const SET_UP_TIME: Duration = Duration::from_millis(700);
 const HEADROOM_RUN: Duration = Duration::from_secs(5);
 /// How much faster than real time the model runs, and how much real WAL there is. For estimates only.
-const MODEL_SPEED_UP: u32 = 50;
+const MODEL_SPEED_UP: u32 = 1000;
 const ASSUMED_VOLUME: Size = Size::mib(1024);
 
 /// Takes the measurements.
