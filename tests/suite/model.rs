@@ -75,7 +75,8 @@ fn reno_obeys_the_square_root_law_and_bbr_ignores_light_loss() {
 
 #[test]
 fn standbys_share_the_link() {
-    let result = model("--bandwidth 100Mbit --standbys 4 --tcp-wmem 512KiB --queue 16MiB");
+    // Under CUBIC, flows that leave slow start at different times keep unequal shares.
+    let result = model("--bandwidth 100Mbit --standbys 4 --tcp-wmem 512KiB --queue 16MiB --congestion reno");
     assert_near(mib_per_second(&result), 100e6 / 8.0 * 1448.0 / 1500.0 / MIB / 4.0, 0.1, "one of four");
 }
 
