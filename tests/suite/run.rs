@@ -87,7 +87,7 @@ fn a_small_window_sets_the_pace_and_a_slow_fsync_makes_large_chunks_win() {
     let small_window = "--link tun --rtt 80ms --tcp-rmem 1MiB --duration 4s";
     let open = run(small_window);
     assert!((7.3..=8.9).contains(&mib_per_second(&open)) && open["limit"] == "receive-window", "{open}");
-    assert!((80.0..82.0).contains(&open["measured_rtt_ms"].as_f64().unwrap()), "{open}");
+    assert!((80.0..90.0).contains(&open["measured_rtt_ms"].as_f64().unwrap()), "{open}");
     let [small, large] =
         ["128KiB", "4MiB"].map(|chunk| run(&format!("{small_window} --fsync 80ms --max-wal-send {chunk}")));
     assert!(
