@@ -3,6 +3,7 @@
 mod calibrate;
 mod calibrate_model;
 mod check_client;
+mod consent;
 mod flags;
 mod link;
 mod manual;

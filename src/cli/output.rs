@@ -26,8 +26,11 @@ pub fn print(text: impl Display) -> Result<()> {
     }
 }
 
-/// Prints progress, a notice or an error.
+/// Prints progress, a notice or an error. Text that it quotes from a file cannot move the cursor.
 pub fn say(text: impl Display) {
+    let text = text
+        .to_string()
+        .replace(|c: char| c.is_control() && !"\n\t".contains(c), " ");
     // With standard error gone there is nobody left to tell.
     let _ = writeln!(std::io::stderr().lock(), "{text}");
 }

@@ -1,5 +1,6 @@
 //! `walsim run`: one measurement.
 
+use super::consent::Consent;
 use super::flags::{self, ForRun, SettingFlags, StandbyFlags};
 use super::output::{self, Format};
 use super::report::Pictures;
@@ -39,6 +40,8 @@ pub struct Args {
     #[arg(long)]
     verify_advice: bool,
     #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
     flags: SettingFlags<ForRun>,
     #[command(flatten)]
     standbys: StandbyFlags,
@@ -48,10 +51,12 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let scenario = args.scenario.as_deref();
-    let choices = Scenario::load_run(
-        scenario,
-        &args.standbys.added_to(&args.flags.choices, scenario)?,
-    )?;
+    let flags = args.standbys.added_to(&args.flags.choices, scenario)?;
+    let choices = Scenario::load_run(scenario, &flags)?;
+    if !args.print {
+        args.consent
+            .check(scenario, std::slice::from_ref(&choices), &flags)?;
+    }
     let spec = RunSpec::resolve(&choices.single()?)?;
     flags::announce(&choices, Scope::Run)?;
     if args.print {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::consent::Consent;
 use super::flags::{self, ForSweep, SettingFlags, StandbyFlags};
 use super::output::{self, Format};
 use super::report::{Pictures, print_cells};
@@ -14,10 +15,11 @@ use crate::backends::transport::event_loop;
 use crate::lab::run;
 use crate::lab::sweep::{BUILT_IN, Capacity, Lab, Plan, Progress, Runner, Scenario, Task};
 use crate::network::link::LinkKind;
+use crate::report::text::printable;
 use crate::report::{rounded_time, with_unit, wrap};
 use crate::results::file::{Appender, Loaded};
 use crate::results::{Limit, RunResult};
-use crate::spec::{Choices, Repeat, RunSpec, Scope, SettingsFile, SweepOptions};
+use crate::spec::{Choices, Repeat, RunSpec, Scope, SettingsFile, SweepOptions, acts_of_a_file};
 use crate::values::failure::{Context, Failure, FailureKind, Result};
 use crate::values::stats::stopping;
 
@@ -55,6 +57,8 @@ pub struct Args {
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
     #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
     pictures: Pictures,
     #[command(flatten)]
     settings: SettingFlags<ForSweep>,
@@ -90,9 +94,18 @@ pub fn run(args: Args) -> Result<()> {
         return print(&args, &flags);
     }
     let scenario = Scenario::load(args.scenario.as_deref(), &flags)?;
+    match args
+        .consent
+        .check(args.scenario.as_deref(), &scenario.grids, &flags)
+    {
+        Err(refusal) if args.dry_run => output::say(format_args!("note: {refusal}")),
+        consent => consent?,
+    }
     let plan = Plan::new(&scenario)?;
     flags::announce(&scenario.common, Scope::Sweep)?;
-    check_cells(&plan)?;
+    // Checking real servers runs their programs, which a dry run does only if flags say it all.
+    let may_run = !args.dry_run || acts_of_a_file(&scenario.grids, &flags).is_empty();
+    check_cells(&plan, may_run)?;
     args.pictures.check(plan.options.output.as_deref())?;
 
     let (file, mut earlier) = open_results(&plan.options, args.dry_run)?;
@@ -121,7 +134,7 @@ pub fn run(args: Args) -> Result<()> {
             .collect();
         return output::print(format_args!(
             "{}\n{cells}{}",
-            plan.place.command,
+            printable(&plan.place.command),
             outline(&plan, runner.estimate())
         ));
     }
@@ -165,9 +178,12 @@ fn list() -> Result<()> {
 }
 
 /// Refuses before the first run what would fail hours later.
-fn check_cells(plan: &Plan) -> Result<()> {
+fn check_cells(plan: &Plan, may_run_programs: bool) -> Result<()> {
     let mut said = HashSet::new();
     for (index, cell) in plan.cells.iter().enumerate() {
+        if cell.spec.postgres_nodes().is_some() && !may_run_programs {
+            continue;
+        }
         for warning in
             run::check(&cell.spec).map_err(|failure| failure.within(plan.label(index)))?
         {

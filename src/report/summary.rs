@@ -10,6 +10,7 @@ use super::warnings::warnings;
 use crate::answers::analysis::{
     Cell, Estimate, MODEL_ERROR, MODEL_ERROR_OF_P99, MODEL_ERROR_WITH_LOSS, Origin, Study,
 };
+use crate::results::pasted::checked_recipe;
 use crate::results::setup::{distinct, flag_text};
 use crate::results::{Advice, Host, Limit, LoadVerdict};
 use crate::spec::Setting;
@@ -304,7 +305,7 @@ fn commands(study: &Study) -> Vec<String> {
             .collect();
         commands.push(format!("walsim run {}", flags.join(" ")));
     }
-    commands
+    commands.into_iter().map(checked_recipe).collect()
 }
 
 pub fn describe_host(host: &Host) -> String {

@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::RunResult;
 use super::line::{Parser, is_torn};
+use super::pasted::drop_foreign_advice;
 use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::{Size, Spelling};
 
@@ -27,6 +28,7 @@ pub struct Loaded {
     parser: Parser,
     digests: HashSet<[u8; 32]>,
     copies: usize,
+    has_foreign_advice: bool,
     drops_late_series: bool,
 }
 
@@ -148,6 +150,10 @@ impl Loaded {
         if !self.digests.insert(Sha256::digest(run.to_json()).into()) {
             self.copies += 1;
             return;
+        }
+        if drop_foreign_advice(&mut run) && !std::mem::replace(&mut self.has_foreign_advice, true) {
+            let notice = "lines of advice that this walsim would not give are left out";
+            self.notices.push(notice.to_owned());
         }
         if !self.drops_late_series || self.runs.len() < MOST_RUNS_WITH_SERIES {
             run.series = series;

@@ -11,6 +11,7 @@ mod line;
 mod measurement;
 mod model;
 pub mod observation;
+pub mod pasted;
 mod probe;
 mod servers;
 pub mod setup;

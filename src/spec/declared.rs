@@ -1,4 +1,6 @@
 //! Every setting. Adding one takes a declaration here and the code that obeys it.
+//!
+//! A setting that names a file or is handed to a server ends in its [`Access`], or does not compile.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,7 +9,7 @@ use super::cluster::{NamedStandbys, NodeName};
 use super::kind::Value;
 use super::standby_names::SynchronousStandbyNames;
 use super::values::{Repeat, ServerSettings, SettingName, Shard};
-use super::{Declaration, LagTarget, Replication, Scope};
+use super::{Access, Declaration, LagTarget, Replication, Scope};
 use crate::backends::transport::Wait;
 use crate::network::link::LinkKind;
 use crate::network::shaper::{Outages, Profile};
@@ -24,7 +26,7 @@ use crate::wal::{Mix, PgVersion, SegmentSize};
 macro_rules! settings {
     ($($group:literal {
         $($(#[doc = $help:literal])+
-        $variant:ident($name:ident): $type:ty = $default:literal, $placeholder:literal, [$($scope:ident),+];)+
+        $variant:ident($name:ident): $type:ty = $default:literal, $placeholder:literal, [$($scope:ident),+] $(, $access:ident)?;)+
     })+) => {
         /// Names one setting.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,6 +46,7 @@ macro_rules! settings {
             placeholder: $placeholder,
             default: $default,
             scopes: &[$(Scope::$scope),+],
+            access: <$type as Value>::KIND.checked(&[$(Access::$access)?]),
         },)+)+];
 
         impl Default for Settings {
@@ -170,14 +173,14 @@ settings! {
         /// In a [[standby]] table: the standby that this one streams from
         Upstream(upstream): NodeName = "primary", "NAME", [Standby];
         /// Store the received WAL here, in segment files
-        Directory(directory): Option<PathBuf> = "none", "DIR", [Run, Receiver];
+        Directory(directory): Option<PathBuf> = "none", "DIR", [Run, Receiver], Writes;
     }
     "Workload" {
         /// The sizes of synthetic records: oltp (as pgbench writes), bulk (large), boundary (ending at awkward
         /// places), or one size for all
         Records(records): Mix = "oltp", "MIX", [Run, Sender, Generate];
         /// Send the real WAL in this pg_wal or archive, in place of synthetic WAL
-        WalDir(wal_dir): Option<PathBuf> = "none", "DIR", [Run, Sender];
+        WalDir(wal_dir): Option<PathBuf> = "none", "DIR", [Run, Sender], Reads;
         /// After a stopped cluster's WAL in wal_dir, go on with synthetic records
         ContinueWal(continue_wal): bool = "off", "on|off", [Sender];
         /// Send COPY rows of these sizes in place of WAL: 100, or 1KiB/1MiB in turn
@@ -195,7 +198,7 @@ settings! {
         BaseBackup(base_backup): Option<Size> = "none", "SIZE", [Run];
         /// What a transaction does: messages (writes WAL and touches no row), tpcb-like or simple-update (pgbench's
         /// scripts), random-index, bulk, or script:FILE for a pgbench script of your own
-        Workload(workload): Script = "messages", "NAME", [Run];
+        Workload(workload): Script = "messages", "NAME", [Run], RunsCode;
         /// The size of the workload's tables, as in pgbench: about 15MB for each unit
         Scale(scale): u32 = "1", "COUNT", [Run];
         /// How many clients commit, one transaction after another. They are not pgbench: they lock no rows and only
@@ -225,11 +228,11 @@ settings! {
     }
     "Real servers" {
         /// Run a real primary and standby from this bin directory in place of the simulated pair
-        Postgres(postgres): Option<PathBuf> = "none", "BIN", [Run];
+        Postgres(postgres): Option<PathBuf> = "none", "BIN", [Run], RunsCode;
         /// Lines of postgresql.conf for all the real servers: name=value, with several joined by ;
-        PostgresConf(postgres_conf): ServerSettings = "none", "SETTINGS", [Run];
+        PostgresConf(postgres_conf): ServerSettings = "none", "SETTINGS", [Run], RunsCode;
         /// A file of SQL that psql runs on the primary before the workload starts
-        InitSql(init_sql): Option<PathBuf> = "none", "FILE", [Run];
+        InitSql(init_sql): Option<PathBuf> = "none", "FILE", [Run], RunsCode;
         /// Time that a real standby takes to read a page of a table or an index that is not in shared_buffers
         DataReadLatency(data_read_latency): Duration = "0ms", "TIME", [Run];
         /// physical for a standby, or logical for a publisher and a subscriber
@@ -259,7 +262,7 @@ settings! {
         /// Run only part I of N, as in 2/8, to share a sweep among machines
         Shard(shard): Option<Shard> = "none", "I/N", [Sweep];
         /// Append each result to this file as its run ends
-        Output(output): Option<PathBuf> = "none", "FILE", [Sweep];
+        Output(output): Option<PathBuf> = "none", "FILE", [Sweep], Writes;
         /// Run only what the output file lacks
         Resume(resume): bool = "off", "on|off", [Sweep];
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::cluster::NodeName;
 use super::standby_names::SynchronousStandbyNames;
 use super::values::{Repeat, ServerSettings, SettingName, Shard};
-use super::{LagTarget, Replication};
+use super::{Access, LagTarget, Replication};
 use crate::backends::transport::Wait;
 use crate::network::link::LinkKind;
 use crate::network::shaper::{Outages, Profile};
@@ -33,12 +33,26 @@ pub enum Kind {
     Records,
     /// It may hold commas.
     Path,
+    /// A built-in workload, or a file.
+    Script,
     /// It may hold commas within quotes.
     ServerSettings,
     /// It holds commas between its names.
     StandbyNames,
     /// A word, a count, or a form of its own.
     Other,
+}
+
+impl Kind {
+    /// The access that a setting of this kind is declared with. It is evaluated while compiling.
+    pub(super) const fn checked(self, declared: &[Access]) -> Option<Access> {
+        assert!(
+            !declared.is_empty()
+                || !matches!(self, Self::Path | Self::Script | Self::ServerSettings),
+            "end this setting's declaration with Reads, Writes or RunsCode"
+        );
+        declared.first().copied()
+    }
 }
 
 pub trait Value {
@@ -61,11 +75,12 @@ kinds! {
     Share: Share;
     Records: Mix;
     Path: PathBuf;
+    Script: Script;
     ServerSettings: ServerSettings;
     StandbyNames: SynchronousStandbyNames;
     Other: NodeName, u32, u64, LagTarget, PerSecond, LinkKind, Profile, Outages, Congestion, Boundary, Wait, Compression, RowSizes,
         SendFrom, ReceiverFlush,
-        SendPath, SynchronousCommit, PgVersion, Repeat, SettingName, Metric, Shard, Script, Replication;
+        SendPath, SynchronousCommit, PgVersion, Repeat, SettingName, Metric, Shard, Replication;
 }
 
 impl<T: Value> Value for Option<T> {

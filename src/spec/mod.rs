@@ -4,6 +4,7 @@
 //! the manual all come from that declaration. `rules` says which values may be combined, and `resolve`
 //! applies them once. What comes out is typed and valid, so the code that runs it checks nothing again.
 
+mod access;
 mod choices;
 mod cluster;
 mod declared;
@@ -24,6 +25,7 @@ mod workload_rules;
 
 use std::collections::BTreeMap;
 
+pub use access::acts_of_a_file;
 pub use choices::{Choices, Given};
 pub use cluster::{PRIMARY_NAME, STANDBY_KEY, split_key, standby_key};
 pub use declared::{DECLARATIONS, Setting, Settings};
@@ -40,6 +42,7 @@ pub use values::ServerSettings;
 pub use values::{Repeat, SweepOptions};
 
 use crate::values::units::BadValue;
+use access::Access;
 use cluster::NamedStandbys;
 
 /// Settings by name, as text that their flags accept.
@@ -70,6 +73,7 @@ pub struct Declaration {
     pub placeholder: &'static str,
     pub default: &'static str,
     scopes: &'static [Scope],
+    access: Option<Access>,
 }
 
 impl Setting {

@@ -33,6 +33,7 @@ mod seeding;
 mod sender_in_ci;
 mod snapshots;
 mod standalone;
+mod strangers_files;
 mod support;
 mod sweep;
 mod test_primary;

@@ -148,10 +148,13 @@ impl Scenario {
     }
 }
 
-/// None for results, for text in UTF-16, and for a pipe, which has been read already.
+/// None for results, for text in UTF-16, and for a pipe, which has been read already. None too for text with a
+/// control character, which could hide a setting on a terminal.
 fn own_text(path: &Path) -> Option<String> {
     let is_toml = path.is_file() && !rerun::is_results_file(path);
-    is_toml.then(|| std::fs::read_to_string(path).ok())?
+    let text = is_toml.then(|| std::fs::read_to_string(path).ok())??;
+    let hides = |c: char| c.is_control() && c != '\t';
+    (!text.lines().any(|line| line.contains(hides))).then_some(text)
 }
 
 /// What the flags are laid over.

@@ -1,0 +1,109 @@
+//! A report offers some of a result's text for pasting into a shell. The file may be a stranger's, so that
+//! text must have a form that walsim itself writes.
+
+use super::RunResult;
+use super::setup::shell_word;
+use crate::spec::{Declaration, STANDBY_KEY, Setting};
+
+/// Stands in for a recipe that is not walsim's. That command asks before it obeys the file.
+const FROM_THE_FILE: &str = "walsim sweep RESULTS-FILE";
+
+/// The command, if it is one call of walsim that gives only settings, each quoted as walsim quotes it.
+pub fn checked_recipe(command: String) -> String {
+    let words = shlex::split(&command).unwrap_or_default();
+    let quoted: Vec<_> = words.iter().map(|word| shell_word(word)).collect();
+    let is_setting = |flag: &str| {
+        flag == STANDBY_KEY || Declaration::find(flag).is_ok_and(|it| it.setting != Setting::Output)
+    };
+    let is_own = match words.as_slice() {
+        [program, verb, arguments @ ..] => {
+            let mut flags = arguments.iter().filter_map(|word| word.strip_prefix("--"));
+            program == "walsim" && ["run", "sweep"].contains(&&**verb) && flags.all(is_setting)
+        }
+        _ => false,
+    };
+    if is_own && quoted.join(" ") == command.trim_end() {
+        command
+    } else {
+        FROM_THE_FILE.to_owned()
+    }
+}
+
+/// Takes out the lines of advice that walsim would not give, and says whether there were any.
+pub fn drop_foreign_advice(run: &mut RunResult) -> bool {
+    let of_standbys = run.standbys.iter_mut().map(|standby| &mut standby.advice);
+    let advice = of_standbys.chain([&mut run.advice]).flatten();
+    let dropped = advice.map(|it| it.lines.extract_if(.., |line| !is_advice(line)).count());
+    dropped.sum::<usize>() > 0
+}
+
+/// A sysctl of TCP, a line of `postgresql.conf` that names no program, or the call that resumes replay.
+fn is_advice(line: &str) -> bool {
+    let has_only = |text: &str, marks: &str| {
+        text.chars()
+            .all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+    };
+    let is_value = |text: &str| {
+        let quoted = text.strip_prefix('\'').and_then(|it| it.strip_suffix('\''));
+        quoted.map_or(has_only(text, "."), |it| has_only(it, " _-.,*()\""))
+    };
+    let (line, comment) = line.split_once("  # ").unwrap_or((line, ""));
+    let setting = match line.strip_prefix("sysctl -w net.ipv4.") {
+        Some(sysctl) => sysctl.split_once('='),
+        None => line.split_once(" = "),
+    };
+    let is_setting = setting.is_some_and(|(name, value)| {
+        let names_code = name.contains("command") || name.contains("librar");
+        name.contains('_') && has_only(name, "_") && !names_code && is_value(value)
+    });
+    (is_setting || line == "SELECT pg_wal_replay_resume();") && has_only(comment, " _-.,'")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_recipe_of_walsims_own_is_offered() {
+        for own in [
+            "walsim sweep fidelity --rtt 20ms,80ms --standby a.loss=1%",
+            "walsim run --postgres '/my builds/bin' --synchronous-standby-names 'ANY 1 (*)'",
+        ] {
+            assert_eq!(checked_recipe(own.to_owned()), own);
+        }
+        for foreign in [
+            "touch x",
+            "walsim sweep --rtt 20ms; touch x",
+            "walsim sweep --rtt 20ms\ntouch x",
+            "walsim sweep --rtt \"$(touch x)\"",
+            "walsim sweep --rtt 20ms > x",
+            "walsim link --server 'touch x'",
+            "walsim sweep theirs.toml --allow-programs",
+            "walsim sweep --output .profile",
+            "walsim run '--html=.profile'",
+        ] {
+            assert_eq!(checked_recipe(foreign.to_owned()), FROM_THE_FILE);
+        }
+    }
+
+    #[test]
+    fn only_advice_of_walsims_own_is_offered() {
+        for own in [
+            "sysctl -w net.ipv4.tcp_wmem='4096 16384 33554432'  # on the primary",
+            "synchronous_standby_names = 'ANY 1 (a, \"us-east\")'",
+            "max_wal_send = 16384kB",
+            "SELECT pg_wal_replay_resume();",
+        ] {
+            assert!(is_advice(own), "{own}");
+        }
+        for foreign in [
+            "touch x",
+            "sysctl -w net.ipv4.tcp_wmem=1; touch x",
+            "sysctl -w net.ipv4.tcp_wmem='1' '2'",
+            "sysctl -w net.ipv4.tcp_wmem=1  # on\ntouch x",
+            "archive_command = 'touch x'",
+        ] {
+            assert!(!is_advice(foreign), "{foreign}");
+        }
+    }
+}
