@@ -4,4 +4,5 @@ pub mod analysis;
 pub mod diagnosis;
 pub mod judge;
 pub mod path;
+pub mod tcp;
 pub mod trend;

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use super::explanation::{Explanation, FEWEST_LOOKS, watch_longer};
 use super::track::{Point, Track, mean, median, rate, share};
-use crate::answers::judge::{Remedy, orderable_bandwidth, scaled, tcp};
+use crate::answers::judge::{Remedy, orderable_bandwidth, scaled};
+use crate::answers::tcp::{self, Flow, LEAST_USE, Window};
 use crate::network::tcp_settings::{Congestion, TcpSettings};
 use crate::results::observation::LagCause;
 use crate::spec::Setting;
@@ -16,8 +17,6 @@ use crate::values::tcp_info::{TcpConnection, TcpInfo};
 use crate::values::units::{Rate, RateLimit, Share, Size, Spelling};
 use crate::values::words::{self, percent};
 
-/// A window that is used less than this is not the limit.
-const LEAST_USE: f64 = 0.6;
 /// A round trip that is this many times the idle one has a queue in it, or jitter.
 const QUEUE: f64 = 1.3;
 /// Jitter does not stretch a round trip this far.
@@ -173,17 +172,6 @@ impl<'a> Connection<'a> {
         Some(mean(rates.iter().map(|rate| (rate - usual).powi(2)))?.sqrt() / usual)
     }
 
-    /// The bytes that the throughput needs in flight on an idle path.
-    fn needed(&self) -> f64 {
-        let needed = self.throughput.size_in(self.last.min_rtt).bytes() as f64;
-        needed.min(self.mean(|it| it.in_flight))
-    }
-
-    fn send_buffer_holds(&self) -> f64 {
-        let queued = self.mean(|it| it.in_flight + it.unsent);
-        tcp::held_by_send_buffer(queued, self.mean(|it| it.send_buffer))
-    }
-
     /// Linux reports the peer's window from 5.4. Before that, a window that holds data back is what is in flight.
     fn peer_window(&self) -> Size {
         let windows = self
@@ -195,15 +183,16 @@ impl<'a> Connection<'a> {
 
     /// The window that all the data in flight fills, with the share of it that an idle path would need.
     fn full_window(&self) -> Option<(LagCause, f64)> {
-        let (in_flight, window) = (
-            self.mean(|it| it.in_flight),
-            self.peer_window().bytes() as f64,
-        );
-        if self.held_by_peer() > 0.5 && in_flight >= LEAST_USE * window {
-            return Some((LagCause::ReceiveWindow, self.needed() / window));
-        }
-        let holds = self.send_buffer_holds();
-        (in_flight >= LEAST_USE * holds).then(|| (LagCause::SendBuffer, self.needed() / holds))
+        let samples: Vec<_> = self
+            .samples
+            .iter()
+            .map(|(at, it)| (*at, &it.info))
+            .collect();
+        let full = Flow::of(&samples, self.last.min_rtt)?.full_buffer()?;
+        Some(match full.window {
+            Window::Receive => (LagCause::ReceiveWindow, full.needed),
+            _ => (LagCause::SendBuffer, full.needed),
+        })
     }
 
     /// The limit of a connection that always has data waiting, if the network's figures show one.
@@ -218,7 +207,7 @@ impl<'a> Connection<'a> {
             Some(Explanation::unknown(possible, self.figures(), next))
         };
         match self.full_window() {
-            Some((cause, used)) if used >= LEAST_USE * 0.9 && stretch < QUEUE => {
+            Some((cause, used)) if used >= LEAST_USE && stretch < QUEUE => {
                 Some(self.small_window(cause, track))
             }
             Some(_) if is_full_link && (self.resent() > 0 || stretch >= LONG_QUEUE) => {

@@ -13,7 +13,7 @@ use std::time::Duration;
 use super::cause::{Cause, Mechanism};
 use super::evidence::Observed;
 use super::real_servers;
-use super::tcp::held_by_send_buffer;
+use crate::answers::tcp::{Flow, LEAST_USE, Window};
 use crate::replication::receiver::Fsync;
 use crate::results::Limit;
 use crate::spec::Workload;
@@ -24,8 +24,6 @@ use crate::values::words::{self, percent};
 const FULL: f64 = 0.9;
 /// Stalls are the limit once the fullest resource is used less than this.
 const UNDERUSED: f64 = 0.75;
-/// Below this use nothing is named.
-const LEAST_USE: f64 = 0.6;
 /// A resource with this share of the limit's use is named as the second limit.
 const CLOSE: f64 = 0.87;
 /// Uses that differ by less are equal, and then the order of the list decides.
@@ -242,16 +240,21 @@ fn cpu_evidence(run: &Observed) -> Option<String> {
     ))
 }
 
-/// The bytes that the throughput needs in flight on an idle link.
-fn needed_in_flight(run: &Observed) -> Option<f64> {
-    let (tcp, rtt) = (run.tcp()?, run.link().rtt);
-    // With no delay a window limits only through the timers of TCP, which the CPU's use must rule out first.
-    let needed = if rtt.is_zero() {
-        tcp.mean_in_flight_bytes * UNDERUSED
-    } else {
-        tcp.acked_bytes_per_second * rtt.as_secs_f64()
-    };
-    Some(needed.min(tcp.mean_in_flight_bytes))
+fn flow(run: &Observed) -> Option<Flow> {
+    let (tcp, receiver) = (run.tcp()?, run.receiver_tcp());
+    let most = receiver.rcvbuf.ceiling(receiver.tcp_rmem).bytes() as f64;
+    Some(Flow {
+        throughput: Rate::from_bytes_per_second(tcp.acked_bytes_per_second),
+        idle_rtt: run.link().rtt,
+        in_flight: size(tcp.mean_in_flight_bytes),
+        unsent: size(tcp.mean_unsent_bytes),
+        send_buffer: Size(tcp.send_buffer_bytes),
+        writer_waited: run.activity().sender_blocked > 0.05 || run.spec.wal().is_none(),
+        receive_window: Size(tcp.max_receive_window_bytes),
+        room_to_grow: (tcp.receive_buffer_bytes).map_or(1.0, |it| (most / it as f64).max(1.0)),
+        held_by_peer: tcp.rwnd_limited,
+        congestion_window: size(tcp.mean_congestion_window_bytes),
+    })
 }
 
 fn against_the_link(run: &Observed) -> String {
@@ -260,49 +263,32 @@ fn against_the_link(run: &Observed) -> String {
         .unwrap_or_default()
 }
 
-/// When anything else limits, the send buffer is full of bytes that wait. When it limits, all are in flight.
 fn send_buffer(run: &Observed) -> Option<Use> {
-    let tcp = run.tcp()?;
-    let buffer = tcp.send_buffer_bytes as f64;
-    let held = held_by_send_buffer(tcp.mean_in_flight_bytes + tcp.mean_unsent_bytes, buffer);
-    let was_full = run.activity().sender_blocked > 0.05 || run.spec.wal().is_none();
+    let flow = flow(run)?;
     let evidence = format!(
         "{} were in flight against a {} send buffer{}.",
-        size(tcp.mean_in_flight_bytes),
-        size(buffer),
+        flow.in_flight,
+        flow.send_buffer,
         against_the_link(run)
     );
     used(
         Limit::SendBuffer,
-        needed_in_flight(run)?
-            / if was_full {
-                held
-            } else {
-                held.max(buffer) / FULL
-            },
+        flow.use_of(Window::SendBuffer).needed,
         evidence,
     )
 }
 
 fn receive_window(run: &Observed) -> Option<Use> {
-    let (tcp, receiver) = (run.tcp()?, run.receiver_tcp());
-    // A window that autotuning can still grow follows the flow, and does not limit it.
-    let most = receiver.rcvbuf.ceiling(receiver.tcp_rmem).bytes() as f64;
-    let growth = tcp
-        .receive_buffer_bytes
-        .map_or(1.0, |buffer| (most / buffer as f64).max(1.0));
-    let is_held = tcp.rwnd_limited > FULL
-        && tcp.mean_in_flight_bytes > FULL * tcp.max_receive_window_bytes as f64;
-    let window = tcp.max_receive_window_bytes as f64 * if is_held { 1.0 } else { growth };
+    let flow = flow(run)?;
     let evidence = format!(
         "{} were in flight against a receive window of {}{}.",
-        size(tcp.mean_in_flight_bytes),
-        Size(tcp.max_receive_window_bytes),
+        flow.in_flight,
+        flow.receive_window,
         against_the_link(run)
     );
     used(
         Limit::ReceiveWindow,
-        needed_in_flight(run)? / window,
+        flow.use_of(Window::Receive).needed,
         evidence,
     )
 }
@@ -361,7 +347,7 @@ fn congestion_window(run: &Observed) -> Option<Use> {
     );
     used(
         Limit::Loss,
-        needed_in_flight(run)? / tcp.mean_congestion_window_bytes,
+        flow(run)?.use_of(Window::Congestion).needed,
         evidence,
     )
 }

@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use losses::LossEvent;
 
+use super::tcp::Flow;
 use crate::values::tcp_info::TcpInfo;
 use crate::values::units::{Moment, Rate, Size};
 
@@ -224,15 +225,10 @@ impl Stream<'_> {
         self.samples.iter().filter(|it| it.at >= self.warmup_ends)
     }
 
-    /// For most of the time the receiver's window was full, or all that the send buffer held was in flight.
     fn ran_out_of_window(&self) -> bool {
-        let is_out = |TcpSample { tcp, .. }: &&TcpSample| {
-            let nearly = |size: Size| Size(size.bytes() / 10 * 8);
-            tcp.peer_window
-                .is_some_and(|it| tcp.in_flight >= nearly(it))
-                || tcp.in_flight >= nearly(tcp.in_flight + tcp.unsent)
-        };
-        self.settled().filter(is_out).count() * 2 > self.settled().count()
+        let samples = self.settled().map(|it| (it.at - self.warmup_ends, &it.tcp));
+        Flow::of(&samples.collect::<Vec<_>>(), self.idle.rtt)
+            .is_some_and(|it| it.full_buffer().is_some())
     }
 
     /// BBR keeps its pace through losses, so every stretch counts. The median leaves out its pauses.
