@@ -234,7 +234,8 @@ fn totals(stats: &receiver::Stats, wire_bytes: Size, format: Format) -> String {
         stats.mark.flushed,
         stats.mark.at - stats.started.unwrap_or_default(),
     );
-    let (records, end) = (stats.records.unwrap_or(0), stats.flush_position);
+    let coverage = stats.coverage.unwrap_or_default();
+    let (records, end) = (coverage.records, stats.flush_position);
     let fields = serde_json::json!({
         "end_lsn": end.to_string(),
         "bytes": stats.bytes.bytes(),
@@ -245,6 +246,7 @@ fn totals(stats: &receiver::Stats, wire_bytes: Size, format: Format) -> String {
         "fsyncs": stats.fsyncs,
         "largest_message_bytes": stats.largest_message.bytes(),
         "reconnects": stats.connections.saturating_sub(1),
+        "unverified_bytes": coverage.unverified(),
     });
     let pairs = || fields.as_object().into_iter().flatten();
     let names: Vec<_> = pairs().map(|(name, _)| name.clone()).collect();
@@ -263,7 +265,8 @@ fn totals(stats: &receiver::Stats, wire_bytes: Size, format: Format) -> String {
             )
         }
         Format::Table => format!(
-            "verified {} up to {end} at {rate}: {records} records in {} messages, the largest {}",
+            "received {} up to {end} at {rate}: {records} records in {} messages, \
+             the largest {}\nverified {coverage}",
             stats.bytes, stats.messages, stats.largest_message
         ),
     }

@@ -60,6 +60,7 @@
 
 mod api;
 pub(crate) mod chunk;
+mod coverage;
 mod crc;
 mod history;
 mod identity;
@@ -82,6 +83,7 @@ pub use api::{
     ArgumentError, ChunkRule, Generator, GeneratorBuilder, Lsn, MessageChecker, MessageError,
     Records, Rule, Verifier, VerifyError,
 };
+pub(crate) use coverage::{Abandoned, Coverage};
 pub(crate) use history::History;
 pub(crate) use identity::Identity;
 pub(crate) use invalid::{InvalidWal, Violation};

@@ -244,7 +244,7 @@ fn signals_end_both_in_good_order() {
     receiver.wait_for_log("the server shut down; will resume from 0/1100000");
     receiver.signal(Signal::SIGINT);
     assert_eq!(receiver.wait().code(), Some(130));
-    assert!(receiver.log().contains("verified 1.0 MiB up to 0/1100000"));
+    assert!(receiver.log().contains("received 1.0 MiB up to 0/1100000"));
 }
 
 /// The last flush position that the sender heard of.

@@ -154,7 +154,7 @@ impl<R: Records> Upstream for StandbyEnd<'_, R> {
         };
         Ok(Verified {
             place,
-            records: None,
+            coverage: None,
         })
     }
 

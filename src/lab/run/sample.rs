@@ -86,7 +86,7 @@ impl Sample {
                 bytes: stats.bytes,
                 messages: stats.messages,
                 largest_message: stats.largest_message,
-                records: stats.records,
+                records: stats.coverage.map(|coverage| coverage.records),
                 last: Delivery {
                     at: mark.at,
                     total: mark.flushed,
@@ -171,7 +171,7 @@ pub struct Facts {
     pub commit_latencies: Option<Histogram<u64>>,
     pub commit_log: Option<CommitLog>,
     pub round_trips: Option<RoundTripFacts>,
-    pub verified: &'static str,
+    pub verified: String,
     pub servers: Option<ServerFacts>,
     pub model: Option<crate::results::ModelFacts>,
     pub peak_memory: Option<Size>,

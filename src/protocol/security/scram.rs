@@ -57,6 +57,11 @@ impl Credentials {
     }
 }
 
+/// A password of 128 random bits that needs no quoting anywhere.
+pub fn random_password() -> String {
+    format!("{:032x}", rand::random::<u128>())
+}
+
 /// One client's attempt to log in: call [`first`](Self::first), then [`last`](Self::last).
 pub struct ServerExchange {
     credentials: Credentials,

@@ -68,8 +68,8 @@ pub struct Connected {
 pub struct Verified {
     /// Where the payload ends.
     pub place: CutPoint,
-    /// The records that end in it, if they were looked at.
-    pub records: Option<u64>,
+    /// Of all the WAL so far, if it was looked at.
+    pub coverage: Option<crate::wal::Coverage>,
 }
 
 /// The last of write, flush and apply whose position is reported to the sender. A primary acts on these
@@ -353,7 +353,7 @@ impl<U: Upstream, C: Clock> ReceiverLoop<'_, U, C> {
         self.receiver
             .stats
             .lock()
-            .received(span.size(), end - span.start, verified.records);
+            .received(span.size(), end - span.start, verified.coverage);
         // The verifier has seen the whole message, so all of it is written even if no reply can be sent.
         let mut replies = Ok(());
         self.run_flusher();

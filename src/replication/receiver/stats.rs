@@ -2,6 +2,7 @@
 
 use crate::replication::streaming::Stopwatch;
 use crate::values::units::{Moment, Size};
+use crate::wal::Coverage;
 use crate::wal::lsn::Lsn;
 
 /// A flush at which all the WAL that has crossed the link is counted. Throughput is measured between two.
@@ -22,7 +23,7 @@ pub struct Stats {
     pub bytes: Size,
     pub messages: u64,
     pub largest_message: Size,
-    pub records: Option<u64>,
+    pub coverage: Option<Coverage>,
     pub fsyncs: u64,
     pub flush_position: Lsn,
     /// By the receiver itself, or in the background.
@@ -45,11 +46,11 @@ impl Stats {
     }
 
     /// `kept` is less than `message` only for the message in which the receiver reaches its end position.
-    pub(super) fn received(&mut self, message: Size, kept: Size, records: Option<u64>) {
+    pub(super) fn received(&mut self, message: Size, kept: Size, coverage: Option<Coverage>) {
         self.bytes += kept;
         self.messages += 1;
         self.largest_message = self.largest_message.max(message);
-        self.records = records.map(|records| records + self.records.unwrap_or(0));
+        self.coverage = coverage;
     }
 
     pub(super) fn synced(&mut self, size: Size, now: Moment) {

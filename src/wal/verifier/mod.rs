@@ -13,7 +13,7 @@ pub use visitor::RecordVisitor;
 
 use super::page::{Geometry, LONG_HEADER, PAGE, PageHeader, SHORT_HEADER};
 use super::record::{self, ALIGNMENT, HEADER, RecordHeader};
-use super::{InvalidWal, PgVersion, Violation, crc, is_zero};
+use super::{Abandoned, Coverage, InvalidWal, PgVersion, Violation, crc, is_zero};
 use crate::values::units::Size;
 use crate::wal::lsn::{Lsn, SegmentSize, Span, Timeline};
 
@@ -55,6 +55,7 @@ enum Reading {
 
 #[derive(Debug, Clone)]
 pub struct Verifier {
+    start: Lsn,
     position: Lsn,
     state: Reading,
     pages: PageRules,
@@ -75,12 +76,14 @@ pub struct Verifier {
     may_start_in_switch: bool,
     records: u64,
     verified_size: Size,
+    abandoned: Option<Abandoned>,
 }
 
 impl Verifier {
     /// `start` is a page boundary or the end of a record.
     pub fn new(start: Lsn, expected: Expected) -> Self {
         Self {
+            start,
             position: start,
             state: if start.is_page_start() {
                 Reading::FirstPageHeader
@@ -99,6 +102,7 @@ impl Verifier {
             may_start_in_switch: false,
             records: 0,
             verified_size: Size::ZERO,
+            abandoned: None,
         }
     }
 
@@ -144,6 +148,16 @@ impl Verifier {
     /// The total size of the spans of the records that were verified.
     pub fn verified_size(&self) -> Size {
         self.verified_size
+    }
+
+    /// What was verified of the bytes taken so far.
+    pub fn coverage(&self) -> Coverage {
+        let abandoned = self.abandoned.map_or(Size::ZERO, |it| it.size);
+        Coverage {
+            records: self.records,
+            cut_off: self.position - self.start - self.verified_size - abandoned,
+            abandoned: self.abandoned,
+        }
     }
 
     /// The bytes taken since the last record ended.
@@ -294,7 +308,13 @@ impl Verifier {
             _ => 0,
         };
         if expected > 0 && !header.continues() && header.abandons() {
-            (self.state, self.current, self.span_start) = (Reading::BetweenRecords, None, page);
+            let record = self.current.take().map(|first| Abandoned {
+                first,
+                count: 1,
+                size: page - self.span_start,
+            });
+            self.abandoned = Abandoned::join(self.abandoned, record);
+            (self.state, self.span_start) = (Reading::BetweenRecords, page);
         } else if header.remaining != expected {
             return Err(Violation::Continuation {
                 found: header.remaining,

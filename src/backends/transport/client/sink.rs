@@ -10,7 +10,7 @@ use crate::values::units::Size;
 use crate::wal::lsn::{Lsn, SegmentSize, Timeline};
 use crate::wal::storage::{ResumePoint, SegmentWriter};
 use crate::wal::verifier::Verifier;
-use crate::wal::{CutPoint, Expected};
+use crate::wal::{Coverage, CutPoint, Expected};
 
 #[derive(Debug, Clone, Default)]
 pub struct Storage {
@@ -33,6 +33,8 @@ pub struct Sink {
     pub segment_size: SegmentSize,
     timeline: Timeline,
     verifier: Verifier,
+    /// What the verifiers before this one covered.
+    covered: Coverage,
     store: Store,
     really_syncs: bool,
     written: Lsn,
@@ -64,6 +66,7 @@ impl Sink {
             segment_size,
             timeline: Timeline::FIRST,
             verifier,
+            covered: Coverage::default(),
             store,
             really_syncs,
             written: Lsn::INVALID,
@@ -84,6 +87,7 @@ impl Sink {
             segment_size: Some(self.segment_size),
             timeline: Some(timeline),
         };
+        self.covered = self.covered + self.verifier.coverage();
         (self.verifier, self.timeline) = (Verifier::new(start, expected), timeline);
     }
 
@@ -132,11 +136,10 @@ impl Sink {
     }
 
     pub fn verify(&mut self, payload: &[u8]) -> Result<Verified> {
-        let before = self.verifier.records();
         self.verifier.feed(payload)?;
         Ok(Verified {
             place: self.verifier.cut_point(),
-            records: Some(self.verifier.records() - before),
+            coverage: Some(self.covered + self.verifier.coverage()),
         })
     }
 

@@ -192,7 +192,7 @@ impl Nodes for RoundTripNodes {
                 },
             )]
             .into(),
-            verified: "every byte of every answer",
+            verified: "every byte of every answer".to_owned(),
             warnings: spawner.warnings(),
             round_trips: (count > 0.0).then(|| RoundTripFacts {
                 latencies: self.latencies,

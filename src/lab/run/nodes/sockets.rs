@@ -24,7 +24,8 @@ use crate::network::link::GrantedBuffers;
 use crate::network::shaper::Direction;
 use crate::network::tcp_settings::Role;
 use crate::network::topology::NodeId;
-use crate::protocol::conninfo::{ConnInfo, SocketOptions, SslMode, Target};
+use crate::protocol::conninfo::{ConnInfo, Secret, SocketOptions, SslMode, Target};
+use crate::protocol::security::scram::{Credentials, random_password};
 use crate::protocol::security::server_tls;
 use crate::replication::receiver::{self, Fsync, Receiver};
 use crate::replication::sender;
@@ -34,9 +35,7 @@ use crate::spec::{RunSpec, SocketNodes};
 use crate::sys;
 use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::{Moment, OrAuto};
-
-const WAL_VERIFIED: &str =
-    "every byte: positions, message sizes and ends, page headers, the record chain, CRCs";
+use crate::wal::Coverage;
 
 pub struct ThreadNodes<'a> {
     spec: &'a RunSpec,
@@ -65,6 +64,7 @@ struct Connector {
     standby: NodeId,
     spawner: Spawner,
     server: Arc<Server>,
+    password: Option<Secret>,
     sending: Meter,
     receiving: Meter,
     connection: Shared<Connection>,
@@ -85,7 +85,12 @@ impl<'a> ThreadNodes<'a> {
         let mut source = open_source(&nodes.source)?;
         source.freeze();
         let source_warnings = source.warnings().into_iter().map(Warning::Wal).collect();
+        // Any user of this machine can reach a port on loopback.
+        let password = source
+            .has_real_wal()
+            .then(|| Secret::new(random_password()));
         let mut server = server_for(&nodes.server, source);
+        server.credentials = password.as_ref().map(|it| Credentials::new(it.expose()));
         if nodes.tls {
             server.tls = Some(server_tls::server_config(None)?.0);
         }
@@ -97,6 +102,7 @@ impl<'a> ThreadNodes<'a> {
                 standby,
                 spawner: spawner.clone(),
                 server: Arc::clone(&server),
+                password: password.clone(),
                 sending: Meter::default(),
                 receiving: Meter::default(),
                 connection: Shared::default(),
@@ -136,6 +142,21 @@ impl<'a> ThreadNodes<'a> {
                 .cpu(times(&connection.sender), times(&connection.receiver)),
             ..of_receiver
         })
+    }
+
+    /// In a cluster, this speaks of the standby that could verify least.
+    fn verified(&self) -> String {
+        if self.spec.wal().is_none() {
+            return ROWS_VERIFIED.to_owned();
+        }
+        let coverages = self.standbys.values().filter_map(|it| match &it.stats {
+            ReceiverStats::Wal(stats) => stats.lock().coverage,
+            ReceiverStats::Rows(_) => None,
+        });
+        let coverage = coverages
+            .max_by_key(Coverage::unverified)
+            .unwrap_or_default();
+        format!("positions, message sizes and ends; {coverage}")
     }
 
     fn facts(&self, id: NodeId, standby: &Standby) -> StreamFacts {
@@ -193,11 +214,7 @@ impl Nodes for ThreadNodes<'_> {
             commit_latencies: primary
                 .map(|primary| primary.lock().take_latencies(Some(self.last_sample))),
             commit_log: primary.and_then(|primary| primary.lock().take_commit_log()),
-            verified: if self.spec.wal().is_some() {
-                WAL_VERIFIED
-            } else {
-                ROWS_VERIFIED
-            },
+            verified: self.verified(),
             peak_memory: sys::peak_memory(),
             warnings: [self.source_warnings.clone(), self.spawner.warnings()].concat(),
             ..Facts::default()
@@ -237,6 +254,9 @@ impl Standby {
         mut dial: impl Dial + Send + 'static,
     ) -> Result<Self> {
         let mut conninfo = ConnInfo::direct(target);
+        if let Some(password) = &connector.password {
+            conninfo = conninfo.with_password(password.clone());
+        }
         if nodes.tls {
             conninfo.ssl_mode = SslMode::Require;
         }

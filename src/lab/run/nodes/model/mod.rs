@@ -207,7 +207,7 @@ impl Nodes for ModelNodes<'_> {
             commit_log: self
                 .primary
                 .and_then(|primary| primary.lock().take_commit_log()),
-            verified: VERIFIED,
+            verified: VERIFIED.to_owned(),
             warnings: self.warnings,
             ..Facts::default()
         })

@@ -179,7 +179,8 @@ impl Nodes for WalServers<'_> {
                 "that the subscriber applied every change without an error"
             } else {
                 "what the standby replayed: PostgreSQL's own checks of pages and CRCs"
-            },
+            }
+            .to_owned(),
             servers: Some(runtime.block_on(servers.server_facts())?),
             warnings: warnings
                 .into_iter()

@@ -147,7 +147,7 @@ impl Nodes for RowServer {
         self.exits.wait_for(READER)?;
         Ok(Facts {
             streams: [(READER, facts)].into(),
-            verified: ROWS_VERIFIED,
+            verified: ROWS_VERIFIED.to_owned(),
             servers: Some(self.facts.clone()),
             warnings: self.spawner.warnings(),
             ..Facts::default()
