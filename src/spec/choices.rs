@@ -318,11 +318,17 @@ fn split_list<'a>(setting: &Declaration, text: &'a str) -> Vec<&'a str> {
         return standby_names::split_values(text);
     }
     let mut quoted = false;
-    let is_separator = |c: char| {
+    let (mut items, mut start) = (Vec::new(), 0);
+    for (at, c) in text.char_indices() {
         quoted ^= c == '\'' && setting.kind == Kind::ServerSettings;
-        c == ',' && !quoted
-    };
-    text.split(is_separator).collect()
+        // No value starts with %, so that is the rest of a trace's format of dates, as in `%b %d, %Y`.
+        if c == ',' && !quoted && !text[at + 1..].trim_start().starts_with('%') {
+            items.push(&text[start..at]);
+            start = at + 1;
+        }
+    }
+    items.push(&text[start..]);
+    items
 }
 
 /// `0,1%` would otherwise pass for the list of 0 and 1%, and `0,5ms` for 0 and 5ms.

@@ -1,11 +1,16 @@
 //! A recorded WAL rate, from a file as monitoring tools and spreadsheets export it.
 //!
-//! `table` finds the rows and the header. `times` turns one column into the length of each step, and `rates`
-//! turns another into its rate. Where a column could mean two things, they stop and name the option that
-//! settles it. A result holds the steps and not the file's name, so it can be repeated without the file.
+//! `lines` splits the text into cells, and `table` finds the header and the data among them. `times` turns one
+//! column into the length of each step, and `rates` turns another into its rate. Where a column could mean two
+//! things, they stop and name the option that settles it. A result holds the steps and not the file's name, so it
+//! can be repeated without the file.
 
+mod json;
+mod lines;
+mod meaning;
 mod numbers;
 mod options;
+mod psql;
 mod rates;
 mod table;
 mod times;

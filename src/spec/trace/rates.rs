@@ -11,7 +11,18 @@ use crate::values::units::{
 use crate::wal::lsn::Lsn;
 
 /// What tools write where they have no sample.
-const NO_VALUE: [&str; 8] = ["", "-", "nan", "null", "na", "n/a", "#n/a", "undefined"];
+const NO_VALUE: [&str; 10] = [
+    "",
+    "-",
+    "\\n",
+    "none",
+    "nan",
+    "null",
+    "na",
+    "n/a",
+    "#n/a",
+    "undefined",
+];
 const MULTIPLIERS: [&str; 13] = [
     "k", "m", "g", "ki", "mi", "gi", "kilo", "mega", "giga", "thousand", "million", "1000", "1024",
 ];
@@ -31,11 +42,15 @@ pub fn find_column(
         .filter(|&column| column != time_column)
         .collect();
     if columns.len() > 1 {
-        columns.retain(|&column| first_number(column).is_some_and(|cell| !is_date(cell)));
+        let has_numbers = |column| first_number(column).is_some_and(|cell| !is_date(cell));
+        columns.retain(|&column| has_numbers(column) || has_lsns(table, column));
     }
     let has_unit =
         |&column: &usize| unit_in(table.heading(column)).is_some() || has_rates(table, column);
-    let with_unit: Vec<_> = columns.iter().copied().filter(has_unit).collect();
+    let mut with_unit: Vec<_> = columns.iter().copied().filter(has_unit).collect();
+    if with_unit.is_empty() {
+        with_unit.extend(columns.iter().filter(|&&column| has_lsns(table, column)));
+    }
     // Without a header, two columns could be the halves of a number with a decimal comma.
     let could_be_split = !table.has_header() && table.separator == ',';
     match (columns.as_slice(), with_unit.as_slice()) {
@@ -61,9 +76,19 @@ pub fn has_rates(table: &Table, column: usize) -> bool {
     table.cells(column).any(is_rate)
 }
 
+/// Whether a column holds positions in the WAL, such as `0/2C000000`.
+pub fn has_lsns(table: &Table, column: usize) -> bool {
+    let first = table.cells(column).find(|cell| !is_no_value(cell));
+    first.is_some_and(|cell| Lsn::parse(cell).is_ok() && Rate::parse(cell).is_err())
+}
+
+fn is_no_value(cell: &str) -> bool {
+    NO_VALUE.contains(&cell.to_lowercase().as_str())
+}
+
 /// Takes out the rows that have no sample, and gives them. At least one row stays.
 pub fn take_rows_without_value(table: &mut Table, column: usize) -> Result<Vec<Row>, BadValue> {
-    let is_missing = |row: &mut Row| NO_VALUE.contains(&row.cell(column).to_lowercase().as_str());
+    let is_missing = |row: &mut Row| is_no_value(row.cell(column));
     let missing: Vec<_> = table.rows.extract_if(.., is_missing).collect();
     match missing.first() {
         Some(first) if table.rows.is_empty() => Err(no_rate(first)),
@@ -82,11 +107,27 @@ pub fn read(
     options: &Options,
     notices: &mut Vec<String>,
 ) -> Result<Vec<Step>, BadValue> {
-    let cells = numbers::plain(table, column, options)?;
+    let mut cells = numbers::plain(table, column, options)?;
+    if cells.iter().any(|cell| by_powers_of_ten(cell).is_some()) {
+        if table.is_from_grafana {
+            for cell in &mut cells {
+                *cell = by_powers_of_ten(cell).unwrap_or_else(|| cell.clone());
+            }
+            notices.push("1 MB is taken for 1,000,000 bytes, as in Grafana".to_owned());
+        } else if timing.is_of_moments {
+            notices.push("1 MB is taken for 1 MiB, as in PostgreSQL".to_owned());
+        }
+    }
     let heading = table.heading(column);
     let rates = match options.unit {
+        _ if has_lsns(table, column) => {
+            of_totals(table, &each(table, &cells, lsn)?, &cells, timing)?
+        }
         Some(WalUnit::Amount(unit)) => of_amounts(table, &cells, unit, timing)?,
-        Some(WalUnit::Total(unit)) => of_totals(table, &cells, unit, timing)?,
+        Some(WalUnit::Total(unit)) => {
+            let totals = each(table, &cells, |cell| bytes(cell, unit))?;
+            of_totals(table, &totals, &cells, timing)?
+        }
         Some(WalUnit::Rate(unit)) => each(table, &cells, |cell| rate(cell, Some(Ok(unit))))?,
         None => {
             let unit = unit_in(heading);
@@ -98,6 +139,15 @@ pub fn read(
     }
     let step = |(rate, &length)| Step { rate, length };
     Ok(rates.into_iter().zip(&timing.lengths).map(step).collect())
+}
+
+/// `1.5 MB/s` as `1500000 B/s`. None for any other form.
+fn by_powers_of_ten(cell: &str) -> Option<String> {
+    let (number, unit) = cell.split_once(' ')?;
+    let (prefix, period) = unit.split_once('B')?;
+    let power = ["k", "M", "G", "T"].iter().position(|&it| it == prefix)?;
+    let bytes = number.parse::<f64>().ok()? * 1000f64.powi(power as i32 + 1);
+    Some(format!("{bytes:.0} B{period}"))
 }
 
 fn each<T>(
@@ -129,6 +179,7 @@ fn unit_in(heading: &str) -> Option<Result<RateUnit, BadRateUnit>> {
     let joined = spaced
         .replace(" per ", "/")
         .replace(" Per ", "/")
+        .replace(" PER ", "/")
         .replace(" / ", "/");
     let words = joined.split(|c: char| !c.is_alphanumeric() && c != '/');
     // A heading is often in lower case throughout, so its `mbps` and `mb/s` say nothing.
@@ -148,6 +199,19 @@ fn unit_in(heading: &str) -> Option<Result<RateUnit, BadRateUnit>> {
 
 fn rate(cell: &str, unit: Option<Result<RateUnit, BadRateUnit>>) -> Result<Rate, BadValue> {
     let doubt = match (cell.parse::<f64>(), unit) {
+        (Err(_), _) if Size::parse(cell).is_ok() => {
+            return Err(BadValue::new(
+                cell,
+                format_args!(
+                    "is a size and no rate; for the WAL since the line before, {}; for a counter, \
+                     :total=B; for a rate, export bare numbers",
+                    add("amount=B")
+                ),
+            ));
+        }
+        (Err(_), _) if !starts_with_number(cell) => {
+            return Err(BadValue::new(cell, "is not a number"));
+        }
         (Err(_), _) => return Rate::parse(cell),
         (Ok(number), Some(Ok(unit))) => return checked(cell, number * unit.bytes_per_second()),
         (Ok(0.0), _) => return Ok(Rate::ZERO),
@@ -171,11 +235,14 @@ fn checked(cell: &str, bytes_per_second: f64) -> Result<Rate, BadValue> {
         .ok_or_else(|| BadValue::new(cell, "gives a rate that is negative or too large"))
 }
 
-/// For a bare number, a size or an LSN.
+fn lsn(cell: &str) -> Result<f64, BadValue> {
+    Lsn::parse(cell).map(|lsn| lsn.0 as f64)
+}
+
+/// For a bare number or a size.
 fn bytes(cell: &str, unit: Size) -> Result<f64, BadValue> {
     match cell.parse::<f64>() {
         Ok(number) => Ok(number * unit.bytes() as f64),
-        Err(_) if cell.contains('/') => Lsn::parse(cell).map(|lsn| lsn.0 as f64),
         Err(_) => Size::parse(cell).map(|size| size.bytes() as f64),
     }
 }
@@ -199,16 +266,15 @@ fn of_amounts(
 
 fn of_totals(
     table: &Table,
+    totals: &[f64],
     cells: &[String],
-    unit: Size,
     timing: &Timing,
 ) -> Result<Vec<Rate>, BadValue> {
     if !timing.is_of_moments {
         return Err(BadValue(
-            "a running total needs timestamps or elapsed times".to_owned(),
+            "an LSN or a running total needs timestamps or elapsed times".to_owned(),
         ));
     }
-    let totals = each(table, cells, |cell| bytes(cell, unit))?;
     let amounts: Vec<_> = totals.windows(2).map(|pair| pair[1] - pair[0]).collect();
     if let Some(fall) = amounts.iter().position(|&amount| amount < 0.0) {
         return Err(table.rows[fall + 1].refuse(

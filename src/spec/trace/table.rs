@@ -1,19 +1,20 @@
 //! The rows of a trace's file, and its header if it has one.
 
 use std::fmt::Display;
+use std::time::Duration;
 
-use serde::Deserialize;
-
+use super::lines;
+use super::times::{is_clock_time, is_date};
 use crate::replication::primary::WalRate;
-use crate::values::units::BadValue;
+use crate::values::units::{BadValue, RateUnit, Spelling};
 
 /// Titles and the header lie within this many rows of the top.
 const PREAMBLE: usize = 20;
-const MOST_COLUMNS: usize = 200;
-const SEPARATORS: [char; 3] = [',', ';', '\t'];
+const SUMMARY_WORDS: [&str; 7] = ["total", "sum", "average", "avg", "mean", "min", "max"];
 
 /// Words by which a header names a column of times.
-const TIME_WORDS: [&str; 14] = [
+const TIME_WORDS: [&str; 15] = [
+    "now",
     "time",
     "timestamp",
     "datetime",
@@ -33,7 +34,7 @@ const TIME_WORDS: [&str; 14] = [
 pub struct Row {
     /// In the file, from 1.
     pub line: usize,
-    cells: Vec<String>,
+    pub cells: Vec<String>,
 }
 
 impl Row {
@@ -55,36 +56,68 @@ pub struct Table {
     /// There is at least one.
     pub rows: Vec<Row>,
     pub separator: char,
+    /// Grafana heads its first column `"Time"`, in quotes that no spreadsheet would add.
+    pub is_from_grafana: bool,
 }
 
 impl Table {
     pub fn parse(text: &str, notices: &mut Vec<String>) -> Result<Self, BadValue> {
-        let text = text.trim_start_matches('\u{feff}');
-        let text = text.replace("\r\n", "\n").replace('\r', "\n") + "\n";
-        let separator = separator(&text);
-        let mut rows = if text.trim_start().starts_with('{') {
-            prometheus_rows(&text)?
-        } else {
-            csv_rows(&text, separator)?
-        };
+        let (mut rows, separator) = lines::rows(text)?;
+        check_layout(&rows)?;
         let first = first_data_row(&rows).ok_or_else(|| {
             BadValue("no line holds a time and a rate, as 1s,30MiB/s does".to_owned())
         })?;
         let mut preamble: Vec<_> = rows.drain(..first).collect();
-        let header = preamble.pop_if(|row| row.cells.len() > 1);
+        let header = take_header(&mut preamble);
         if let Some(title) = preamble.last() {
             notices.push(format!(
                 "the text up to line {} is taken for a title",
                 title.line
             ));
         }
-        let table = Self {
+        // `\watch` repeats the header, and so do exports that were joined.
+        rows.retain(|row| header.as_ref().is_none_or(|it| it.cells != row.cells));
+        while let [.., before, last] = rows.as_slice()
+            && is_summary(last, before, &rows[0])
+        {
+            notices.push(format!(
+                "line {} sums up the others, and is left out",
+                last.line
+            ));
+            rows.pop();
+        }
+        if rows.len() > WalRate::MOST_STEPS + PREAMBLE {
+            return Err(too_many_rows());
+        }
+        let mut table = Self {
             header,
             rows,
             separator,
+            is_from_grafana: text
+                .lines()
+                .take(2)
+                .any(|line| line.trim_start_matches('\u{feff}').starts_with("\"Time\"")),
         };
         table.check_widths()?;
+        table.join_date_and_time();
         Ok(table)
+    }
+
+    /// A spreadsheet may give each a column. The second is left empty, so that the others keep their numbers.
+    fn join_date_and_time(&mut self) {
+        let first = &self.rows[0];
+        let is_split = |&column: &usize| {
+            let (date, time) = (first.cell(column), first.cell(column + 1));
+            is_date(date) && !date.contains(':') && is_clock_time(time)
+        };
+        let Some(column) = (0..self.width()).find(is_split) else {
+            return;
+        };
+        for row in &mut self.rows {
+            if let Some([date, time]) = row.cells.get_mut(column..=column + 1) {
+                *date = format!("{date} {}", std::mem::take(time));
+            }
+        }
     }
 
     /// A decimal comma in a file of commas makes a row longer, and half of the number would pass for it.
@@ -160,116 +193,83 @@ pub fn names_time(heading: &str) -> bool {
     words(heading).any(|word| TIME_WORDS.contains(&word.as_str()))
 }
 
-/// A header may hold digits, as in a host's address, so one that names a time is looked for first.
+/// Names the shapes that are no table of steps, which would otherwise fail at some innocent cell.
+fn check_layout(rows: &[Row]) -> Result<(), BadValue> {
+    if rows.iter().all(|row| row.cells.len() == 1) && rows.iter().any(Row::has_number) {
+        return Err(BadValue(
+            "it has only one column; a trace needs one of times and one of WAL, with a comma, \
+             a semicolon, a tab or | between them"
+                .to_owned(),
+        ));
+    }
+    let has_only_times = |row: &&Row| {
+        let is_time = |cell: &String| is_date(cell) || is_clock_time(cell);
+        row.cells.len() > 3 && row.cells[1..].iter().all(is_time)
+    };
+    match rows.first().filter(has_only_times) {
+        Some(row) => Err(row.refuse("the times run along it; give each time a line of its own")),
+        None => Ok(()),
+    }
+}
+
+fn is_header(row: &Row) -> bool {
+    let names_time = |cell: &String| names_time(cell) && !starts_with_number(cell);
+    row.cells.len() > 1 && !starts_with_number(row.cell(0)) && row.cells.iter().any(names_time)
+}
+
+/// What stands above the data may hold digits, as in a host's address. So a header that names a time is looked
+/// for first, and then a row that starts with a date.
 fn first_data_row(rows: &[Row]) -> Option<usize> {
     let top = &rows[..rows.len().min(PREAMBLE)];
-    let is_header = |row: &Row| {
-        let names_time = |cell: &String| names_time(cell) && !starts_with_number(cell);
-        row.cells.len() > 1 && !starts_with_number(row.cell(0)) && row.cells.iter().any(names_time)
-    };
     let after_header = top
         .windows(2)
         .position(|pair| is_header(&pair[0]) && pair[1].has_number() && !is_header(&pair[1]));
+    let dated = (top.iter().position(|row| starts_with_number(row.cell(0))))
+        .filter(|&first| is_date(top[first].cell(0)));
     after_header
         .map(|header| header + 1)
+        .or(dated)
         .or_else(|| top.iter().position(Row::has_number))
 }
 
-/// The one that most lines use. Commas beside semicolons or tabs are decimal commas.
-fn separator(text: &str) -> char {
-    let of_line = |line: &str| {
-        let unquoted: String = line.split('"').step_by(2).collect();
-        let unquoted = unquoted.trim().replace(",\t", ",");
-        [';', '\t', ',']
-            .into_iter()
-            .find(|&mark| unquoted.contains(mark))
+/// Such as the `,MiB/s` that a spreadsheet has under its headings.
+fn is_of_units(row: &Row) -> bool {
+    let is_unit = |cell: &String| {
+        let unit = cell.trim_matches(['(', ')', '[', ']', '-']);
+        let is_time = Duration::parse(&format!("1{unit}")).is_ok() && !names_time(unit);
+        unit.is_empty() || is_time || RateUnit::parse(unit).is_ok()
     };
-    let lines = text
-        .lines()
-        .filter(|line| !line.trim_start().starts_with('#'));
-    let used: Vec<_> = lines.filter_map(of_line).take(2 * PREAMBLE).collect();
-    let uses = |mark: &char| used.iter().filter(|&used| used == mark).count();
-    SEPARATORS.into_iter().max_by_key(uses).unwrap_or(',')
+    row.cells.iter().all(is_unit)
 }
 
-fn csv_rows(text: &str, separator: char) -> Result<Vec<Row>, BadValue> {
-    let mut reader = csv::ReaderBuilder::new()
-        .has_headers(false)
-        .flexible(true)
-        .comment(Some(b'#'))
-        .delimiter(separator as u8)
-        .from_reader(text.as_bytes());
-    let (mut rows, mut record) = (Vec::new(), csv::StringRecord::new());
-    while reader
-        .read_record(&mut record)
-        .map_err(|error| BadValue(error.to_string()))?
-    {
-        let mut row = Row {
-            // The reader stands at the start of the next line.
-            line: reader.position().line() as usize - 1,
-            cells: Vec::new(),
-        };
-        if record.len() > MOST_COLUMNS {
-            return Err(row.refuse(format_args!("it has more than {MOST_COLUMNS} columns")));
-        }
-        // Each line of a file that was typed may have a separator of its own.
-        let cells: Vec<_> = match record.len() {
-            1 => record[0].trim().splitn(2, SEPARATORS).collect(),
-            _ => record.iter().collect(),
-        };
-        let tidy = |cell: &&str| cell.trim().trim_matches('"').trim().to_owned();
-        row.cells = cells.iter().map(tidy).collect();
-        while row.cells.pop_if(|cell| cell.is_empty()).is_some() {}
-        // Excel's `sep=,` names the separator.
-        if row.cells.is_empty() || row.cell(0).starts_with('#') || row.cell(0) == "sep=" {
-            continue;
-        }
-        rows.push(row);
-        if rows.len() > WalRate::MOST_STEPS + PREAMBLE {
-            return Err(too_many_rows());
-        }
+/// Takes the header off the end of what stands above the data.
+fn take_header(preamble: &mut Vec<Row>) -> Option<Row> {
+    let last = preamble.pop_if(|row| row.cells.len() > 1)?;
+    let Some(mut header) = preamble.pop_if(|row| is_header(row) && is_of_units(&last)) else {
+        return Some(last);
+    };
+    for (heading, unit) in header.cells.iter_mut().zip(&last.cells) {
+        *heading = format!("{heading} {unit}").trim().to_owned();
     }
-    Ok(rows)
+    Some(header)
 }
 
-fn too_many_rows() -> BadValue {
+/// Whether a row at the end sums up the others. `average` could also name a step, but not in a time's place.
+fn is_summary(row: &Row, before: &Row, first: &Row) -> bool {
+    row.cells.iter().enumerate().any(|(column, cell)| {
+        let above = first.cell(column);
+        let is_one_of = |known: &[&str]| words(cell).any(|word| known.contains(&word.as_str()));
+        let stands_for_a_number = starts_with_number(above) || is_date(above);
+        match cell.trim_end_matches(':').to_lowercase().as_str() {
+            "total" | "sum" | "grand total" => cell != before.cell(column),
+            _ => stands_for_a_number && !starts_with_number(cell) && is_one_of(&SUMMARY_WORDS),
+        }
+    })
+}
+
+pub fn too_many_rows() -> BadValue {
     BadValue(format!(
         "it has more rows than the limit of {} steps; export a shorter time or a longer step",
         WalRate::MOST_STEPS
     ))
-}
-
-/// What Prometheus answers to `/api/v1/query_range`. Each sample counts as a line.
-fn prometheus_rows(text: &str) -> Result<Vec<Row>, BadValue> {
-    #[derive(Deserialize)]
-    struct Response {
-        data: Data,
-    }
-    #[derive(Deserialize)]
-    struct Data {
-        result: Vec<Series>,
-    }
-    #[derive(Deserialize)]
-    struct Series {
-        values: Vec<(f64, String)>,
-    }
-    let response: Response = serde_json::from_str(text).map_err(|error| {
-        BadValue(format!(
-            "it is not an answer to Prometheus's query_range: {error}"
-        ))
-    })?;
-    let [series] = response.data.result.as_slice() else {
-        return Err(BadValue(format!(
-            "it holds {} series; query for one",
-            response.data.result.len()
-        )));
-    };
-    if series.values.len() > WalRate::MOST_STEPS {
-        return Err(too_many_rows());
-    }
-    let row = |(line, (time, value)): (usize, &(f64, String))| Row {
-        line,
-        cells: vec![time.to_string(), value.clone()],
-    };
-    Ok((1..).zip(&series.values).map(row).collect())
 }

@@ -1,11 +1,18 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::spec::{Choices, Setting};
 use crate::testing::seeded;
 use crate::values::units::Spelling;
 
 fn read(options: &str, text: &str) -> Result<Trace, BadValue> {
     Trace::parse(text, &Options::split_off(options)?.1)
+}
+
+const STEPS: &str = "1MiB/s@60s+3MiB/s@60s+0@60s";
+
+fn steps(options: &str, text: &str) -> Result<String, BadValue> {
+    read(options, text).map(|trace| trace.wal_rate.spell())
 }
 
 #[test]
@@ -59,12 +66,133 @@ fn exports_of_one_recording_give_the_same_steps() {
              2024-01-31 09:02:00+00,1/E000000\n2024-01-31 09:03:00+00,1/E000000\n",
         ),
     ] {
-        assert_eq!(
-            read(options, text).map(|trace| trace.wal_rate.spell()),
-            Ok("1MiB/s@60s+3MiB/s@60s+0@60s".to_owned()),
-            "{text}"
-        );
+        assert_eq!(steps(options, text).as_deref(), Ok(STEPS), "{text}");
     }
+}
+
+/// psql 15 printed these, each after the line that gives its options. The last three have `\watch`'s layout,
+/// with the same rows put in.
+#[test]
+fn every_layout_of_psqls_gives_the_same_steps() {
+    let outputs: Vec<_> = include_str!("../../../tests/samples/psql-traces.txt")
+        .split("$ psql")
+        .skip(1)
+        .collect();
+    assert!(outputs.len() > 15);
+    for output in outputs {
+        let (options, text) = output.split_once('\n').unwrap();
+        assert_eq!(steps("", text).as_deref(), Ok(STEPS), "psql{options}");
+    }
+}
+
+#[test]
+fn times_of_day_are_moments_in_either_order_and_across_midnight() {
+    for (options, times) in [
+        ("", ["09:01:00", "09:02:00", "09:03:00"]),
+        ("", ["23:58:30", "23:59:30", "00:00:30"]),
+        ("", ["23:59:00", "00:00:00", "00:01:00"]),
+        ("", ["12:59:00 PM", "1:00:00 PM", "1:01:00 PM"]),
+        ("", ["09:01:00.5+02", "09:02:00.5+02", "09:03:00.5+02"]),
+        (":dates=%H:%M", ["23:59", "0:00", "0:01"]),
+        (":time=elapsed", ["00:01:00", "00:02:00", "00:03:00"]),
+    ] {
+        let rates = ["1MiB/s", "3MiB/s", "0"];
+        let lines = times
+            .iter()
+            .zip(rates)
+            .map(|(at, rate)| format!("{at},{rate}\n"));
+        for text in [lines.clone().collect::<String>(), lines.rev().collect()] {
+            assert_eq!(steps(options, &text).as_deref(), Ok(STEPS), "{text}");
+        }
+    }
+}
+
+#[test]
+fn spreadsheets_grafana_and_cloudwatch_give_the_same_steps() {
+    for (options, text) in [
+        (
+            "",
+            "seconds,MiB/s\n0,1\n60,3\n120,0\nTotal,4\nAverage:,1.33\n",
+        ),
+        (
+            "",
+            "phase,length,MiB/s\nlow,60s,1\npeak,60s,3\naverage,60s,0\nTotal,180s,4\n",
+        ),
+        ("", "Time,WAL\n(s),(MiB/s)\n0,1\n60,3\n120,0\n"),
+        ("", "SECONDS,WAL_MIB_PER_SECOND\n-,-\n0,1\n60,3\n120,0\n"),
+        (
+            "",
+            "Date,Time,MiB/s\n2024-01-31,23:59:00,1\n2024-02-01,00:00:00,3\n\
+             2024-02-01,00:01:00,0\n",
+        ),
+        (
+            "",
+            "| length | B/s |\n|:--|--:|\n| 60s | 1,048,576 |\n| 60s | 3,145,728 |\n| 60s | 0 |",
+        ),
+        (
+            "",
+            "host,length,WAL\na|b,60s,1MiB/s\na|b,60s,3MiB/s\na|b,60s,0\n",
+        ),
+        (
+            "",
+            "at,xid,lsn\n1706745540,7,A0/FF000000\n1706745600,8,A1/2C00000\n\
+             1706745660,9,A1/E000000\n1706745720,9,A1/E000000\n",
+        ),
+        (
+            "",
+            "Series;Time;Value\ntotal;2024-01-31T09:00:00Z;1 MiB/s\n\
+             total;2024-01-31T09:01:00Z;3 MiB/s\ntotal;2024-01-31T09:02:00Z;0 B/s\n",
+        ),
+        (
+            ":unit=B/s",
+            "Id,m1\nStatusCode,Complete\nMessages,\nPeriod,60\nLabel,TransactionLogsGeneration\n\
+             2024/01/31 09:02:00,0\n2024/01/31 09:01:00,3145728\n2024/01/31 09:00:00,1048576\n",
+        ),
+        (
+            ":unit=B/s",
+            "TransactionLogsGeneration\nDATAPOINTS\t1048576.0\t2024-01-31T09:00:00Z\tBytes/Second\n\
+             DATAPOINTS\t3145728.0\t2024-01-31T09:01:00Z\tBytes/Second\n\
+             DATAPOINTS\t0.0\t2024-01-31T09:02:00Z\tBytes/Second\n",
+        ),
+        (
+            "",
+            r#"{"Label": "TransactionLogsGeneration", "Datapoints": [
+               {"Timestamp": "2024-01-31T09:01:00+00:00", "Average": 3145728.0, "Unit": "Bytes/Second"},
+               {"Timestamp": "2024-01-31T09:02:00+00:00", "Average": 0.0, "Unit": "Bytes/Second"},
+               {"Timestamp": "2024-01-31T09:00:00+00:00", "Average": 1048576, "Unit": "Bytes/Second"}]}"#,
+        ),
+        (
+            ":unit=B/s",
+            r#"{"MetricDataResults": [{"Id": "m1", "Values": [0.0, 3145728.0, 1048576.0], "Timestamps":
+               ["2024-01-31T09:02:00Z", "2024-01-31T09:01:00Z", "2024-01-31T09:00:00Z"]}]}"#,
+        ),
+    ] {
+        assert_eq!(steps(options, text).as_deref(), Ok(STEPS), "{text}");
+    }
+}
+
+#[test]
+fn grafanas_megabyte_is_a_million_bytes() {
+    let rows = "\n2024-01-31 09:00:00,1.25 MB/s\n2024-01-31 09:01:00,125 kB/s\n";
+    let of = |header| steps("", &format!("{header}{rows}")).unwrap();
+    assert_eq!(of("\"Time\",\"WAL\""), "10Mbit@60s+1Mbit@60s");
+    assert_eq!(of("Time,WAL"), "1280KiB/s@60s+125KiB/s@60s");
+}
+
+#[test]
+fn a_format_of_dates_may_hold_a_comma() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "Jan 31, 2024 9:00;1MiB/s\nJan 31, 2024 9:01;0\n").unwrap();
+    let list = format!(
+        "trace:{}:dates=%b %d, %Y %H:%M,1MiB/s",
+        file.path().display()
+    );
+    let mut choices = Choices::default();
+    choices.add(Setting::WalRate.declaration(), &list).unwrap();
+    assert_eq!(
+        choices.values(Setting::WalRate),
+        ["1MiB/s@60s+0@60s", "1MiB/s"]
+    );
 }
 
 #[test]
@@ -95,12 +223,49 @@ fn what_could_mean_two_things_is_refused_with_the_way_to_settle_it() {
         ("01/02/2024 09:00,1MiB/s\n02/02/2024 09:00,0", ":dates="),
         (
             "2024-01-31 09:00,1MiB/s\n2024-01-31 09:00,0",
-            "line 2: its time is not later",
+            "line 2: it has the same time as line 1",
         ),
         ("2024-01-31 09:00,1MiB/s", "two or more"),
         ("1s,30MiB/s\n5s\n1s,0", "line 2: it has no rate"),
         ("length,WAL (Ki B/s)\n1s,5", ":unit=B/s"),
         ("Time,WAL\nMar 1 2024 09:00,1MiB/s", ":dates="),
+        ("00:03:00,1MiB/s\n00:02:00,0\n00:01:00,0", "fall evenly"),
+        ("seconds,MiB/s\n180,1\n120,0\n60,0", "fall evenly"),
+        ("09:00:00,1MiB/s\n09:01:00,0", "could be times of day"),
+        (
+            "09:00:00,1MiB/s\n09:02:00,0\n09:01:00,0\n09:03:00,0",
+            "line 3: its time is out of order",
+        ),
+        (
+            "09:00:00,1MiB/s\n09:00:00,0\n09:01:00,0\n09:01:00,0",
+            "could be times of day",
+        ),
+        (
+            "at,name,MiB/s\n0s,a,1\n1s,a,1\n0s,total,2\n1s,total,2",
+            "same time as line 2",
+        ),
+        ("09:00,1MiB/s\n09:01,0", ":dates=%H:%M"),
+        ("31 Jan 2024,1MiB/s\n1 Feb 2024,0", ":dates="),
+        (
+            "seconds,MiB/s\n0,1\n60,2\nSumme,3",
+            "line 4: column 1 (\"seconds\") holds \"Summe\"",
+        ),
+        (
+            "seconds,MiB/s\n0,1\n60,#DIV/0!",
+            "line 3: \"#DIV/0!\" is not a number",
+        ),
+        ("0s,4080 MB\n60s,4140 MB", ":total=B"),
+        ("0s,0/2C000000\n60s,0/1C000000", "line 2: the total falls"),
+        ("now,sent,replay\n0s,0/2,0/1\n60s,0/4,0/3", ":column=2"),
+        (" lsn\n-----\n 0/16B7410\n(1 row)\n", "only one column"),
+        ("2024-01-31 09:00:00+00 0/FF000000\n", "only one column"),
+        (
+            "Time,09:00:00,09:01:00,09:02:00\nMiB/s,1,3,0",
+            "the times run along it",
+        ),
+        ("<table>\n<td>1s</td>", "HTML"),
+        ("PK\u{3}\u{4}\0", "workbook"),
+        ("[{\"time\": 1}]", "it is JSON, but not"),
         ("1x,30MiB/s\n1s,30MiB/s", "line 1"),
         ("length,B/s\n1s,-5", "negative"),
         ("time,rate\n", "no line holds"),
@@ -117,6 +282,36 @@ fn what_could_mean_two_things_is_refused_with_the_way_to_settle_it() {
 fn lengths_keep_their_meaning_and_a_doubt_is_said() {
     for (options, text, steps, notice) in [
         ("", "1s,30MiB/s\n500ms, 0", "30MiB/s@1s+0@500ms", ""),
+        (
+            "",
+            "8:00:00,1MiB/s\n0:10:00,0\n8:00:00,0",
+            "1MiB/s@28800s+0@600s+0@28800s",
+            "",
+        ),
+        (
+            "",
+            "3s,1MiB/s\n2s,0\n1s,0",
+            "1MiB/s@3s+0@2s+0@1s",
+            ":time=elapsed",
+        ),
+        (
+            "",
+            "0:00:00,1MiB/s\n13:00:00,0",
+            "1MiB/s@46800s+0@46800s",
+            "2 steps",
+        ),
+        (
+            "",
+            "1s,1MiB/s\n1s,0\nTotal,1MiB/s",
+            "1MiB/s@1s+0@1s",
+            "line 3 sums up",
+        ),
+        (
+            "",
+            "23:59:00,1MiB/s\n00:00:00,0",
+            "1MiB/s@60s+0@60s",
+            "2 steps",
+        ),
         ("", "1s;1.125MiB/s", "1152KiB/s@1s", ""),
         ("", "2s,80MiB/s\n8s,0", "80MiB/s@2s+0@8s", ":time=elapsed"),
         (
@@ -155,7 +350,7 @@ proptest! {
     #[test]
     fn any_table_is_refused_or_gives_steps_that_read_back(
         options in "(|:unit=B/s|:total=TiB|:amount=B|:time=elapsed:time_unit=h|:dates=%s|:column=1)",
-        text in "((0|1|7s|1e18|1e400|-|NaN|1,234|1\\.5|é|\"|time|MiB/s|2024-01-0[12]|9:00:00|1706745540){1,2}[,;\t\n\n]){1,12}",
+        text in "((0|1|7s|1e18|1e400|-|NaN|1,234|1\\.5|é|\"|time|MiB/s|2024-01-0[12]|9:00:00|23:59:00|0/A|Total|1706745540){1,2}[,;|\t\n\n]){1,12}",
     ) {
         if let Ok(trace) = read(&options, &text) {
             prop_assert_eq!(WalRate::parse(&trace.wal_rate.spell()), Ok(trace.wal_rate));

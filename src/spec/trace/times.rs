@@ -2,21 +2,26 @@
 
 use std::time::Duration;
 
-use jiff::civil::Time;
+use jiff::civil::{Date, Time};
 use jiff::fmt::strtime;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
 
-use super::numbers;
 use super::options::{Options, TimeMeaning, add};
-use super::rates::has_rates;
+use super::rates::{has_lsns, has_rates};
 use super::table::{Row, Table, names_time, starts_with_number, words};
+use super::{meaning, numbers};
 use crate::replication::primary::Step;
 use crate::values::units::{BadValue, Spelling};
 use crate::values::words::time;
 
 /// Seconds since 1970 from 2001 to 2128. No recording has run for that long.
-const UNIX_TIMES: std::ops::Range<f64> = 1e9..5e9;
+pub const UNIX_TIMES: std::ops::Range<f64> = 1e9..5e9;
+pub const DAY: Duration = Duration::from_secs(86_400);
+/// For times that come without a date.
+const ANY_DAY: Date = Date::constant(2000, 1, 1);
+/// Plain, as psql prints `current_time`, and as American spreadsheets do.
+const CLOCK_FORMATS: [&str; 3] = ["%H:%M:%S%.f", "%H:%M:%S%.f%:::z", "%I:%M:%S %p"];
 /// A step this many times the usual one is a gap in the recording.
 const GAP: u32 = 5;
 
@@ -34,7 +39,7 @@ pub fn find_column(table: &Table, options: &Options) -> Result<usize, BadValue> 
     let has_digits = |column| starts_with_number(table.rows[0].cell(column));
     Ok(first(&|column| is_date(table.rows[0].cell(column)))
         .or_else(|| first(&|column| names_time(table.heading(column)) && has_digits(column)))
-        .or_else(|| first(&|column| !has_rates(table, column)))
+        .or_else(|| first(&|column| !has_rates(table, column) && !has_lsns(table, column)))
         .unwrap_or(0))
 }
 
@@ -45,16 +50,27 @@ pub fn read(
     options: &Options,
     notices: &mut Vec<String>,
 ) -> Result<Timing, BadValue> {
-    let moments = if options.dates.is_some() || is_date(table.rows[0].cell(column)) {
+    let has_digit = |row: &&Row| row.cell(column).contains(|c: char| c.is_ascii_digit());
+    if let Some(row) = table.rows.iter().find(|row| !has_digit(row)) {
+        return Err(row.refuse(format_args!(
+            "{} holds {:?} in place of a time; delete any line of totals or notes",
+            table.name(column),
+            row.cell(column)
+        )));
+    }
+    let mut moments = if options.dates.is_some() || is_date(table.rows[0].cell(column)) {
         let moment = |row: &Row| date(row.cell(column), options).map_err(|bad| row.refuse(bad));
         table.rows.iter().map(moment).collect::<Result<_, _>>()?
     } else {
         let times = amounts(table, column, options)?;
-        if meaning(table, column, &times, options, notices)? == TimeMeaning::Length {
+        if meaning::of(table, column, &times, options, notices)? == TimeMeaning::Length {
             return timing(table, times, false);
         }
         times
     };
+    if is_on_a_clock(table, column) {
+        moments = across_midnight(moments);
+    }
     lengths_between(table, moments, notices)
 }
 
@@ -68,7 +84,7 @@ fn timing(table: &Table, lengths: Vec<Duration>, is_of_moments: bool) -> Result<
     })
 }
 
-/// Whether a cell starts like `2024-01-31`, `31/01/2024` or `31.01.2024`, or has words and then a clock time.
+/// Whether a cell starts like `2024-01-31`, `31/01/2024` or `31 Jan 2024`, or has words and then a clock time.
 pub fn is_date(cell: &str) -> bool {
     let date = cell.split([' ', 'T']).next().unwrap_or(cell);
     let parts: Vec<_> = date.split(['-', '/', '.']).collect();
@@ -77,16 +93,37 @@ pub fn is_date(cell: &str) -> bool {
             .any(|word| starts_with_number(word) && word.contains(':'))
     });
     ends_in_clock_time
+        || ["%d %b %Y", "%d-%b-%Y", "%b %d, %Y"]
+            .iter()
+            .any(|it| strtime::parse(it, cell).is_ok())
         || (parts.len() == 3 && starts_with_number(date) && (1..=2).contains(&parts[1].len()))
+}
+
+/// Whether a cell starts like `9:30`, with no date.
+pub fn is_clock_time(cell: &str) -> bool {
+    let hours = cell.split_once(':').map_or("", |(hours, _)| hours);
+    (1..=2).contains(&hours.len()) && hours.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+pub fn is_on_a_clock(table: &Table, column: usize) -> bool {
+    table
+        .cells(column)
+        .all(|cell| is_clock_time(cell) && !is_date(cell))
 }
 
 /// The time since 1970. A date without an offset counts as UTC, since only differences matter.
 fn date(cell: &str, options: &Options) -> Result<Duration, BadValue> {
     let parsed = match &options.dates {
         Some(format) => strtime::parse(format, cell)
-            .and_then(|parts| Ok((parts.to_datetime()?, parts.offset())))
+            .and_then(|parts| {
+                if is_clock_time(cell) && parts.day().is_none() {
+                    return Ok((ANY_DAY.to_datetime(parts.to_time()?), parts.offset()));
+                }
+                Ok((parts.to_datetime()?, parts.offset()))
+            })
             .map_err(|error| format!("does not match {format}: {error}")),
-        None => Pieces::parse(cell.trim_end_matches(" UTC"))
+        // CloudWatch writes 2024/01/31.
+        None => Pieces::parse(&cell.trim_end_matches(" UTC").replace('/', "-"))
             .map(|parts| {
                 let time = parts.time().unwrap_or(Time::midnight());
                 (parts.date().to_datetime(time), parts.to_numeric_offset())
@@ -136,10 +173,17 @@ fn amounts(table: &Table, column: usize, options: &Options) -> Result<Vec<Durati
 }
 
 fn clock_time(cell: &str) -> Result<Duration, BadValue> {
-    let parts = strtime::parse("%H:%M:%S%.f", cell).and_then(|parts| parts.to_time());
-    parts
-        .map(|time| time.duration_since(Time::midnight()).unsigned_abs())
-        .map_err(|_| BadValue::new(cell, "is not hours, minutes and seconds, as in 09:30:00"))
+    let read = |format| strtime::parse(format, cell).ok()?.to_time().ok();
+    let time = CLOCK_FORMATS.into_iter().find_map(read).ok_or_else(|| {
+        BadValue::new(
+            cell,
+            format_args!(
+                "is not hours, minutes and seconds, as in 09:30:00; to give its format, {}",
+                add("dates=%H:%M or the like")
+            ),
+        )
+    })?;
+    Ok(time.duration_since(Time::midnight()).unsigned_abs())
 }
 
 /// For headings such as `seconds`, `elapsed_ms` or `Time (min)`.
@@ -156,47 +200,25 @@ fn unit_of_unix_time(number: f64) -> Option<Duration> {
         .find(|unit| UNIX_TIMES.contains(&(number * unit.as_secs_f64())))
 }
 
-fn meaning(
-    table: &Table,
-    column: usize,
-    times: &[Duration],
-    options: &Options,
-    notices: &mut Vec<String>,
-) -> Result<TimeMeaning, BadValue> {
-    let of_word = |word: String| match word.as_str() {
-        "length" | "duration" | "interval" => Some(TimeMeaning::Length),
-        "elapsed" | "offset" | "timestamp" => Some(TimeMeaning::Elapsed),
-        _ => None,
-    };
-    if let Some(meaning) = options
-        .time
-        .or(words(table.heading(column)).find_map(of_word))
-    {
-        return Ok(meaning);
+/// Times of day start again at midnight. If they are out of order, each is put on the day nearest the one before.
+pub fn across_midnight(mut times: Vec<Duration>) -> Vec<Duration> {
+    let falls_within_a_day = |a: &Duration, b: &Duration| a >= b && *a - *b < DAY * 23 / 24;
+    if times.is_sorted() || times.is_sorted_by(falls_within_a_day) {
+        return times;
     }
-    // No step lasts for no time, or for decades.
-    let is_no_length = |time: &Duration| time.is_zero() || UNIX_TIMES.contains(&time.as_secs_f64());
-    let neighbours = times.len() - 1;
-    let rises = times.windows(2).filter(|pair| pair[0] < pair[1]).count();
-    let falls = times.windows(2).filter(|pair| pair[0] > pair[1]).count();
-    let is_mostly_in_order = 2 * rises.max(falls) > neighbours;
-    if is_mostly_in_order && times.iter().any(is_no_length) {
-        return Ok(TimeMeaning::Elapsed);
+    // Far enough from 0 to go back a day at every row.
+    let mut midnight = DAY * times.len() as u32;
+    let mut before = times[0];
+    for time in &mut times {
+        if before > *time + DAY / 2 {
+            midnight += DAY;
+        } else if *time > before + DAY / 2 {
+            midnight -= DAY;
+        }
+        before = *time;
+        *time += midnight;
     }
-    let choice = format!(
-        "{} if they count from a start, or :time=length if each is how long its line lasts",
-        add("time=elapsed")
-    );
-    let name = table.name(column);
-    if rises == neighbours && neighbours > 1 {
-        return Err(BadValue(format!("the times in {name} only rise; {choice}")));
-    }
-    if 2 * rises > neighbours || (falls == neighbours && neighbours > 1) {
-        notices.push(format!(
-            "the times in {name} are taken for lengths, though they are mostly in order; {choice}"
-        ));
-    }
-    Ok(TimeMeaning::Length)
+    times
 }
 
 fn lengths_between(
@@ -204,22 +226,28 @@ fn lengths_between(
     mut moments: Vec<Duration>,
     notices: &mut Vec<String>,
 ) -> Result<Timing, BadValue> {
-    if moments.is_sorted_by(|a, b| a > b) {
+    if meaning::count(&moments, |a, b| a > b) > meaning::count(&moments, |a, b| a < b) {
         moments.reverse();
         table.rows.reverse();
     }
-    let length = |(pair, row): (&[Duration], &Row)| {
-        let length = pair[1].saturating_sub(pair[0]);
-        (!length.is_zero()).then_some(length).ok_or_else(|| {
-            row.refuse(
-                "its time is not later than that of the line before; export one series, in the order \
-                 of time, with its seconds, and in UTC if the clocks changed",
-            )
+    let length = |index: usize| {
+        let (moment, row) = (moments[index], &table.rows[index]);
+        if moment > moments[index - 1] {
+            return Ok(moment - moments[index - 1]);
+        }
+        Err(match moments[..index].binary_search(&moment) {
+            Ok(same) => row.refuse(format_args!(
+                "it has the same time as line {}; export one series, with its seconds, \
+                 and in UTC if the clocks changed",
+                table.rows[same].line
+            )),
+            Err(_) => row.refuse(
+                "its time is out of order; sort the lines by time, and export them in UTC \
+                 if the clocks changed",
+            ),
         })
     };
-    let mut lengths: Vec<_> = (moments.windows(2).zip(&table.rows[1..]))
-        .map(length)
-        .collect::<Result<_, _>>()?;
+    let mut lengths: Vec<_> = (1..moments.len()).map(length).collect::<Result<_, _>>()?;
     let last = *lengths.last().ok_or_else(|| {
         table.rows[0].refuse("one moment does not tell how long its rate lasts; give two or more")
     })?;
