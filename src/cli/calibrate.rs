@@ -185,7 +185,7 @@ fn working_links(args: &Args) -> Result<Vec<LinkKind>> {
             }
         );
         match args.format {
-            Format::Table => output::print(line)?,
+            Format::Table | Format::Mail => output::print(line)?,
             Format::Markdown => output::print(format_args!("- {line}"))?,
             Format::Csv => output::say(line),
             Format::Json => output::print(

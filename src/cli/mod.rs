@@ -4,6 +4,7 @@ mod calibrate;
 mod calibrate_model;
 mod check_client;
 mod consent;
+mod explain;
 mod flags;
 mod link;
 mod manual;
@@ -76,6 +77,8 @@ enum Command {
     Observe(observe::Args),
     /// Measure the real path to a standby that does not exist yet
     Probe(probe::Args),
+    /// Say what a word in a report means
+    Explain(explain::Args),
     /// Print a shell's completions
     Completions(manual::Completions),
     /// Print a manual page
@@ -132,6 +135,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Calibrate(args) => calibrate::run(args),
         Command::Observe(args) => observe::run(args),
         Command::Probe(args) => probe::run(args),
+        Command::Explain(args) => explain::run(args),
         Command::Completions(args) => manual::completions(args, Cli::command()),
         Command::Man(args) => manual::page(args, Cli::command()),
         Command::Lab => crate::lab::run::serve_lab(),

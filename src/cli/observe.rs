@@ -177,7 +177,7 @@ fn progress(before: &Look, look: &Look) -> String {
 
 fn render(found: &Observation, format: Format) -> String {
     match format {
-        Format::Table => observation::terminal(found),
+        Format::Table | Format::Mail => observation::terminal(found),
         Format::Json => serde_json::json!(found).to_string(),
         Format::Csv => observation::csv(found),
         Format::Markdown => observation::markdown(found),

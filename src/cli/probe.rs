@@ -65,7 +65,7 @@ pub fn run(args: Args) -> Result<()> {
     signals::exit_on_interrupt()?;
     let (result, scenario) = probe.run(&mut |event| args.show(event))?;
     output::print(match args.format {
-        Format::Table => report::probe::terminal(&result),
+        Format::Table | Format::Mail => report::probe::terminal(&result),
         Format::Json => serde_json::to_string(&result).or_fail("cannot write JSON")?,
         Format::Csv => report::probe::csv(&result),
         Format::Markdown => report::probe::markdown(&result),

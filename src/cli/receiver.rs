@@ -264,7 +264,7 @@ fn totals(stats: &receiver::Stats, wire_bytes: Size, format: Format) -> String {
                 values.join(" | ")
             )
         }
-        Format::Table => format!(
+        Format::Table | Format::Mail => format!(
             "received {} up to {end} at {rate}: {records} records in {} messages, \
              the largest {}\nverified {coverage}",
             stats.bytes, stats.messages, stats.largest_message

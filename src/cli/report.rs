@@ -67,7 +67,7 @@ pub fn run(args: Args) -> Result<()> {
 /// Prints the result of `walsim run`.
 pub fn print_run(run: &RunResult, format: Format) -> Result<()> {
     match format {
-        Format::Table => output::print(report::run_details(run)),
+        Format::Table | Format::Mail => output::print(report::run_details(run)),
         Format::Json => output::print(run.to_json()),
         Format::Csv | Format::Markdown => {
             print_cells(&Study::new(std::slice::from_ref(run), None)?, format)
@@ -77,7 +77,7 @@ pub fn print_run(run: &RunResult, format: Format) -> Result<()> {
 
 pub fn print_cells(study: &Study, format: Format) -> Result<()> {
     output::print(match format {
-        Format::Table => report::terminal(study),
+        Format::Table | Format::Mail => report::terminal(study),
         Format::Json => report::json(study),
         Format::Csv => report::csv(study),
         Format::Markdown => report::markdown(study),

@@ -67,7 +67,7 @@ pub fn run(args: &Args) -> Result<()> {
     output::print(match args.format {
         Format::Json => as_json(&counted, &warnings).to_string(),
         Format::Csv => as_csv(&counted.stats),
-        Format::Table => as_text(&counted, comfy_table::presets::NOTHING),
+        Format::Table | Format::Mail => as_text(&counted, comfy_table::presets::NOTHING),
         Format::Markdown => as_text(&counted, comfy_table::presets::ASCII_MARKDOWN),
     })?;
     args.scenario

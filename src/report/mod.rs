@@ -7,6 +7,8 @@ mod chart;
 mod cluster;
 mod csv;
 mod details;
+pub mod document;
+pub mod explain;
 mod figures;
 mod html;
 mod json;
@@ -26,12 +28,10 @@ mod warnings;
 pub use self::csv::csv;
 pub use chart::main_chart;
 pub use details::run_details;
+pub use document::SIGNATURE;
 pub use html::html;
 pub use json::json;
 pub use markdown::markdown;
 pub use metrics::with_unit;
 pub use terminal::terminal;
 pub use text::{rounded_time, wrap};
-
-/// Near the start of every page and chart, so that walsim replaces no file but its own.
-pub const SIGNATURE: &str = "<!-- made by walsim -->";

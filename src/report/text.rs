@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+pub use super::document::printable;
 use crate::values::units::Size;
 use crate::values::words;
 
@@ -82,11 +83,6 @@ pub fn rounded_time(time: Duration) -> String {
     };
     humantime::format_duration(Duration::from_secs((time.as_secs() / step * step).max(1)))
         .to_string()
-}
-
-/// Keeps text from a file from moving the cursor or breaking a row.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }
 
 /// Lines of at most [`WIDTH`] columns: the first starts with `lead`, and the others line up after it.

@@ -1,18 +1,26 @@
 //! The figures by which runs are compared.
 
-use super::units::keywords;
+use super::glossary::explained;
 
-keywords! {
+explained! {
     #[derive(Default)]
     pub enum Metric {
+        /// The WAL that the standby flushed each second. Higher is better.
         #[default]
         Throughput = "throughput",
+        /// The commits that returned each second. Higher is better.
         Commits = "commits",
+        /// The median time that a commit took. Lower is better.
         CommitP50 = "commit-p50",
+        /// The time within which 99% of the commits returned. Lower is better.
         CommitP99 = "commit-p99",
+        /// The mean flush lag, as a time. Lower is better.
         Lag = "lag",
+        /// The WAL that the standby replayed each second. Higher is better.
         Replay = "replay",
+        /// The CPU time of both ends for each GiB. Lower is better.
         Cpu = "cpu",
+        /// The CPU time of the sender for each GiB. Lower is better.
         SenderCpu = "sender-cpu",
     }
 }

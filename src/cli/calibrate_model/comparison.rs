@@ -134,7 +134,7 @@ pub fn print(rows: &[Row], format: Format) -> Result<()> {
     }
     let text = lines.into_iter().flatten().collect::<Vec<_>>().join("\n");
     match format {
-        Format::Table | Format::Markdown => output::print(format_args!("\n{text}"))?,
+        Format::Table | Format::Mail | Format::Markdown => output::print(format_args!("\n{text}"))?,
         Format::Json | Format::Csv => output::say(text),
     }
     Ok(())
