@@ -90,10 +90,10 @@ fn is_no_value(cell: &str) -> bool {
 pub fn take_rows_without_value(table: &mut Table, column: usize) -> Result<Vec<Row>, BadValue> {
     let is_missing = |row: &mut Row| is_no_value(row.cell(column));
     let missing: Vec<_> = table.rows.extract_if(.., is_missing).collect();
-    match missing.first() {
-        Some(first) if table.rows.is_empty() => Err(no_rate(first)),
-        _ => Ok(missing),
+    if table.rows.is_empty() {
+        return Err(BadValue(format!("{} holds no values", table.name(column))));
     }
+    Ok(missing)
 }
 
 pub fn no_rate(row: &Row) -> BadValue {

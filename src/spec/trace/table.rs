@@ -195,7 +195,7 @@ pub fn names_time(heading: &str) -> bool {
 
 /// Names the shapes that are no table of steps, which would otherwise fail at some innocent cell.
 fn check_layout(rows: &[Row]) -> Result<(), BadValue> {
-    if rows.iter().all(|row| row.cells.len() == 1) && rows.iter().any(Row::has_number) {
+    if rows.iter().all(|row| row.cells.len() == 1) && !rows.is_empty() {
         return Err(BadValue(
             "it has only one column; a trace needs one of times and one of WAL, with a comma, \
              a semicolon, a tab or | between them"

@@ -263,6 +263,11 @@ fn what_could_mean_two_things_is_refused_with_the_way_to_settle_it() {
             "Time,09:00:00,09:01:00,09:02:00\nMiB/s,1,3,0",
             "the times run along it",
         ),
+        (
+            "* Record 1\nnow 2024-01-31 09:00:00+00\n",
+            "only one column",
+        ),
+        ("time,wal\n0s,\n1s,\n", "column 2 (\"wal\") holds no values"),
         ("<table>\n<td>1s</td>", "HTML"),
         ("PK\u{3}\u{4}\0", "workbook"),
         ("[{\"time\": 1}]", "it is JSON, but not"),
