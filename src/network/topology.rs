@@ -196,13 +196,20 @@ impl Topology {
         std::iter::successors(Some(standby), |&node| self.upstream_standby(node))
     }
 
-    /// The outages of the links that lead to `standbys`.
+    /// The times in which any link that leads to `standbys` is down. They are in order, and no two overlap.
     pub fn outages_of(&self, standbys: impl Iterator<Item = NodeId>) -> Vec<Outage> {
         let links: BTreeSet<_> = standbys.map(|standby| self.uplink(standby).link).collect();
-        links
-            .into_iter()
-            .flat_map(|link| self.link(link).outage.iter())
-            .collect()
+        let outages = links.into_iter().flat_map(|it| self.link(it).outage.iter());
+        let mut outages: Vec<_> = outages.collect();
+        outages.sort_by_key(|outage| outage.start);
+        outages.dedup_by(|later, earlier| {
+            let overlaps = later.start < earlier.end();
+            if overlaps {
+                earlier.length = earlier.end().max(later.end()) - earlier.start;
+            }
+            overlaps
+        });
+        outages
     }
 
     pub fn link(&self, link: LinkId) -> &Impairments {

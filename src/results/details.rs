@@ -62,6 +62,22 @@ objects! {
         pub max: f64,
     }
 
+    /// The part of a load's period in which the 99th percentile of commit latency was highest.
+    pub struct WorstCommits {
+        /// From the start of the period.
+        pub at_seconds: f64,
+        pub seconds: f64,
+        pub latency_ms: Percentiles,
+    }
+
+    /// A time in which commits were waiting and none returned.
+    #[derive(Copy)]
+    pub struct CommitStall {
+        /// From the start of the run.
+        pub at_seconds: f64,
+        pub seconds: f64,
+    }
+
     /// How far the standby is behind the primary's flush position, as in `pg_stat_replication`.
     pub struct Lag {
         pub sent: StageLag,
@@ -181,11 +197,13 @@ objects! {
         pub server_cpu_us_each: Option<f64>,
     }
 
-    /// One second of the whole run, warm-up included.
+    /// One second of the whole run, warm-up included. In a long run it covers more time.
     pub struct Second {
         /// When it ended, from the start of the run.
         pub seconds: f64,
         pub warmup: bool,
+        /// What the primary wrote, under a live load.
+        pub written_bytes_per_second: Option<f64>,
         /// Flushed bytes, which come in whole messages.
         pub bytes_per_second: f64,
         /// Bytes that crossed the link, which is smoother.
@@ -196,7 +214,8 @@ objects! {
         pub receiver_syncing: Option<f64>,
         pub flush_lag_bytes: Option<u64>,
         pub apply_lag_bytes: Option<u64>,
-        /// The most in this second.
+        /// The most in this second, as is the next.
+        pub max_apply_lag_bytes: Option<u64>,
         pub apply_lag_ms: Option<f64>,
         pub commits: Option<u64>,
         pub round_trips: Option<RoundTripRate>,

@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CpuCost, Doubt, Failover, IoCost, Lag, Percentiles, Replay, RoundTrips, Second, ServerFacts,
-    SynchronousCommits, TcpSummary, TimeShares, Warning,
+    CommitStall, CpuCost, Doubt, Event, Failover, IoCost, Lag, Percentiles, Replay, RoundTrips,
+    Second, ServerFacts, SynchronousCommits, TcpSummary, TimeShares, Warning, WorstCommits,
 };
 use crate::network::shaper::Counters;
 use crate::network::topology::NodeId;
@@ -18,6 +18,8 @@ pub struct Measurement {
     pub streams: Vec<StreamMeasurement>,
     pub commits_per_second: Option<f64>,
     pub commit_latency_ms: Option<Percentiles>,
+    pub worst_commits: Option<WorstCommits>,
+    pub longest_stall: Option<CommitStall>,
     /// How many wait for a row lock, on average.
     pub clients_waiting_for_rows: Option<f64>,
     /// In a cluster whose commits wait for standbys.
@@ -57,6 +59,7 @@ pub struct StreamMeasurement {
     pub link: Option<Counters>,
     pub io: Option<IoCost>,
     pub series: Vec<Second>,
+    pub events: Vec<Event>,
     /// Under a live load.
     pub failover: Option<Failover>,
     /// Under a workload on real servers.
@@ -102,11 +105,27 @@ pub struct Following {
     pub wal_bytes_per_second: f64,
     pub flush_lag_grew: bool,
     pub apply_lag_grew: bool,
-
-    /// The most WAL that the primary had to keep, over the whole run.
-    pub retained: Size,
+    /// None if the run ended before it could tell.
+    pub recovered: Option<Recovered>,
     /// From the end of the last outage until the standby had caught up.
     pub catch_up: Option<Duration>,
+}
+
+/// What became of the WAL that an outage or a peak left waiting.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Recovered {
+    /// It was worked off, or there was none.
+    Fully,
+    /// It did not grow, but the run gave up waiting for its end.
+    NotYet,
+    /// It went on growing.
+    Never,
+}
+
+impl Recovered {
+    pub fn is_full(self) -> bool {
+        self == Self::Fully
+    }
 }
 
 impl Measurement {

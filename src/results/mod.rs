@@ -5,6 +5,7 @@
 
 mod cluster;
 mod details;
+mod event;
 pub mod file;
 mod host;
 mod line;
@@ -22,9 +23,11 @@ use serde::{Deserialize, Serialize};
 
 pub use cluster::*;
 pub use details::*;
+pub use event::{Event, EventKind};
 pub use host::Host;
 pub use measurement::{
-    Activity, CompressedShares, Following, MeasuredWindow, Measurement, StreamMeasurement,
+    Activity, CompressedShares, Following, MeasuredWindow, Measurement, Recovered,
+    StreamMeasurement,
 };
 pub use model::{ModelFacts, Outcomes, Regime};
 pub use probe::{ProbeResult, ProbeWarning};

@@ -7,7 +7,9 @@ use std::sync::LazyLock;
 use super::{RunResult, SharedTexts};
 use crate::network::shaper::Profile;
 use crate::replication::primary::WalRate;
-use crate::spec::{DECLARATIONS, Declaration, STANDBY_KEY, Scope, Setting, split_key};
+use crate::spec::{
+    DECLARATIONS, Declaration, STANDBY_KEY, STEADY_DURATION, Scope, Setting, Story, split_key,
+};
 use crate::values::failure::{Failure, Result};
 use crate::values::units::Spelling;
 
@@ -120,8 +122,23 @@ impl Setup {
                 value == "auto" || value == self.value(Setting::Bandwidth)
             }
             (Setting::Duration, _) if value == "none" => true,
+            (Setting::Duration, _) if value == STEADY_DURATION.spell() => self.is_steady(),
             _ => declared.default == value,
         }
+    }
+
+    /// Whether `duration = auto` stands for the usual 10 s here.
+    fn is_steady(&self) -> bool {
+        let wal_rate = WalRate::parse(self.value(Setting::WalRate)).ok();
+        let no_loss = Setting::Loss.declaration().default;
+        let story = Story {
+            period: wal_rate.and_then(|rate| rate.varies_over()),
+            outages: Vec::new(),
+            waits_for_losses: self.value(Setting::Link) == "model"
+                && (self.has(Setting::WalRate) || self.has(Setting::Clients))
+                && self.values(Setting::Loss).any(|loss| loss != no_loss),
+        };
+        story.usual_duration() == STEADY_DURATION
     }
 
     /// Tells it from the others by the settings that vary. Of many, it leaves out those at their defaults.

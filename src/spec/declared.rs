@@ -239,11 +239,13 @@ settings! {
         Replication(replication): Replication = "physical", "KIND", [Run];
     }
     "Measuring" {
-        /// How long to measure, after the warm-up
-        Duration(duration): Option<Duration> = "10s", "TIME", [Run];
+        /// How long to measure, after the warm-up. auto is 10s for a steady load, and else the load's whole period.
+        /// Outages and the recovery lengthen it
+        Duration(duration): OrAuto<Option<Duration>> = "auto", "TIME", [Run];
         /// End after this much WAL. A run then times that transfer, and has no duration
         Volume(volume): Option<Size> = "none", "SIZE", [Run, Sender, Generate];
-        /// How long to stream before measuring starts; auto waits until throughput has settled
+        /// How long to stream before measuring starts; auto waits until throughput has settled. It ends before
+        /// any outage
         Warmup(warmup): OrAuto<Duration> = "auto", "TIME", [Run];
         /// Let the model link skip through the steady part of a long run; throughput changes by about 1% at most
         SkipAhead(skip_ahead): bool = "on", "on|off", [Run];

@@ -17,6 +17,7 @@ mod rules;
 mod run_spec;
 mod seeding_rules;
 mod standby_names;
+mod story;
 mod targets;
 mod trace;
 mod values;
@@ -37,6 +38,7 @@ pub use nodes::{
 };
 pub use run_spec::{RunSpec, WalStream, Workload};
 pub use standby_names::{StandbyList, SynchronousStandbyNames};
+pub use story::{LONGEST_UNASKED_WAIT, LOSSY_DURATION, STEADY_DURATION, Story};
 pub use targets::{LagTarget, Targets};
 pub use values::ServerSettings;
 pub use values::{Repeat, SweepOptions};

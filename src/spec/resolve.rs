@@ -2,7 +2,9 @@
 
 use super::rules;
 use super::standby_names::SynchronousStandbyNames;
-use super::{Given, Scope, Setting, Settings, seeding_rules, workload_rules};
+use super::{
+    Given, STEADY_DURATION, Scope, Setting, Settings, Story, seeding_rules, workload_rules,
+};
 use crate::network::link::{self, LinkKind};
 use crate::replication::primary::SynchronousCommit;
 use crate::values::failure::{Context, Failure, Result};
@@ -15,7 +17,46 @@ impl Settings {
     /// Checks what was given as a whole, and fills in all that follows from it. For a lab that includes
     /// choosing the link.
     pub fn resolve(given: &Given, scope: Scope) -> Result<Self> {
-        let mut settings = Self::from_texts(given)?;
+        let settings = Self::from_texts(given)?;
+        if settings.link == LinkKind::Auto && matches!(scope, Scope::Run | Scope::Sweep) {
+            let on_the_model = Self {
+                link: LinkKind::Model,
+                ..settings.clone()
+            };
+            let modelled = on_the_model.complete(given, scope);
+            if let Some(modelled) = modelled.ok().filter(Self::has_long_story) {
+                return Ok(modelled);
+            }
+        }
+        settings.complete(given, scope)
+    }
+
+    fn story(&self) -> Story {
+        Story::of(self, &self.topology())
+    }
+
+    /// How long the run measures, unless a volume ends it.
+    pub(super) fn measured_time(&self, story: &Story) -> Option<std::time::Duration> {
+        let asked = self.duration.given();
+        let duration = asked.unwrap_or(Some(story.usual_duration()))?;
+        Some(story.in_whole_periods(duration))
+    }
+
+    fn has_long_story(&self) -> bool {
+        let story = self.story();
+        self.measured_time(&story)
+            .is_some_and(|duration| story.is_long(duration))
+    }
+
+    /// Results name the usual 10 s as such, so a run merges with one that asked for them.
+    fn name_steady_duration(&mut self) {
+        if self.duration == OrAuto::Auto && self.story().usual_duration() == STEADY_DURATION {
+            self.duration = OrAuto::Given(Some(STEADY_DURATION));
+        }
+    }
+
+    fn complete(self, given: &Given, scope: Scope) -> Result<Self> {
+        let mut settings = self;
         let is_given = |setting: Setting| given.contains_key(setting.name());
         let has_link = matches!(scope, Scope::Run | Scope::Sweep | Scope::Link);
         rules::check_ranges(&settings)?;
@@ -38,6 +79,7 @@ impl Settings {
         }
         if matches!(scope, Scope::Run | Scope::Sweep) {
             settings.check_nodes()?;
+            settings.name_steady_duration();
         }
         Ok(settings)
     }
@@ -54,6 +96,7 @@ impl Settings {
         settings.choose_extent(&|_| true)?;
         settings.complete_link()?;
         settings.check_nodes()?;
+        settings.name_steady_duration();
         Ok(settings)
     }
 
@@ -89,7 +132,8 @@ impl Settings {
 
     /// A run lasts for a duration or a volume. Real WAL is a volume in itself.
     fn choose_extent(&mut self, is_given: IsGiven) -> Result<()> {
-        let duration_given = is_given(Setting::Duration) && self.duration.is_some();
+        let duration_given =
+            is_given(Setting::Duration) && matches!(self.duration, OrAuto::Given(Some(_)));
         if duration_given && self.volume.is_some() {
             return Err(Failure::input("give duration or volume, not both"));
         }
@@ -102,8 +146,8 @@ impl Settings {
             self.volume = self.volume.or(Some(workload_rules::DEFAULT_VOLUME));
         }
         if !duration_given && (self.volume.is_some() || self.wal_dir.is_some()) {
-            self.duration = None;
-        } else if self.duration.is_none() {
+            self.duration = OrAuto::Given(None);
+        } else if self.duration == OrAuto::Given(None) {
             return Err(Failure::input(
                 "without a duration the run would never end; give a duration or a volume",
             ));

@@ -299,7 +299,7 @@ pub fn check_ranges(settings: &Settings) -> Result<()> {
     let rules = [
         (
             S::Duration,
-            settings.duration != Some(Duration::ZERO),
+            settings.duration != OrAuto::Given(Some(Duration::ZERO)),
             "more than 0".to_owned(),
         ),
         (

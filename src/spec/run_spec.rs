@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::standby_names::{StandbyList, SynchronousStandbyNames};
 use super::{
     Given, PostgresNodes, Replication, RowNodes, Scope, Setting, Settings, SocketNodes, SourceSpec,
-    StandbySpec, Targets, Texts, WalNodes,
+    StandbySpec, Story, Targets, Texts, WalNodes,
 };
 use crate::backends::transport::Wait;
 use crate::network::link::LinkKind;
@@ -26,6 +26,7 @@ pub struct RunSpec {
     pub link: LinkKind,
     pub topology: Topology,
     pub workload: Workload,
+    pub story: Story,
     pub measuring: Measuring,
     /// What this was made from. Results record it, and a changed run starts from it.
     settings: Settings,
@@ -215,6 +216,15 @@ impl RunSpec {
             .outages_of(self.topology.path(standby).chain(listed))
     }
 
+    /// The duration, or the time to the end of the last outage. The warm-up and the recovery come on top.
+    pub fn planned_length(&self) -> Option<Duration> {
+        Some(
+            self.measuring
+                .duration()?
+                .max(self.story.last_outage_ends()),
+        )
+    }
+
     pub fn seed(&self) -> u64 {
         self.settings.seed
     }
@@ -227,16 +237,18 @@ impl RunSpec {
     }
 
     fn new(settings: Settings) -> Self {
-        let extent = match (settings.duration, settings.volume) {
+        let topology = settings.topology();
+        let story = Story::of(&settings, &topology);
+        let extent = match (settings.measured_time(&story), settings.volume) {
             (_, Some(volume)) => Extent::Volume(volume),
             (Some(duration), None) => Extent::Duration(duration),
             (None, None) => Extent::WholeDirectory,
         };
-        let topology = settings.topology();
         Self {
             link: settings.link,
             workload: workload(&settings, &topology),
             topology,
+            story,
             measuring: Measuring {
                 extent,
                 warmup: settings.warmup.given(),

@@ -167,7 +167,10 @@ fn a_changed_run_drops_what_no_longer_applies_and_obeys_the_rules() {
 fn resolved_settings_can_be_given_again() {
     let settings = resolve("link = unix\nvolume = 1GiB").unwrap();
     assert_eq!(
-        (settings.get(Setting::Rtt).as_str(), settings.duration),
+        (
+            settings.get(Setting::Rtt).as_str(),
+            settings.duration.given().flatten()
+        ),
         ("0ms", None)
     );
     assert_eq!(

@@ -28,7 +28,7 @@ pub fn outlook(
         LoadVerdict::Marginal => !misses_commits && !longest.fell_behind(),
         LoadVerdict::No => false,
     };
-    let seen = following.map_or(Size::ZERO, |following| following.retained);
+    let seen = following.map_or(Size::ZERO, |following| Size(following.lag.flush.max_bytes));
     let retained = seen.max(Size(
         answer
             .peak_lag_bytes

@@ -8,13 +8,16 @@ use super::sample::{Facts, Samples};
 use crate::results::{Measurement, Second};
 use crate::spec::RunSpec;
 use crate::values::failure::{Failure, Result};
+use crate::values::units::Moment;
 
 pub const SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The running nodes of one experiment.
 pub trait Nodes {
     /// Lets about [`SAMPLE_INTERVAL`] pass, and samples every standby. It fails if a node or a link has.
-    fn sample(&mut self) -> Result<Samples>;
+    ///
+    /// The model may let any time up to `horizon` pass, as long as the lags move in a straight line meanwhile.
+    fn sample(&mut self, horizon: Moment) -> Result<Samples>;
 
     /// The warm-up has ended, so what is gathered for [`finish`](Self::finish) starts anew.
     fn open_window(&mut self) -> Result<()>;
@@ -31,7 +34,7 @@ pub fn run(
 ) -> Result<Measurement> {
     let mut recorder = Recorder::new(spec);
     loop {
-        let samples = nodes.sample();
+        let samples = nodes.sample(recorder.horizon());
         // A panic is the cause of whatever else went wrong.
         panics.check()?;
         match recorder.record(&samples?, on_second)? {
@@ -80,8 +83,8 @@ mod tests {
     struct WithPanic<'a>(Box<dyn Nodes + 'a>);
 
     impl Nodes for WithPanic<'_> {
-        fn sample(&mut self) -> Result<Samples> {
-            self.0.sample()
+        fn sample(&mut self, horizon: Moment) -> Result<Samples> {
+            self.0.sample(horizon)
         }
 
         fn open_window(&mut self) -> Result<()> {

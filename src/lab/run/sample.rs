@@ -27,6 +27,8 @@ pub struct Sample {
     pub progress: Progress,
     /// The receiver has all that there is to receive.
     pub is_complete: bool,
+    /// It has lost its connection, and has no new one yet.
+    pub is_disconnected: bool,
     /// How far the standby has flushed, which its upstream hears of only later.
     pub flush_position: Lsn,
     /// What the receiver's socket has given it.
@@ -93,6 +95,7 @@ impl Sample {
                     index: mark.index,
                 },
             },
+            is_disconnected: stats.is_disconnected,
             flush_position: stats.flush_position,
             receiver_waiting: stats.waiting.read(at),
             disk: Some(DiskUse {
@@ -132,6 +135,14 @@ pub struct LatencySums {
     sum_of_squares: f64,
 }
 
+impl std::ops::AddAssign for LatencySums {
+    fn add_assign(&mut self, other: Self) {
+        self.count += other.count;
+        self.sum_ms += other.sum_ms;
+        self.sum_of_squares += other.sum_of_squares;
+    }
+}
+
 impl LatencySums {
     pub fn add(&mut self, latency: Duration) {
         let ms = latency.as_secs_f64() * 1e3;
@@ -167,8 +178,7 @@ impl LatencySums {
 #[derive(Default)]
 pub struct Facts {
     pub streams: BTreeMap<NodeId, StreamFacts>,
-    /// Of the commits in the measured window, in microseconds.
-    pub commit_latencies: Option<Histogram<u64>>,
+    /// Of the commits in the measured window.
     pub commit_log: Option<CommitLog>,
     pub round_trips: Option<RoundTripFacts>,
     pub verified: String,

@@ -155,7 +155,7 @@ impl<'a, L: Lab> Runner<'a, L> {
             spec.live_load().and_then(|load| load.wal_rate.mean()),
         );
         let rate = supply.into_iter().fold(backlog_rate(spec), Rate::min);
-        let own = match spec.measuring.duration() {
+        let own = match spec.planned_length() {
             Some(duration) => duration + warmup,
             None => rate.time_for(spec.measuring.volume().unwrap_or(ASSUMED_VOLUME)),
         };

@@ -73,9 +73,7 @@ pub struct Clients {
     transactions: Option<Transactions>,
     waiting: VecDeque<WaitingCommit>,
     completed: u64,
-    latencies: Histogram<u64>,
-    /// Only a cluster keeps one.
-    pub log: Option<CommitLog>,
+    pub log: CommitLog,
 }
 
 impl Clients {
@@ -92,8 +90,7 @@ impl Clients {
             }),
             waiting,
             completed: 0,
-            latencies: latency_histogram(),
-            log: None,
+            log: CommitLog::default(),
         }
     }
 
@@ -179,10 +176,7 @@ impl Clients {
                 .idle
                 .back()
                 .map_or(now, |&previous| now.max(previous + WAKE_TIME));
-            record(&mut self.latencies, woken - commit.due);
-            if let Some(log) = &mut self.log {
-                log.note(commit.due, woken);
-            }
+            self.log.note(commit.due, woken);
             self.idle.push_back(woken);
             if let Some((all, transaction)) = self.transactions.as_mut().zip(commit.transaction) {
                 all.end(transaction, woken);
@@ -201,33 +195,12 @@ impl Clients {
         self.transactions.as_ref().map(Transactions::waiting)
     }
 
-    pub fn take_latencies(&mut self, unfinished: Option<Moment>) -> Histogram<u64> {
-        let mut latencies = std::mem::replace(&mut self.latencies, latency_histogram());
-        if let Some(now) = unfinished {
-            let longest = Duration::from_micros(latencies.max());
-            let committing = self.waiting.iter().map(|it| it.commit.due);
-            let locked_out = self
-                .transactions
-                .iter()
-                .flat_map(Transactions::due_times_of_waiters);
-            let due_times: Vec<_> = committing.chain(locked_out).collect();
-            if let Some(log) = &mut self.log {
-                log.note_unfinished(due_times.iter().copied(), now);
-            }
-            due_times
-                .into_iter()
-                .map(|due| now - due)
-                .filter(|&wait| wait > longest)
-                .for_each(|wait| record(&mut latencies, wait));
-        }
-        latencies
-    }
-}
-
-fn record(latencies: &mut Histogram<u64>, latency: Duration) {
-    let micros = latency.as_micros() as u64;
-    // Only `record` lets the histogram grow.
-    if latencies.record(micros).is_err() {
-        latencies.saturating_record(micros);
+    pub fn take_log(&mut self, now: Moment) -> CommitLog {
+        let mut log = std::mem::take(&mut self.log);
+        let committing = self.waiting.iter().map(|it| it.commit.due);
+        let transactions = self.transactions.iter();
+        let locked_out = transactions.flat_map(Transactions::due_times_of_waiters);
+        log.note_unfinished(committing.chain(locked_out), now);
+        log
     }
 }

@@ -19,7 +19,6 @@ use std::time::Duration;
 use clients::Clients;
 pub use clients::{Commits, SynchronousCommit, latency_histogram};
 pub use commit_log::{CommitLog, OutagePhase};
-use hdrhistogram::Histogram;
 use lag::LagTracker;
 pub use lag::{Lags, StageLag, thin_out};
 pub use script::Script;
@@ -132,8 +131,8 @@ impl Primary {
         }
     }
 
-    /// Call before any standby connects. Otherwise commits wait for the first standby, and no log is kept.
-    pub fn serve_cluster(&mut self, rule: SyncRule, awaited: Vec<NodeId>, log: Option<CommitLog>) {
+    /// Call before any standby connects. Otherwise commits wait for the first standby.
+    pub fn serve_cluster(&mut self, rule: SyncRule, awaited: Vec<NodeId>, log: CommitLog) {
         (self.syncrep, self.awaited, self.clients.log) = (SyncRep::new(rule), awaited, log);
     }
 
@@ -321,23 +320,14 @@ impl Primary {
             .read(self.flushed, now)
     }
 
-    /// The latencies since this was last called, in microseconds. With `unfinished`, a commit that has
-    /// waited longer than any that ended counts too, so that a stall at the end is not hidden.
-    pub fn take_latencies(&mut self, unfinished: Option<Moment>) -> Histogram<u64> {
-        self.clients.take_latencies(unfinished)
-    }
-
     /// Forgets the commits of the warm-up.
-    pub fn end_warmup(&mut self, now: Moment) {
-        self.take_latencies(None);
-        if let Some(log) = &mut self.clients.log {
-            log.end_warmup(now);
-        }
+    pub fn end_warmup(&mut self) {
+        self.clients.log.end_warmup();
     }
 
-    /// Call after [`Self::take_latencies`], which adds the commits that are unfinished.
-    pub fn take_commit_log(&mut self) -> Option<CommitLog> {
-        self.clients.log.take()
+    /// The log has the commits that are still waiting at `now` too.
+    pub fn take_commit_log(&mut self, now: Moment) -> CommitLog {
+        self.clients.take_log(now)
     }
 }
 

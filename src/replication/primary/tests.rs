@@ -122,14 +122,20 @@ fn latency_at_a_fixed_rate_counts_from_when_a_commit_was_due() {
         acknowledge(&mut primary, STANDBY, all_at(flushed), at(round * 80)).unwrap();
     }
     // The tenth was due at 90 ms and ended at 800 ms.
-    assert_eq!(primary.take_latencies(None).max() / 1000, 710);
+    assert_eq!(
+        primary.take_commit_log(at(800)).latencies().max() / 1000,
+        710
+    );
 }
 
 #[test]
 fn a_commit_that_never_ends_still_shows() {
     let mut primary = started("unlimited", 1, None, "on", 0);
     primary.advance(at(1)).unwrap();
-    assert_eq!(primary.take_latencies(Some(at(200))).max() / 1000, 200);
+    assert_eq!(
+        primary.take_commit_log(at(200)).latencies().max() / 1000,
+        200
+    );
 }
 
 #[test]

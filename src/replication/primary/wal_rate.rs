@@ -107,6 +107,19 @@ impl WalRate {
         }
     }
 
+    /// The period, unless the rate is the same all through it.
+    pub fn varies_over(&self) -> Option<Duration> {
+        self.period().filter(|_| !self.is_steady())
+    }
+
+    /// The rate of the busiest step. A burst takes no time, so it counts with its mean.
+    pub fn busiest(&self) -> Option<Rate> {
+        match self {
+            Self::Steps(steps) => steps.iter().map(|step| step.rate).max(),
+            _ => self.mean(),
+        }
+    }
+
     /// The long-run rate; none for a backlog.
     pub fn mean(&self) -> Option<Rate> {
         match self {

@@ -130,6 +130,7 @@ impl Receiver {
             let Some((interval, state)) = self.config.retry_interval.zip(state.as_ref()) else {
                 return Err(Failure::failed(reason));
             };
+            self.stats.lock().is_disconnected = true;
             tracing::warn!("{reason}; will resume from {}", state.flushed);
             // As in PostgreSQL, the interval lies between attempts: after a long stream the next is at once.
             tokio::select! {

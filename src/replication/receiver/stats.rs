@@ -20,6 +20,8 @@ pub struct Stats {
     /// When streaming first began.
     pub started: Option<Moment>,
     pub connections: u64,
+    /// It has lost its connection, and has no new one yet.
+    pub is_disconnected: bool,
     pub bytes: Size,
     pub messages: u64,
     pub largest_message: Size,
@@ -38,6 +40,7 @@ pub struct Stats {
 impl Stats {
     pub(super) fn connected(&mut self, start: Lsn, now: Moment) {
         self.connections += 1;
+        self.is_disconnected = false;
         self.flush_position = start;
         if self.started.is_none() {
             self.started = Some(now);

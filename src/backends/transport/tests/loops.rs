@@ -234,7 +234,8 @@ fn a_synchronous_commit_takes_a_round_trip_and_the_fsyncs_that_it_waits_for() {
             .as_ref()
             .unwrap()
             .lock()
-            .take_latencies(None);
+            .take_commit_log(Moment::START)
+            .latencies();
         assert_eq!(
             latencies.value_at_quantile(0.5) / 1000,
             expected_ms,

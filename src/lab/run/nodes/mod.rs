@@ -47,10 +47,8 @@ pub fn start<'a>(
     })
 }
 
-/// The log that a cluster's synchronous commits are kept in.
-fn commit_log(spec: &RunSpec) -> Option<CommitLog> {
-    let outages = spec.topology.outages_of(spec.topology.standbys());
-    (spec.is_cluster() && spec.has_synchronous_commits()).then(|| CommitLog::new(outages))
+fn commit_log(spec: &RunSpec) -> CommitLog {
+    CommitLog::new(spec.story.outages.clone(), spec.story.period)
 }
 
 /// Tells a simulated primary of its standbys, and returns the cascade of each standby that has its own.

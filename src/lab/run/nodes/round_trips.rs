@@ -118,7 +118,7 @@ impl RoundTripNodes {
 }
 
 impl Nodes for RoundTripNodes {
-    fn sample(&mut self) -> Result<Samples> {
+    fn sample(&mut self, _: Moment) -> Result<Samples> {
         self.exits.wait_for_sample()?;
         let (clients, at) = (
             self.connections.clients.clone(),

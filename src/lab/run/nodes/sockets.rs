@@ -180,7 +180,7 @@ impl<'a> ThreadNodes<'a> {
 }
 
 impl Nodes for ThreadNodes<'_> {
-    fn sample(&mut self) -> Result<Samples> {
+    fn sample(&mut self, _: Moment) -> Result<Samples> {
         self.exits.wait_for_sample()?;
         let standbys = self.standbys.iter();
         let samples = standbys.map(|(&id, standby)| Ok((id, self.sample_standby(id, standby)?)));
@@ -191,7 +191,7 @@ impl Nodes for ThreadNodes<'_> {
 
     fn open_window(&mut self) -> Result<()> {
         if let Some(primary) = &self.server.primary {
-            primary.lock().end_warmup(self.last_sample);
+            primary.lock().end_warmup();
         }
         Ok(())
     }
@@ -211,9 +211,7 @@ impl Nodes for ThreadNodes<'_> {
                 .iter()
                 .map(|(&id, standby)| (id, self.facts(id, standby)))
                 .collect(),
-            commit_latencies: primary
-                .map(|primary| primary.lock().take_latencies(Some(self.last_sample))),
-            commit_log: primary.and_then(|primary| primary.lock().take_commit_log()),
+            commit_log: primary.map(|primary| primary.lock().take_commit_log(self.last_sample)),
             verified: self.verified(),
             peak_memory: sys::peak_memory(),
             warnings: [self.source_warnings.clone(), self.spawner.warnings()].concat(),

@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use super::percentiles;
+use super::recovery::Recovery;
 use crate::lab::run::sample::{LiveLoad, Samples};
-use crate::network::shaper::Outage;
 use crate::network::topology::NodeId;
 use crate::replication::primary::{
-    CommitLog, OutagePhase, StageLag, SynchronousCommit, latency_histogram, thin_out,
+    CommitLog, OutagePhase, Script, StageLag, SynchronousCommit, latency_histogram, thin_out,
 };
 use crate::results::{CommitPhase, Failover, SynchronousCommits, WaitedFor};
 use crate::spec::{RunSpec, WalStream};
@@ -28,15 +28,18 @@ struct Lacked {
 
 pub struct CommitWatch<'a> {
     spec: &'a RunSpec,
-    outages: Vec<Outage>,
     /// How far commits have been let return.
     committed: Lsn,
     /// The positions that `committed` has had and some standby lacks, each with the last sample before it.
     history: VecDeque<(Lsn, Moment)>,
     last_sample: Moment,
     lacked: BTreeMap<NodeId, Lacked>,
-    /// In how many samples commits waited for each standby.
-    waited_for: BTreeMap<(OutagePhase, NodeId), u64>,
+    /// How long commits waited for each standby.
+    waited_for: BTreeMap<(OutagePhase, NodeId), Duration>,
+    /// The last sample before the first outage, with the commits that had been made by then.
+    on_schedule: (Moment, u64),
+    /// Of the commits that an outage has made late.
+    recovery: Recovery,
 }
 
 /// The lag at the stage that commits wait for. None if they wait for no standby.
@@ -78,12 +81,13 @@ impl<'a> CommitWatch<'a> {
     pub fn new(spec: &'a RunSpec) -> Self {
         Self {
             spec,
-            outages: spec.topology.outages_of(spec.topology.standbys()),
             committed: Lsn::INVALID,
             history: VecDeque::new(),
             last_sample: Moment::START,
             lacked: BTreeMap::new(),
             waited_for: Default::default(),
+            on_schedule: Default::default(),
+            recovery: Recovery::new(spec),
         }
     }
 
@@ -92,11 +96,15 @@ impl<'a> CommitWatch<'a> {
         let Some((wal, load)) = self.spec.wal().zip(first.load) else {
             return;
         };
+        let phase = OutagePhase::of(&self.spec.story.outages, first.at, first.at);
+        if phase == OutagePhase::Before {
+            self.on_schedule = (first.at, load.primary.commits);
+        }
         let committed = match awaited(wal, samples) {
             Some((standby, position)) => {
                 if load.primary.commits > 0 {
-                    let phase = OutagePhase::of(&self.outages, first.at, first.at);
-                    *self.waited_for.entry((phase, standby)).or_default() += 1;
+                    *self.waited_for.entry((phase, standby)).or_default() +=
+                        first.at - self.last_sample;
                 }
                 position
             }
@@ -134,16 +142,37 @@ impl<'a> CommitWatch<'a> {
             .drain(..self.history.partition_point(|&(it, _)| it <= least));
     }
 
-    /// What was lacked while TCP was starting is forgotten, unless an outage may be its cause.
+    /// What was lacked while TCP was starting is forgotten.
     pub fn end_warmup(&mut self, standby: NodeId) {
-        if OutagePhase::of(&self.outages, self.last_sample, self.last_sample) == OutagePhase::Before
-        {
-            self.lacked.remove(&standby);
-            // Commits are measured in the first standby's window.
-            if standby == NodeId::FIRST_STANDBY {
-                self.waited_for.clear();
-            }
+        self.lacked.remove(&standby);
+        // Commits are measured in the first standby's window.
+        if standby == NodeId::FIRST_STANDBY {
+            self.waited_for.clear();
         }
+    }
+
+    /// Call once the streams have recovered. Commits that fell due during an outage may still be waiting for a client.
+    pub fn have_recovered(&mut self, samples: &Samples) -> bool {
+        let late = self.late_commits(samples);
+        self.recovery.watch(self.last_sample, late);
+        self.recovery.outcome.is_some()
+    }
+
+    /// Each counts as a KiB, which is about its WAL, so that a change of a few is noise.
+    fn late_commits(&self, samples: &Samples) -> Option<Size> {
+        self.spec.story.outages.first()?;
+        self.spec.measuring.duration()?;
+        let (load, (since, made_before)) = (self.spec.live_load()?, self.on_schedule);
+        let due = f64::from(load.commits.per_second?) * (self.last_sample - since).as_secs_f64();
+        let made = samples[&NodeId::FIRST_STANDBY].load?.primary.commits - made_before;
+        // pgbench's transactions fall due at random, so their count has a deviation of its square root.
+        let by_chance = if load.script == Script::Messages {
+            0.0
+        } else {
+            3.0 * due.sqrt()
+        };
+        let late = due - made as f64 - by_chance - f64::from(load.commits.clients + 1);
+        (late > 0.0).then(|| Size::kib(late as u64))
     }
 
     pub fn failover(&self, standby: NodeId) -> Option<Failover> {
@@ -163,10 +192,10 @@ impl<'a> CommitWatch<'a> {
         let level_again = self.level_again(catch_up);
         let phase = |holds: &dyn Fn(OutagePhase) -> bool| {
             let mut latencies = latency_histogram();
-            for (_, part) in log.latencies.iter().filter(|&(&phase, _)| holds(phase)) {
+            for (_, part) in log.by_phase.iter().filter(|&(&phase, _)| holds(phase)) {
                 latencies += part;
             }
-            (!self.outages.is_empty() && !latencies.is_empty()).then(|| CommitPhase {
+            (!latencies.is_empty()).then(|| CommitPhase {
                 commits: latencies.len(),
                 latency_ms: percentiles(&latencies),
                 waited_for: self.shares(holds),
@@ -185,14 +214,14 @@ impl<'a> CommitWatch<'a> {
 
     /// The first phase in which every listed standby is back from its outage, and has caught up.
     fn level_again(&self, catch_up: impl Fn(NodeId) -> Option<Duration>) -> OutagePhase {
-        let last_end = self.outages.iter().map(|outage| outage.end()).max();
+        let last_end = self.spec.story.last_outage_ends();
         let seconds_after_the_last = |&standby: &NodeId| {
             let outages = self.spec.topology.link_to(standby).outage.iter();
             let own_end = outages.map(|outage| outage.end()).max()?;
             let Some(catch_up) = catch_up(standby) else {
                 return Some(u64::MAX);
             };
-            let after = (own_end + catch_up).saturating_sub(last_end?);
+            let after = (own_end + catch_up).saturating_sub(last_end);
             Some(after.as_secs_f64().ceil() as u64)
         };
         let wal = self.spec.wal().into_iter();
@@ -201,18 +230,18 @@ impl<'a> CommitWatch<'a> {
     }
 
     fn shares(&self, holds: &dyn Fn(OutagePhase) -> bool) -> Vec<WaitedFor> {
-        let mut counts = BTreeMap::<NodeId, u64>::new();
+        let mut counts = BTreeMap::<NodeId, Duration>::new();
         for (&(_, standby), count) in self
             .waited_for
             .iter()
             .filter(|((phase, _), _)| holds(*phase))
         {
-            *counts.entry(standby).or_default() += count;
+            *counts.entry(standby).or_default() += *count;
         }
-        let total: u64 = counts.values().sum();
-        let share = |(standby, count)| WaitedFor {
+        let total: Duration = counts.values().sum();
+        let share = |(standby, time): (_, Duration)| WaitedFor {
             standby: self.spec.name(standby),
-            share: count as f64 / total as f64,
+            share: time.div_duration_f64(total),
         };
         let mut shares: Vec<_> = counts.into_iter().map(share).collect();
         shares.sort_by(|a, b| b.share.total_cmp(&a.share));

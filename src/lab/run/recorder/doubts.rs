@@ -35,7 +35,7 @@ pub fn of(
         measured
             .idle_rtt
             .and_then(|rtt| other_round_trip(stream, rtt)),
-        what_never_happened(stream, schedule),
+        outage_after_the_end(stream),
         waiting
             .filter(|&share| share > STARVED)
             .map(|share| Warning::WaitedForCore { share }),
@@ -68,14 +68,14 @@ pub fn why_unsettled(
         return Some(Warning::NeverSettled);
     }
     let link = stream.link();
-    let is_meant_to_vary = schedule.load_period.is_some()
-        || !schedule.outages.is_empty()
+    let is_meant_to_vary = stream.spec.story.period.is_some()
+        || !stream.spec.story.outages.is_empty()
         || stream.spec.writes_page_images();
     let (from, to) = (window.from.at, stream.window_end(schedule.gave_up));
     let half = from + (to - from) / 2;
     let (first_half, second_half) = (
-        stream.history.rate(from, half),
-        stream.history.rate(half, to),
+        stream.timeline.rate(from, half),
+        stream.timeline.rate(half, to),
     );
     // A half may hold one delivery, or one round trip's burst, more than the other.
     let deliveries = stream.last.progress.last.index - window.from.index;
@@ -94,7 +94,7 @@ fn why_too_short(stream: &StreamRecord, schedule: &Schedule, window: &Window) ->
     let (link, progress) = (stream.link(), stream.last.progress);
     let count = progress.last.index - window.from.index;
     let length = stream.window_end(schedule.gave_up) - window.from.at;
-    let losses = expected_losses(link, window.totals.crossed());
+    let losses = expected_losses(link, stream.totals(window).crossed());
     if schedule.gave_up {
         Some(Warning::Stalled {
             silence: stream.last.at - progress.last.at,
@@ -125,18 +125,11 @@ fn other_round_trip(stream: &StreamRecord, measured: Duration) -> Option<Warning
     })
 }
 
-fn what_never_happened(stream: &StreamRecord, schedule: &Schedule) -> Option<Warning> {
-    let covered = stream.last.at.since_start();
-    if let Some(outage) = stream
-        .link()
-        .outage
-        .iter()
-        .find(|outage| outage.start >= covered)
-    {
-        return Some(Warning::EndedBeforeOutage {
-            start: outage.start,
-        });
-    }
-    let period = schedule.load_period.filter(|&period| period > covered)?;
-    Some(Warning::PartOfPeriod { covered, period })
+/// Only a volume can run out before an outage.
+fn outage_after_the_end(stream: &StreamRecord) -> Option<Warning> {
+    let mut outages = stream.link().outage.iter();
+    let outage = outages.find(|outage| outage.start >= stream.last.at.since_start())?;
+    Some(Warning::EndedBeforeOutage {
+        start: outage.start,
+    })
 }

@@ -1,7 +1,7 @@
 //! Turns the samples of a run into its measurement.
 //!
-//! Every standby has a record of its own, and a schedule says when its warm-up ends and when enough has been
-//! measured. Standbys that are all alike follow the first one's schedule. In a cluster each has its own, and the
+//! Every standby has a timeline of its own. A schedule says when its warm-up ends, and when it has played the
+//! load's period, every outage and the recovery. Standbys that are all alike follow the first one's schedule. In a cluster each has its own, and the
 //! run lasts until all have measured enough. Commits are measured in the first standby's window.
 //!
 //! Throughput is timed from one delivery to another. At 5 MiB/s a 16MiB message completes every three
@@ -9,11 +9,11 @@
 
 mod commits;
 mod doubts;
-mod history;
+mod events;
+mod recovery;
 mod schedule;
-mod standby;
-mod steady;
 mod stream;
+mod timeline;
 mod totals;
 mod warmup;
 
@@ -23,20 +23,19 @@ use commits::CommitWatch;
 use hdrhistogram::Histogram;
 use schedule::{Schedule, Step};
 use stream::StreamRecord;
-use warmup::BEFORE_AN_OUTAGE;
 pub use warmup::shortest_warmup;
 
 use super::forecast;
 use super::sample::{Facts, RoundTripFacts, Sample, Samples, StreamFacts};
-use crate::network::shaper::Outage;
 use crate::network::topology::NodeId;
-use crate::replication::primary::{SendFrom, SynchronousCommit, check_durable};
+use crate::replication::primary::{CommitLog, SendFrom, SynchronousCommit, check_durable};
 use crate::results::{
-    Measurement, Percentiles, RoundTripRate, RoundTrips, Second, ServerFacts, StreamMeasurement,
+    CommitStall, Measurement, Percentiles, RoundTripRate, RoundTrips, Second, ServerFacts,
+    StreamMeasurement, WorstCommits,
 };
 use crate::spec::{RunSpec, WalStream};
 use crate::values::failure::Result;
-use crate::values::units::Size;
+use crate::values::units::{Moment, Size};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
@@ -52,6 +51,8 @@ pub struct Recorder<'a> {
     schedules: Vec<Schedule<'a>>,
     commits: CommitWatch<'a>,
     streams: BTreeMap<NodeId, StreamRecord<'a>>,
+    /// The end of the last entry that was reported as progress.
+    reported: Moment,
 }
 
 impl<'a> Recorder<'a> {
@@ -69,7 +70,19 @@ impl<'a> Recorder<'a> {
                 .standbys()
                 .map(|id| (id, StreamRecord::new(spec, id)))
                 .collect(),
+            reported: Moment::START,
         }
+    }
+
+    /// The latest moment at which the next sample may be taken.
+    pub fn horizon(&self) -> Moment {
+        let of_standby = |schedule: &Schedule| {
+            let stream = &self.streams[&schedule.standby];
+            let entry_ends = stream.timeline.next_entry(stream.last.at);
+            (!stream.last.is_complete).then(|| schedule.horizon(stream).min(entry_ends))
+        };
+        let earliest = self.schedules.iter().filter_map(of_standby).min();
+        earliest.unwrap_or(Moment::NEVER)
     }
 
     pub fn record(
@@ -78,17 +91,18 @@ impl<'a> Recorder<'a> {
         on_second: &mut dyn FnMut(&Second),
     ) -> Result<Phase> {
         self.check_durability(samples)?;
-        let is_periodic = self.schedules[0].period().is_some();
         // A standby that has all of a volume is not measured while it waits for the others.
         for (id, stream) in self
             .streams
             .iter_mut()
             .filter(|(_, it)| !it.last.is_complete)
         {
-            let second = stream.add(&samples[id], is_periodic);
-            second
-                .filter(|_| *id == NodeId::FIRST_STANDBY)
-                .inspect(|second| on_second(second));
+            stream.add(&samples[id]);
+        }
+        let first = &self.streams[&NodeId::FIRST_STANDBY].timeline;
+        if first.end() >= first.next_entry(self.reported) {
+            first.entry_since(self.reported).inspect(|it| on_second(it));
+            self.reported = first.end();
         }
         self.commits.watch(samples);
         let commits_are_settling = self.commits_are_settling(samples);
@@ -120,6 +134,7 @@ impl<'a> Recorder<'a> {
                 phase = Phase::WindowOpened;
             }
         }
+        let is_done = is_done && self.commits.have_recovered(samples);
         Ok(if is_done { Phase::Done } else { phase })
     }
 
@@ -135,8 +150,6 @@ impl<'a> Recorder<'a> {
         else {
             return false;
         };
-        let (topology, now) = (&self.spec.topology, samples[&NodeId::FIRST_STANDBY].at);
-        let is_near = |outage: &Outage| outage.start <= now.since_start() + BEFORE_AN_OUTAGE;
         let is_warming_up = |schedule: &Schedule| {
             let stream = &self.streams[&schedule.standby];
             wal.synchronous.priorities.contains_key(&schedule.standby)
@@ -145,7 +158,7 @@ impl<'a> Recorder<'a> {
                 && !stream.last.is_complete
         };
         self.schedules[1..].iter().any(is_warming_up)
-            && !topology.outages_of(topology.standbys()).iter().any(is_near)
+            && samples[&NodeId::FIRST_STANDBY].at < self.schedules[0].warmup.deadline
     }
 
     /// The primary checks each reply, but only once it has crossed the link. This sees the standbys at once.
@@ -166,22 +179,21 @@ impl<'a> Recorder<'a> {
         let (leader, schedule) = (&self.streams[&NodeId::FIRST_STANDBY], &self.schedules[0]);
         let totals = leader
             .usable_window(schedule.gave_up)
-            .map(|window| &window.totals);
+            .map(|window| leader.totals(window));
+        let totals = totals.as_ref();
         let has_clients = self
             .spec
             .wal()
             .is_some_and(|wal| wal.load.commits.clients > 0);
         let with_commits = totals.filter(|totals| has_clients && !totals.time.is_zero());
-        let commit_latencies = facts
-            .commit_latencies
-            .filter(|it| with_commits.is_some() && !it.is_empty());
+        let log = facts.commit_log.filter(|_| with_commits.is_some());
 
         let measure = |(id, stream): (&NodeId, &StreamRecord)| {
             let schedule = self.schedules.get(id.standby_index()).unwrap_or(schedule);
             let own = facts.streams.remove(id).unwrap_or_default();
             stream.measurement(schedule, own, facts.peak_memory, self.commits.failover(*id))
         };
-        let mut streams: Vec<_> = self.streams.iter().map(measure).collect();
+        let streams: Vec<_> = self.streams.iter().map(measure).collect();
         let doubts_of = |(schedule, measured): (&Schedule, _)| {
             let standby = schedule.standby;
             let doubts = doubts::of(&self.streams[&standby], schedule, measured);
@@ -196,7 +208,6 @@ impl<'a> Recorder<'a> {
             .flat_map(doubts_of)
             .collect();
         if let Some(model) = &mut facts.model {
-            model.skipped_seconds = schedule.skipped.as_secs_f64();
             if let Some(window) = &streams[0].window {
                 model.outcomes = model
                     .outcomes
@@ -206,11 +217,8 @@ impl<'a> Recorder<'a> {
                 .warnings
                 .extend(model.outcomes.and_then(doubts::of_outcomes));
         }
-        if !schedule.skipped.is_zero() {
-            steady::extend(&mut streams[0], schedule.skipped);
-        }
         let round_trips = |trips: RoundTripFacts| {
-            let (stream, rate) = (&streams[0], totals?.round_trips(&leader.last)?);
+            let (stream, rate) = (&streams[0], totals?.round_trips()?);
             let per_second =
                 stream.window.as_ref()?.bytes_per_second / stream.largest_message.bytes() as f64;
             Some(RoundTrips {
@@ -229,15 +237,24 @@ impl<'a> Recorder<'a> {
         }
         Measurement {
             commits_per_second: with_commits
-                .and_then(|totals| Some(totals.commits? as f64 / totals.time.as_secs_f64()))
+                .map(|totals| totals.commits.unwrap_or(0) as f64 / totals.time.as_secs_f64())
                 .or_else(|| replayed_commits(servers.as_ref()?, &streams[0])),
-            commit_latency_ms: commit_latencies.as_ref().map(percentiles),
+            commit_latency_ms: (log.as_ref().map(CommitLog::latencies))
+                .filter(|latencies| !latencies.is_empty())
+                .map(|latencies| percentiles(&latencies)),
+            worst_commits: log.as_ref().and_then(worst_commits),
+            longest_stall: log.as_ref().map(|log| CommitStall {
+                at_seconds: log.longest_stall.start.since_start().as_secs_f64(),
+                seconds: log.longest_stall.length.as_secs_f64(),
+            }),
             clients_waiting_for_rows: with_commits
                 .and_then(|totals| totals.clients_waiting_for_rows()),
-            synchronous_commits: facts.commit_log.map(|log| {
-                self.commits
-                    .commits(&log, |standby| self.streams[&standby].lag.catch_up)
-            }),
+            synchronous_commits: log
+                .filter(|_| self.spec.is_cluster() && self.spec.has_synchronous_commits())
+                .map(|log| {
+                    self.commits
+                        .commits(&log, |standby| self.streams[&standby].events.catch_up())
+                }),
             round_trips: facts.round_trips.and_then(round_trips),
             verified: facts.verified.to_owned(),
             servers,
@@ -281,6 +298,14 @@ fn wire_rate(stream: &StreamMeasurement) -> Option<f64> {
 fn replayed_commits(servers: &ServerFacts, stream: &StreamMeasurement) -> Option<f64> {
     let (backlog, window) = (servers.catch_up.as_ref()?, stream.window.as_ref()?);
     Some(window.applied_bytes_per_second? * backlog.commits as f64 / backlog.wal_bytes as f64)
+}
+
+fn worst_commits(log: &CommitLog) -> Option<WorstCommits> {
+    log.worst_part().map(|part| WorstCommits {
+        at_seconds: part.start.as_secs_f64(),
+        seconds: part.length.as_secs_f64(),
+        latency_ms: percentiles(part.latencies),
+    })
 }
 
 fn percentiles(micros: &Histogram<u64>) -> Percentiles {

@@ -1,16 +1,16 @@
-//! When the measured window opens, and when the run has measured enough.
+//! When the measured window opens, and when the run has played all that was described.
 
 use std::time::Duration;
 
-use super::steady::SteadyWatch;
+use super::recovery::Recovery;
 use super::stream::{StreamRecord, Window};
 use super::warmup::Warmup;
-use crate::network::shaper::Outage;
+use crate::lab::run::experiment::SAMPLE_INTERVAL;
 use crate::network::topology::NodeId;
 use crate::replication::sender::ChunkSize;
 use crate::spec::RunSpec;
 use crate::values::failure::{Failure, Result};
-use crate::values::units::Moment;
+use crate::values::units::{Moment, Size};
 
 /// The window runs on until it holds this many deliveries.
 pub const ENOUGH_DELIVERIES: u64 = 4;
@@ -18,6 +18,10 @@ pub const ENOUGH_DELIVERIES: u64 = 4;
 const LONGEST_UNEXPLAINED_PAUSE: Duration = Duration::from_secs(30);
 /// PostgreSQL's default `wal_receiver_timeout`, which also serves runs that stream no WAL.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+/// The window of a load with a period up to this long waits for a moment between its bursts.
+const SHORT_PERIOD: Duration = Duration::from_secs(30);
+/// A cluster runs on for this long once a standby has caught up, to show the commits after an outage.
+const AFTERMATH: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone, Copy)]
 pub enum Step {
@@ -31,32 +35,24 @@ pub struct Schedule<'a> {
     /// The standby whose stream it follows.
     pub standby: NodeId,
     pub warmup: Warmup<'a>,
-    /// That of the load, if it repeats.
-    pub load_period: Option<Duration>,
-    /// Those that the stream feels.
-    pub outages: Vec<Outage>,
+    /// How long the outages that the stream feels may keep it silent.
+    silence: Duration,
     /// It stopped waiting for a delivery.
     pub gave_up: bool,
-    /// Set if the run may skip ahead.
-    steady: Option<SteadyWatch>,
-    /// The end of the window that it left out.
-    pub skipped: Duration,
+    pub recovery: Recovery,
 }
 
 impl<'a> Schedule<'a> {
     pub fn new(spec: &'a RunSpec, standby: NodeId) -> Self {
-        let load_period = spec.live_load().and_then(|load| load.wal_rate.period());
+        let outages = spec.outages_felt_by(standby);
         Self {
             spec,
             standby,
-            warmup: Warmup::new(spec, standby, load_period.is_some()),
-            load_period,
-            outages: spec.outages_felt_by(standby),
+            warmup: Warmup::new(spec, standby),
+            // After an outage TCP's backoff may last as long again.
+            silence: outages.iter().map(|outage| outage.length * 2).sum(),
             gave_up: false,
-            steady: (spec.may_skip_ahead()
-                && spec.topology.link_to(standby).loss.fraction() == 0.0)
-                .then(SteadyWatch::default),
-            skipped: Duration::ZERO,
+            recovery: Recovery::new(spec),
         }
     }
 
@@ -75,18 +71,34 @@ impl<'a> Schedule<'a> {
         }
     }
 
+    /// The latest moment at which the next sample may be taken.
+    pub fn horizon(&self, stream: &StreamRecord) -> Moment {
+        let now = stream.last.at;
+        // What is waited for may come at any moment, and is noticed within a small share of the wait.
+        let soon = |since: Moment, share: u32| now + SAMPLE_INTERVAL.max((now - since) / share);
+        let Some(window) = &stream.measured else {
+            let deadline = Some(self.warmup.deadline).filter(|&it| it > now);
+            return soon(Moment::START, 500).min(deadline.unwrap_or(Moment::NEVER));
+        };
+        match self.due(window) {
+            None => Moment::NEVER,
+            Some(due) if now < due => due,
+            Some(due) => soon(due, 4).min(self.recovery.next_look().unwrap_or(Moment::NEVER)),
+        }
+    }
+
     fn warm_up(&mut self, stream: &StreamRecord, started: Moment) -> Result<Step> {
-        let Some(ended) = self.warmup.end(started, &stream.history) else {
+        let Some(ended) = self.warmup.end(started, &stream.timeline) else {
             return Ok(Step::Wait);
         };
-        // A load that repeats is best measured from a moment between its bursts.
-        let may_wait = self
-            .period()
-            .filter(|_| self.spec.measuring.warmup.is_none());
-        if may_wait.is_some_and(|period| stream.last.at < ended + period) && !stream.is_idle() {
-            return Ok(Step::Wait);
-        }
-        if ended == started || stream.last.progress.last.at >= ended {
+        let (now, delivered) = (stream.last.at, stream.last.progress.last.at);
+        let period = self.spec.story.period;
+        let may_wait =
+            period.filter(|&it| it <= SHORT_PERIOD && self.spec.measuring.warmup.is_none());
+        let is_in_a_burst =
+            may_wait.is_some_and(|period| now < ended + period) && !stream.is_idle();
+        if now >= self.warmup.deadline || !is_in_a_burst && (ended == started || delivered >= ended)
+        {
             return Ok(Step::OpenWindow {
                 at_start: ended == started,
             });
@@ -94,46 +106,53 @@ impl<'a> Schedule<'a> {
         self.wait_for_delivery(stream, ended)
     }
 
-    fn measure(&mut self, stream: &StreamRecord, Window { from, .. }: &Window) -> Result<Step> {
+    /// The end of the duration, or of the last outage if that is later.
+    fn due(&self, window: &Window) -> Option<Moment> {
+        let last_outage_ends = Moment::START + self.spec.story.last_outage_ends();
+        Some((window.from.at + self.spec.measuring.duration()?).max(last_outage_ends))
+    }
+
+    fn measure(&mut self, stream: &StreamRecord, window: &Window) -> Result<Step> {
         let (now, last) = (stream.last.at, stream.last.progress.last);
-        let Some(duration) = self.duration() else {
+        let Some(due) = self.due(window) else {
             return self.wait_for_delivery(stream, last.at);
         };
-        let due = from.at + duration;
-        if self
-            .steady
-            .as_mut()
-            .is_some_and(|steady| steady.may_skip(&stream.last, *from, due))
-        {
-            self.skipped = due - last.at;
-            return Ok(Step::Stop);
-        }
-        let has_enough =
-            last.index - from.index >= ENOUGH_DELIVERIES || now > due + self.longest_pause(stream);
-        if last.at >= due && has_enough && !stream.lag.is_catching_up(now) {
-            self.gave_up = false;
-            return Ok(Step::Stop);
+        if last.at >= due {
+            self.recovery.watch(now, self.backlog(stream, window));
+            let has_enough = last.index - window.from.index >= ENOUGH_DELIVERIES
+                || now > due + self.longest_pause(stream);
+            let caught_up = stream.events.caught_up();
+            let is_aftermath =
+                self.spec.is_cluster() && caught_up.is_some_and(|at| now < at + AFTERMATH);
+            if has_enough && self.recovery.outcome.is_some() && !is_aftermath {
+                self.gave_up = false;
+                return Ok(Step::Stop);
+            }
         }
         self.wait_for_delivery(stream, due.max(last.at))
     }
 
-    /// The load's period, if it is short enough for the run to cover.
-    pub fn period(&self) -> Option<Duration> {
-        let duration = self.spec.measuring.duration()?;
-        self.load_period.filter(|&period| period <= duration * 3)
-    }
-
-    /// The duration, made up to whole periods.
-    fn duration(&self) -> Option<Duration> {
-        let duration = self.spec.measuring.duration()?;
-        Some(self.period().map_or(duration, |period| {
-            period.mul_f64(duration.div_duration_f64(period).ceil())
-        }))
+    /// The WAL that an outage or the load's peak has left waiting. A standby that ends a period no further behind
+    /// than it began would only repeat it.
+    fn backlog(&self, stream: &StreamRecord, window: &Window) -> Option<Size> {
+        let (events, load) = (&stream.events, self.spec.live_load()?);
+        let lag = events.lag(&stream.last)?.bytes;
+        if events.has_outage_ahead() {
+            return Some(lag);
+        }
+        let period = self.spec.story.period?;
+        let ripple = load.wal_rate.mean()?.size_in(events.usual_lag());
+        let is_further_behind = self.recovery.outcome.is_none()
+            && self.spec.measuring.duration() >= Some(period)
+            && !events.is_level(&stream.last)
+            && lag > events.lag(&window.opened)?.bytes + ripple;
+        let stays_behind = self.recovery.outcome.is_some_and(|it| !it.is_full());
+        (is_further_behind || stays_behind).then_some(lag)
     }
 
     fn wait_for_delivery(&mut self, stream: &StreamRecord, since: Moment) -> Result<Step> {
         let (waited, progress) = (stream.last.at - since, stream.last.progress);
-        self.gave_up = waited > self.longest_pause(stream);
+        self.gave_up = waited > LONGEST_UNEXPLAINED_PAUSE && waited > self.longest_pause(stream);
         match (self.gave_up, self.spec.measuring.duration()) {
             (false, _) => Ok(Step::Wait),
             (true, Some(_)) => Ok(Step::Stop),
@@ -162,23 +181,34 @@ impl<'a> Schedule<'a> {
             None => ChunkSize::STOCK,
         };
         let crossing = stream.whole.as_ref().map_or(Duration::ZERO, |whole| {
-            whole.totals.crossing_time(chunk.size())
+            let pace = stream.timeline.rate(whole.from.at, stream.last.at);
+            pace.time_for(chunk.size())
         });
         let timeout = Some(self.receiver_timeout()).filter(|timeout| !timeout.is_zero());
         let crossing = crossing.min(timeout.unwrap_or(LONGEST_UNEXPLAINED_PAUSE * 20));
-        // After an outage TCP's backoff may last as long again.
-        let outages: Duration = self.outages.iter().map(|outage| outage.length * 2).sum();
         let at_the_ends = wal.map_or(Duration::ZERO, |wal| {
             let standby = wal.standbys[&self.standby];
             let syncing = standby.fsync.simulated_time()
                 + standby
                     .disk_rate
                     .time_for(ChunkSize::LARGEST.size().max(wal.segment_size.size()));
-            syncing * 3
-                + wal.sender.read_latency
-                + self.load_period.unwrap_or_default()
-                + wal.load.fsync
+            syncing * 3 + wal.sender.read_latency + wal.load.fsync
         });
-        LONGEST_UNEXPLAINED_PAUSE + link.rtt * 10 + outages + crossing + at_the_ends
+        // A load may begin with a step that writes nothing.
+        let has_wal = stream
+            .last
+            .load
+            .is_none_or(|it| it.lags.flush.bytes > Size::ZERO);
+        let idle = self
+            .spec
+            .story
+            .period
+            .filter(|_| !has_wal || stream.measured.is_none());
+        LONGEST_UNEXPLAINED_PAUSE
+            + link.rtt * 10
+            + self.silence
+            + crossing
+            + at_the_ends
+            + idle.unwrap_or_default()
     }
 }

@@ -1,26 +1,26 @@
 //! The record of the stream to one standby.
 
-use std::time::Duration;
-
 use super::doubts::why_unsettled;
-use super::history::{History, Point};
+use super::events::EventWatch;
 use super::schedule::Schedule;
-use super::standby::{StandbyWatch, lag_grew};
+use super::timeline::{Stage, Timeline};
 use super::totals::Totals;
-use crate::lab::run::sample::{Sample, StreamFacts};
+use crate::answers::trend;
+use crate::lab::run::sample::{LiveLoad, Sample, StreamFacts};
 use crate::network::shaper::Impairments;
 use crate::network::topology::NodeId;
-use crate::results::{Failover, Following, MeasuredWindow, Second, StreamMeasurement};
+use crate::replication::primary::{StageLag, Stages};
+use crate::results::{Failover, Following, MeasuredWindow, StreamMeasurement};
 use crate::spec::RunSpec;
 use crate::values::progress::Delivery;
 use crate::values::units::{Moment, Rate, Size};
 
-const SECOND: Duration = Duration::from_secs(1);
-
-/// A stretch of the run that begins at a delivery.
+/// A part of the run that begins at a delivery, and lasts to the end.
 pub struct Window {
     pub from: Delivery,
-    pub totals: Totals,
+    /// The last sample before it.
+    pub opened: Sample,
+    stage: Stage,
 }
 
 pub struct StreamRecord<'a> {
@@ -31,10 +31,22 @@ pub struct StreamRecord<'a> {
     pub whole: Option<Window>,
     /// From the end of the warm-up.
     pub measured: Option<Window>,
-    pub history: History,
-    pub lag: StandbyWatch,
-    this_second: Totals,
-    series: Vec<Second>,
+    pub timeline: Timeline,
+    pub events: EventWatch,
+}
+
+/// A standby goes on showing the time of its last lag until it gets further. That time is left out while it is
+/// still the one from before the window `opened`.
+fn without_stale_times(mut load: LiveLoad, opened: LiveLoad) -> LiveLoad {
+    let written = load.primary.flushed - opened.primary.flushed;
+    load.lags = load.lags.zip(opened.lags).map(|(lag, first)| {
+        let is_stale = lag.time == first.time && written + first.bytes == lag.bytes;
+        StageLag {
+            time: lag.time.filter(|_| !is_stale),
+            ..lag
+        }
+    });
+    load
 }
 
 impl<'a> StreamRecord<'a> {
@@ -45,10 +57,8 @@ impl<'a> StreamRecord<'a> {
             last: Sample::default(),
             whole: None,
             measured: None,
-            history: History::default(),
-            lag: StandbyWatch::new(spec, standby),
-            this_second: Totals::starting(&Sample::default()),
-            series: Vec::new(),
+            timeline: Timeline::new(spec.planned_length().unwrap_or_default()),
+            events: EventWatch::new(spec, standby),
         }
     }
 
@@ -56,42 +66,30 @@ impl<'a> StreamRecord<'a> {
         self.spec.topology.link_to(self.standby)
     }
 
-    /// Returns the second that this sample completes, if it completes one.
-    pub fn add(&mut self, sample: &Sample, is_periodic: bool) -> Option<&Second> {
+    pub fn add(&mut self, sample: &Sample) {
         let before = std::mem::replace(&mut self.last, *sample);
         // Between bursts the flushed position is exact at any moment, but within one a few milliseconds
         // decide whether all of it is counted.
-        if is_periodic && self.is_idle() {
+        if self.spec.story.period.is_some() && self.is_idle() {
             self.last.progress.last.at = sample.at;
         }
         if let (None, Some(at)) = (&self.whole, sample.progress.started) {
-            let from = Delivery {
-                at,
-                ..Delivery::default()
-            };
             self.whole = Some(Window {
-                from,
-                totals: Totals::starting(&before),
+                from: Delivery {
+                    at,
+                    ..Delivery::default()
+                },
+                opened: before,
+                stage: Stage::Warmup,
             });
         }
-        let windows = [&mut self.whole, &mut self.measured].into_iter().flatten();
-        for totals in windows
-            .map(|window| &mut window.totals)
-            .chain([&mut self.this_second])
-        {
-            totals.add(&before, sample);
+        if let Some(opened) = self.measured.as_ref().and_then(|it| it.opened.load) {
+            self.last.load = sample.load.map(|load| without_stale_times(load, opened));
         }
-        self.lag.watch(sample);
-        if let Some(whole) = &self.whole {
-            self.history.push(Point::of(sample, whole.totals.crossed()));
-        }
-        if sample.at < Moment::START + SECOND * (self.series.len() as u32 + 1) {
-            return None;
-        }
-        let totals = std::mem::replace(&mut self.this_second, Totals::starting(sample));
-        self.series
-            .push(totals.second(sample, self.measured.is_none()));
-        self.series.last()
+        let window = self.measured.as_ref().or(self.whole.as_ref());
+        let stage = window.map_or(Stage::Connecting, |window| window.stage);
+        self.timeline.add(stage, &before, &self.last);
+        self.events.watch(&before, sample, stage == Stage::Measured);
     }
 
     /// The window opens at the latest delivery, or with no warm-up at the start of streaming.
@@ -102,8 +100,13 @@ impl<'a> StreamRecord<'a> {
             } else {
                 self.last.progress.last
             },
-            totals: Totals::starting(&self.last),
+            opened: self.last,
+            stage: Stage::Measured,
         });
+    }
+
+    pub fn totals(&self, window: &Window) -> Totals {
+        self.timeline.totals_from(window.stage)
     }
 
     /// The standby has flushed all that a live load has written.
@@ -152,7 +155,7 @@ impl<'a> StreamRecord<'a> {
             .zip(self.usable_window(schedule.gave_up))
             .map(|(whole, window)| {
                 let (totals, length) = (
-                    &window.totals,
+                    &self.totals(window),
                     self.window_end(schedule.gave_up) - window.from.at,
                 );
                 let tcp = totals.tcp(facts.receive_buffer);
@@ -176,10 +179,11 @@ impl<'a> StreamRecord<'a> {
                         .send_buffer
                         .or(tcp.as_ref().map(|tcp| Size(tcp.send_buffer_bytes))),
                     tcp,
-                    link: totals.link(&self.last),
+                    link: (self.last.link)
+                        .map(|counters| counters.since(&window.opened.link.unwrap_or_default())),
                     activity: totals.activity(),
                     cpu: facts.cpu.clone().or_else(|| totals.cpu(peak_memory)),
-                    following: self.following(window, &facts),
+                    following: self.following(window, totals, schedule, &facts),
                 }
             });
         StreamMeasurement {
@@ -194,7 +198,8 @@ impl<'a> StreamRecord<'a> {
             idle_rtt: facts.idle_rtt,
             link: self.last.link,
             io: facts.io,
-            series: self.series.clone(),
+            series: self.timeline.series(),
+            events: self.events.events(self.last.at),
             failover,
             replay: facts.replay,
             window,
@@ -203,26 +208,27 @@ impl<'a> StreamRecord<'a> {
 
     fn following(
         &self,
-        Window { from, totals }: &Window,
+        window: &Window,
+        totals: &Totals,
+        schedule: &Schedule,
         facts: &StreamFacts,
     ) -> Option<Following> {
+        let (from, to) = (window.from.at, self.last.at);
+        let grew = |stage: fn(Stages<Size>) -> Size| {
+            let lags = |from, to| {
+                let stretches = self.timeline.between(from, to).iter();
+                stretches.filter_map(move |it| it.totals.least_lags().map(stage))
+            };
+            let half = from + (to - from) / 2;
+            trend::rise(lags(from, half), lags(half, to), totals.written).is_some()
+        };
         Some(Following {
             lag: totals.lag(facts.untimed)?,
             wal_bytes_per_second: Rate::of(totals.written, totals.time).bytes_per_second(),
-            flush_lag_grew: lag_grew(
-                &self.history,
-                (from.at, self.last.at),
-                totals.written,
-                |point| point.flush_lag,
-            ),
-            apply_lag_grew: lag_grew(
-                &self.history,
-                (from.at, self.last.at),
-                totals.written,
-                |point| point.apply_lag,
-            ),
-            retained: self.lag.retained,
-            catch_up: self.lag.catch_up,
+            flush_lag_grew: grew(|lags| lags.flush),
+            apply_lag_grew: grew(|lags| lags.apply),
+            recovered: schedule.recovery.outcome,
+            catch_up: self.events.catch_up(),
         })
     }
 }

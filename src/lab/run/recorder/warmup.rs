@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::history::History;
+use super::timeline::Timeline;
 use crate::network::shaper::Impairments;
 use crate::network::topology::NodeId;
 use crate::spec::RunSpec;
@@ -15,8 +15,8 @@ const STEADY_UNDER_LOSS: std::ops::RangeInclusive<f64> = 0.8..=1.25;
 /// Each loss takes 30% off CUBIC's window, so after this many less than 3% of slow start's overshoot is left.
 const LOSSES_TO_SETTLE: f64 = 10.0;
 const LONGEST: Duration = Duration::from_secs(30);
-/// A cluster's window opens at least this long before an outage, to show what was usual.
-pub const BEFORE_AN_OUTAGE: Duration = Duration::from_millis(1500);
+/// The window opens at least this long before an outage, to show what was usual.
+const BEFORE_AN_OUTAGE: Duration = Duration::from_millis(1500);
 
 /// Slow start takes about ten round trips, and must lie before the two thirds that are compared.
 pub fn shortest_warmup(rtt: Duration) -> Duration {
@@ -34,14 +34,15 @@ pub struct Warmup<'a> {
     /// The longest round trip on the way to the standby, and the link that loses the most there.
     rtt: Duration,
     lossiest: &'a Impairments,
-    is_periodic: bool,
+    /// No event falls into a warm-up, so it ends by this moment whatever else holds.
+    pub deadline: Moment,
     ended: Option<Moment>,
     /// It ended only because it had gone on too long.
     pub was_cut_short: bool,
 }
 
 impl<'a> Warmup<'a> {
-    pub fn new(spec: &'a RunSpec, standby: NodeId, is_periodic: bool) -> Self {
+    pub fn new(spec: &'a RunSpec, standby: NodeId) -> Self {
         let links = || {
             spec.topology
                 .path(standby)
@@ -53,61 +54,57 @@ impl<'a> Warmup<'a> {
             standby,
             rtt: links().map(|link| link.rtt).max().unwrap_or_default(),
             lossiest: lossiest.expect("a path holds its own standby"),
-            is_periodic,
+            deadline: spec.story.outages.first().map_or(Moment::NEVER, |outage| {
+                Moment::START + outage.start.saturating_sub(BEFORE_AN_OUTAGE)
+            }),
             ended: None,
             was_cut_short: false,
         }
     }
 
     /// When it ended, once it has.
-    pub fn end(&mut self, started: Moment, history: &History) -> Option<Moment> {
-        let now = history.last().at;
+    pub fn end(&mut self, started: Moment, timeline: &Timeline) -> Option<Moment> {
+        let now = timeline.end();
         if self.ended.is_none() {
-            self.ended = match self.fixed_length(started) {
+            let ended = match self.fixed_length() {
                 Some(length) => Some(started + length).filter(|&end| end <= now),
-                None if self.has_settled(started, history) => Some(now),
+                None if self.has_settled(started, timeline) => Some(now),
                 None => {
                     self.was_cut_short =
                         now - started >= LONGEST.max(shortest_warmup(self.rtt) * 4);
                     self.was_cut_short.then_some(now)
                 }
             };
+            self.ended = ended.or((now >= self.deadline).then_some(self.deadline.max(started)));
         }
         self.ended
     }
 
     /// A load that varies has no throughput that could settle, and an outage is there to be measured.
-    fn fixed_length(&self, started: Moment) -> Option<Duration> {
-        let outages = self.spec.outages_felt_by(self.standby);
-        // Every standby of a cluster must have the outage in its window, however far away it is.
-        let in_time = outages
-            .iter()
-            .filter(|_| self.spec.is_cluster())
-            .map(|outage| {
-                outage
-                    .start
-                    .saturating_sub(started.since_start() + BEFORE_AN_OUTAGE)
-            });
-        let shortest = in_time.fold(shortest_warmup(self.rtt), Duration::min);
-        let outage_is_near = outages.iter().any(|outage| outage.start < LONGEST);
-        let varies = self.is_periodic || outage_is_near || self.spec.writes_page_images();
-        self.spec.measuring.warmup.or(varies.then_some(shortest))
+    fn fixed_length(&self) -> Option<Duration> {
+        let varies = self.spec.story.period.is_some()
+            || self.deadline < Moment::START + LONGEST
+            || self.spec.writes_page_images();
+        let shortest = varies.then(|| shortest_warmup(self.rtt));
+        self.spec.measuring.warmup.or(shortest)
     }
 
-    fn has_settled(&self, started: Moment, history: &History) -> bool {
-        let last = history.last();
-        let (elapsed, is_lossy) = (last.at - started, self.lossiest.loss.fraction() > 0.0);
+    fn has_settled(&self, started: Moment, timeline: &Timeline) -> bool {
+        let now = timeline.end();
+        let (elapsed, is_lossy) = (now - started, self.lossiest.loss.fraction() > 0.0);
         if elapsed < shortest_warmup(self.rtt) {
             return false;
         }
         let is_backlog = self.spec.live_load().is_none();
-        if is_lossy && is_backlog && expected_losses(self.lossiest, last.crossed) < LOSSES_TO_SETTLE
+        if is_lossy
+            && is_backlog
+            && expected_losses(self.lossiest, timeline.crossed()) < LOSSES_TO_SETTLE
         {
             return false;
         }
         let (one_third, two_thirds) = (started + elapsed / 3, started + elapsed * 2 / 3);
-        let ratio = history.rate(two_thirds, last.at).bytes_per_second()
-            / history.rate(one_third, two_thirds).bytes_per_second();
+        let ratio = timeline.rate(two_thirds, now).bytes_per_second()
+            / timeline.rate(one_third, two_thirds).bytes_per_second();
         if is_lossy { STEADY_UNDER_LOSS } else { STEADY }.contains(&ratio)
     }
 }

@@ -142,7 +142,7 @@ impl ModelNodes<'_> {
 }
 
 impl Nodes for ModelNodes<'_> {
-    fn sample(&mut self) -> Result<Samples> {
+    fn sample(&mut self, _: Moment) -> Result<Samples> {
         let interval = self
             .coarse_since()
             .filter(|_| self.primary.is_none())
@@ -177,7 +177,7 @@ impl Nodes for ModelNodes<'_> {
 
     fn open_window(&mut self) -> Result<()> {
         if let Some(primary) = &self.primary {
-            primary.lock().end_warmup(self.simulation.now());
+            primary.lock().end_warmup();
         }
         Ok(())
     }
@@ -200,13 +200,8 @@ impl Nodes for ModelNodes<'_> {
                 ..ModelFacts::default()
             }),
             streams: self.topology.standbys().map(|id| (id, facts(id))).collect(),
-            commit_latencies: self
-                .primary
-                .as_ref()
-                .map(|primary| primary.lock().take_latencies(Some(simulation.now()))),
-            commit_log: self
-                .primary
-                .and_then(|primary| primary.lock().take_commit_log()),
+            commit_log: (self.primary.as_ref())
+                .map(|primary| primary.lock().take_commit_log(simulation.now())),
             verified: VERIFIED.to_owned(),
             warnings: self.warnings,
             ..Facts::default()

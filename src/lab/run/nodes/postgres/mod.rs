@@ -135,7 +135,7 @@ impl WalServers<'_> {
 }
 
 impl Nodes for WalServers<'_> {
-    fn sample(&mut self) -> Result<Samples> {
+    fn sample(&mut self, _: Moment) -> Result<Samples> {
         let samples = self.deployment.runtime.block_on(async {
             self.ticks.tick().await;
             self.servers.sample(&self.deployment.cluster).await
@@ -173,8 +173,7 @@ impl Nodes for WalServers<'_> {
         ];
         Ok(Facts {
             streams: servers.facts(),
-            commit_latencies: Some(servers.take_commit_latencies()),
-            commit_log: servers.writers.take_commit_log(),
+            commit_log: Some(servers.take_commit_log()),
             verified: if servers.is_logical() {
                 "that the subscriber applied every change without an error"
             } else {

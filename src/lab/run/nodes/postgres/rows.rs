@@ -26,6 +26,7 @@ use crate::replication::streaming::{Latch, Shared};
 use crate::results::ServerFacts;
 use crate::spec::{PostgresNodes, RunSpec};
 use crate::values::failure::Result;
+use crate::values::units::Moment;
 use crate::values::units::Size;
 
 const READER: NodeId = NodeId::FIRST_STANDBY;
@@ -112,7 +113,7 @@ impl RowServer {
 }
 
 impl Nodes for RowServer {
-    fn sample(&mut self) -> Result<Samples> {
+    fn sample(&mut self, _: Moment) -> Result<Samples> {
         self.exits.wait_for_sample()?;
         if self.backend.is_none() && self.reader.stats.lock().progress.started.is_some() {
             self.backend = self.find_backend()?;

@@ -240,7 +240,7 @@ fn backlog(spec: &RunSpec, room: Size) -> Backlog {
     let buffered = ceiling(spec)
         .size_in(Duration::from_secs(1))
         .min(spec.topology.tcp(NodeId::PRIMARY).tcp_wmem.0);
-    let whole_run = ceiling(spec).size_in(warmup + measuring.duration().unwrap_or_default())
+    let whole_run = ceiling(spec).size_in(warmup + spec.planned_length().unwrap_or_default())
         + buffered
         + reserve;
     let affordable = Size(room.bytes() / 3).clamp(reserve, LARGEST_BACKLOG);

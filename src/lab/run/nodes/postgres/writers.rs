@@ -8,14 +8,12 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
-use hdrhistogram::Histogram;
 use tokio::sync::{oneshot, watch};
 
 use crate::backends::postgres::{self, CLIENT_NAME, Writer};
 use crate::backends::transport::on_own_runtime;
 use crate::protocol::conninfo::ConnInfo;
-use crate::replication::primary::{CommitLog, Load, WalRate, latency_histogram};
-
+use crate::replication::primary::{CommitLog, Load, WalRate};
 use crate::sys::FineTimer;
 use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::{Moment, Size, Spelling};
@@ -46,23 +44,21 @@ pub struct Written {
 
 struct SharedState {
     progress: Written,
-    latencies: Histogram<u64>,
     /// When each client's unfinished commit was due.
     waiting: Vec<Option<Instant>>,
-    /// A cluster's log, and when its clock started.
-    log: Option<(CommitLog, Instant)>,
+    log: CommitLog,
+    /// When the log's clock started.
+    epoch: Instant,
 }
 
 impl SharedState {
+    fn moment(&self, instant: Instant) -> Moment {
+        Moment::START + (instant - self.epoch)
+    }
+
     fn note_commit(&mut self, due: Instant, ended: Instant) {
         self.progress.commits += 1;
-        note_latency(&mut self.latencies, ended - due);
-        if let Some((log, epoch)) = &mut self.log {
-            log.note(
-                Moment::START + (due - *epoch),
-                Moment::START + (ended - *epoch),
-            );
-        }
+        self.log.note(self.moment(due), self.moment(ended));
     }
 }
 
@@ -86,9 +82,9 @@ impl Writers {
         let waiting = vec![None; load.commits.clients as usize];
         let state = SharedState {
             progress: Written::default(),
-            latencies: latency_histogram(),
             waiting,
-            log: None,
+            log: CommitLog::default(),
+            epoch: Instant::now(),
         };
         let state = Arc::new(Mutex::new(state));
         let sessions = Sessions {
@@ -160,49 +156,22 @@ impl Writers {
     }
 
     pub fn keep_log(&self, log: CommitLog, epoch: Instant) {
-        lock(&self.state).log = Some((log, epoch));
+        let mut state = lock(&self.state);
+        (state.log, state.epoch) = (log, epoch);
     }
 
     /// Forgets the commits of the warm-up.
     pub fn end_warmup(&self) {
-        self.take_latencies(false);
-        if let Some((log, epoch)) = &mut lock(&self.state).log {
-            log.end_warmup(Moment::START + epoch.elapsed());
-        }
+        lock(&self.state).log.end_warmup();
     }
 
-    pub fn take_commit_log(&self) -> Option<CommitLog> {
+    pub fn take_commit_log(&self) -> CommitLog {
         let mut state = lock(&self.state);
-        let (mut log, epoch) = state.log.take()?;
-        let waiting = state
-            .waiting
-            .iter()
-            .flatten()
-            .map(|&due| Moment::START + (due - epoch));
-        log.note_unfinished(waiting, Moment::START + epoch.elapsed());
-        Some(log)
+        let mut log = std::mem::take(&mut state.log);
+        let waiting = state.waiting.iter().flatten().map(|&due| state.moment(due));
+        log.note_unfinished(waiting, state.moment(Instant::now()));
+        log
     }
-
-    /// The latencies since this was last called, in microseconds. With `unfinished`, a commit that has
-    /// waited longer than any that ended counts too, so that a stall at the end is not hidden.
-    pub fn take_latencies(&self, unfinished: bool) -> Histogram<u64> {
-        let mut state = lock(&self.state);
-        let mut latencies = std::mem::replace(&mut state.latencies, latency_histogram());
-        let longest = Duration::from_micros(latencies.max());
-        let stalled = state
-            .waiting
-            .iter()
-            .flatten()
-            .filter(|due| unfinished && due.elapsed() > longest);
-        stalled.for_each(|&due| note_latency(&mut latencies, due.elapsed()));
-        latencies
-    }
-}
-
-fn note_latency(latencies: &mut Histogram<u64>, latency: Duration) {
-    latencies
-        .record(latency.as_micros() as u64)
-        .expect("the histogram grows to fit");
 }
 
 struct Sessions {

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use hdrhistogram::Histogram;
-
 use super::super::process::Process;
 use super::{Servers, Standby};
 use crate::backends::postgres::ProcessKind;
 use crate::lab::run::sample::StreamFacts;
 use crate::network::topology::NodeId;
+use crate::replication::primary::CommitLog;
 use crate::replication::primary::Stages;
 use crate::results::{CatchUp, LogicalReplication, ServerFacts};
 use crate::values::failure::Result;
@@ -40,11 +39,11 @@ impl Servers<'_> {
             .then_some(largest)
     }
 
-    pub fn take_commit_latencies(&self) -> Histogram<u64> {
+    pub fn take_commit_log(&self) -> CommitLog {
         self.pgbench
             .iter()
             .for_each(|pgbench| pgbench.note_stall(&self.writers));
-        self.writers.take_latencies(true)
+        self.writers.take_commit_log()
     }
 
     pub fn failed_transactions(&self) -> u64 {

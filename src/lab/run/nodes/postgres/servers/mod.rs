@@ -145,6 +145,9 @@ impl Servers<'_> {
             is_complete: self
                 .end
                 .is_some_and(|end| standby.receiver.flush_position >= end),
+            // A walreceiver or an apply worker ends with its connection.
+            is_disconnected: (standby.receiver.process.as_ref())
+                .is_some_and(|process| crate::sys::process_cpu_time(process.pid).is_none()),
             sender: Some(standby.sender_times),
             disk: (!self.spec.is_logical()).then_some(standby.receiver.disk),
             tcp: standby.sender.as_ref().and_then(Process::tcp),

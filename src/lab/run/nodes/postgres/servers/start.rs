@@ -173,9 +173,7 @@ impl<'a> Servers<'a> {
     fn start_clock(&mut self) {
         self.epoch = Instant::now();
         self.network.lab.start_clock();
-        if let Some(log) = commit_log(self.spec) {
-            self.writers.keep_log(log, self.epoch);
-        }
+        self.writers.keep_log(commit_log(self.spec), self.epoch);
     }
 
     /// Under a workload the primary recycles its own segments, and only a slot keeps those that a standby needs.

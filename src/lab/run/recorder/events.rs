@@ -1,0 +1,141 @@
+//! What happens to one standby: its link goes down and comes back, it loses its connection, and it catches up.
+
+use std::time::Duration;
+
+use crate::lab::run::sample::Sample;
+use crate::network::shaper::Outage;
+use crate::network::topology::NodeId;
+use crate::replication::primary::StageLag;
+use crate::results::{Event, EventKind};
+use crate::spec::RunSpec;
+use crate::values::units::{Moment, Rate, Size};
+
+/// A standby that hangs up and tries again for days has shown its pattern long before this.
+const MOST_EVENTS: usize = 50_000;
+
+pub struct EventWatch {
+    name: String,
+    /// Those of its own link.
+    own_outages: Vec<Outage>,
+    /// Those of every link that its WAL crosses.
+    outages: Vec<Outage>,
+    /// How many of those it has caught up after.
+    overcome: usize,
+    /// The lag in time that the round trips and the disks explain.
+    explained_lag: Duration,
+    /// The least lag in time that WAL has had. A disk's rate or a large message can make that longer.
+    least_lag: Option<Duration>,
+    /// Unless its replay is paused, a standby has caught up only when that has.
+    replays: bool,
+    events: Vec<(Moment, EventKind)>,
+    caught_up: Option<Moment>,
+}
+
+impl EventWatch {
+    pub fn new(spec: &RunSpec, standby: NodeId) -> Self {
+        let topology = &spec.topology;
+        let explained_lag = |node| {
+            let link = topology.link_to(node);
+            let fsync = spec.wal().map_or(Duration::ZERO, |wal| {
+                wal.standbys[&node].fsync.simulated_time()
+            });
+            // A flush may have to wait for the one before it.
+            (link.rtt + link.jitter * 2) * 3 / 2 + fsync * 2 + Duration::from_millis(20)
+        };
+        Self {
+            name: spec.name(standby),
+            own_outages: topology.link_to(standby).outage.iter().collect(),
+            outages: topology.outages_of(topology.path(standby)),
+            overcome: 0,
+            explained_lag: topology.path(standby).map(explained_lag).sum(),
+            least_lag: None,
+            replays: spec
+                .wal()
+                .is_some_and(|wal| wal.standbys[&standby].apply_rate.rate() != Some(Rate::ZERO)),
+            events: Vec::new(),
+            caught_up: None,
+        }
+    }
+
+    /// None without a live load.
+    pub fn lag(&self, sample: &Sample) -> Option<StageLag> {
+        let lags = sample.load?.lags;
+        Some(if self.replays { lags.apply } else { lags.flush })
+    }
+
+    /// The most lag of a standby that is not behind.
+    pub fn usual_lag(&self) -> Duration {
+        self.explained_lag
+            .max(self.least_lag.unwrap_or_default() * 2)
+    }
+
+    pub fn is_level(&self, sample: &Sample) -> bool {
+        self.lag(sample).is_none_or(|lag| {
+            lag.bytes == Size::ZERO || lag.time.is_some_and(|time| time <= self.usual_lag())
+        })
+    }
+
+    /// `is_measured` says that the warm-up is over.
+    pub fn watch(&mut self, before: &Sample, now: &Sample, is_measured: bool) {
+        let was_streaming = before.progress.connections > 0 && !before.is_disconnected;
+        let is_new = now.progress.connections > before.progress.connections.max(1);
+        if was_streaming && (now.is_disconnected || is_new) && !now.is_complete {
+            self.note(now.at, EventKind::Disconnected);
+        }
+        if is_new {
+            self.note(now.at, EventKind::Reconnected);
+        }
+        let Some(lag) = self.lag(now) else { return };
+        let elapsed = now.at.since_start();
+        let begun = self.outages.partition_point(|it| it.start <= elapsed);
+        if begun == 0 && is_measured {
+            self.least_lag = self.least_lag.into_iter().chain(lag.time).min();
+        } else if begun > self.overcome
+            && self.outages[begun - 1].end() <= elapsed
+            && self.is_level(now)
+        {
+            (self.overcome, self.caught_up) = (begun, Some(now.at));
+            self.note(now.at, EventKind::CaughtUp);
+        }
+    }
+
+    fn note(&mut self, at: Moment, kind: EventKind) {
+        if self.events.len() < MOST_EVENTS {
+            self.events.push((at, kind));
+        }
+    }
+
+    /// An outage is still to come, or the standby has not caught up since.
+    pub fn has_outage_ahead(&self) -> bool {
+        self.overcome < self.outages.len()
+    }
+
+    /// When it had caught up after its last outage.
+    pub fn caught_up(&self) -> Option<Moment> {
+        self.caught_up.filter(|_| !self.has_outage_ahead())
+    }
+
+    /// From the end of the last outage until then.
+    pub fn catch_up(&self) -> Option<Duration> {
+        Some(self.caught_up()? - (Moment::START + self.outages.last()?.end()))
+    }
+
+    /// In order of time, up to `end`.
+    pub fn events(&self, end: Moment) -> Vec<Event> {
+        let edges = self.own_outages.iter().flat_map(|outage| {
+            [
+                (Moment::START + outage.start, EventKind::OutageBegan),
+                (Moment::START + outage.end(), EventKind::OutageEnded),
+            ]
+        });
+        let mut events: Vec<_> = edges.filter(|&(at, _)| at <= end).collect();
+        events.extend(&self.events);
+        events.sort_by_key(|&(at, _)| at);
+        let event = |(at, kind): (Moment, _)| Event {
+            at_seconds: at.since_start().as_millis() as f64 / 1e3,
+            kind,
+            standby: self.name.clone(),
+        };
+        events.into_iter().map(event).collect()
+    }
+}

@@ -1,0 +1,69 @@
+//! All that a run describes over time, and so how long it has to last.
+
+use std::time::Duration;
+
+use super::Settings;
+use crate::network::link::LinkKind;
+use crate::network::shaper::Outage;
+use crate::network::topology::Topology;
+use crate::replication::primary::WalRate;
+
+/// What `duration = auto` measures of a load that does not vary.
+pub const STEADY_DURATION: Duration = Duration::from_secs(10);
+/// Under loss, TCP's window saws up and down for minutes, and the worst moments decide the lag.
+pub const LOSSY_DURATION: Duration = Duration::from_mins(10);
+/// `link = auto` takes the model for a story that is longer.
+pub const LONGEST_UNASKED_WAIT: Duration = Duration::from_mins(2);
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Story {
+    /// That of a load which varies.
+    pub period: Option<Duration>,
+    /// The times in which any link is down, in order.
+    pub outages: Vec<Outage>,
+    /// Losses come at random under a live load, and the model can wait for enough of them.
+    pub waits_for_losses: bool,
+}
+
+impl Story {
+    pub(super) fn of(settings: &Settings, topology: &Topology) -> Self {
+        let mut links = topology.links();
+        let is_live = settings.wal_rate != WalRate::Backlog || settings.clients > 0;
+        Self {
+            period: settings.wal_rate.varies_over(),
+            outages: topology.outages_of(topology.standbys()),
+            waits_for_losses: is_live
+                && settings.link == LinkKind::Model
+                && links.any(|link| topology.link(link).loss.fraction() > 0.0),
+        }
+    }
+
+    /// What `duration = auto` stands for. The outages and the recovery lengthen any duration.
+    pub fn usual_duration(&self) -> Duration {
+        let least = if self.waits_for_losses {
+            LOSSY_DURATION
+        } else {
+            STEADY_DURATION
+        };
+        self.period.map_or(least, |period| period.max(least))
+    }
+
+    /// A duration that holds the period is made up to whole periods.
+    pub fn in_whole_periods(&self, duration: Duration) -> Duration {
+        let period = self.period.filter(|&period| period <= duration);
+        period.map_or(duration, |period| {
+            period.mul_f64(duration.div_duration_f64(period).ceil())
+        })
+    }
+
+    pub fn last_outage_ends(&self) -> Duration {
+        self.outages.last().map_or(Duration::ZERO, |it| it.end())
+    }
+
+    /// Whether its load or its events keep a run of `duration` going for long. A steady run that is only asked to
+    /// last long has no story.
+    pub(super) fn is_long(&self, duration: Duration) -> bool {
+        let told = duration.min(self.usual_duration());
+        told.max(self.last_outage_ends()) > LONGEST_UNASKED_WAIT
+    }
+}
