@@ -59,7 +59,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let status = event_loop()?.block_on(programs.run(&lab))?;
 
-    let mut warnings = lab.warnings();
     if let Some(counters) = lab.counters(lab.topology().uplink(NodeId::FIRST_STANDBY).link) {
         output::say(format_args!(
             "server to client: {}",
@@ -69,11 +68,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
             "client to server: {}",
             describe(&counters.back)
         ));
-        warnings.extend(counters.warnings());
+        for warning in counters.warnings() {
+            output::say(format_args!("warning: {warning}"));
+        }
     }
-    warnings
-        .iter()
-        .for_each(|warning| output::say(format_args!("warning: {warning}")));
     Ok(ExitCode::from(status))
 }
 

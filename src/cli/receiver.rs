@@ -7,8 +7,6 @@ use super::output::{self, Format};
 use super::signals::stop_on_signal;
 use crate::backends::transport::client::{Client, KernelDial, Request, Storage};
 use crate::backends::transport::{RealClock, on_own_runtime};
-use crate::network::link::GrantedBuffers;
-use crate::network::tcp_settings::Role;
 use crate::protocol::conninfo::ConnInfo;
 use crate::protocol::wire::startup::settings_in_options;
 use crate::replication::receiver::{self, Claims, Fsync, MessageRules, Receiver};
@@ -91,18 +89,7 @@ pub fn run(args: Args) -> Result<()> {
         storage,
         compression,
     };
-    let watch = |_: &socket2::Socket, granted| {
-        // Only the sender's congestion control matters.
-        let granted = GrantedBuffers {
-            refused_congestion: None,
-            ..granted
-        };
-        granted
-            .warnings(Role::Receiver)
-            .iter()
-            .for_each(|warning| tracing::warn!("{warning}"));
-        Ok(())
-    };
+    let watch = |_: &socket2::Socket| Ok(());
     let mut client = Client::new(
         request,
         KernelDial {

@@ -15,7 +15,6 @@ use crate::backends::transport::server::{
     ConnectionHandle, InjectedFault, ListenAddress, Listener, ManualControl, Probes, Server,
 };
 use crate::lab::run::{open_source, server_for};
-use crate::network::tcp_settings::Role;
 use crate::protocol::security::scram::Credentials;
 use crate::protocol::security::server_tls;
 use crate::replication::judge::{Audience, Judge};
@@ -86,16 +85,10 @@ pub fn run(args: Args) -> Result<()> {
         let stop = Latch::default();
         let stopped = stop_on_signal(&stop)?;
         let mut hangups = signal(SignalKind::hangup()).or_fail("cannot watch for SIGHUP")?;
+        if args.choices()?.has(Setting::Congestion) {
+            settings.tcp().check_congestion()?;
+        }
         let listener = Listener::bind(&args.listen, &settings.tcp())?;
-        // The lab's default is no reason to warn a user who asked for nothing.
-        let mut granted = listener.granted;
-        granted
-            .refused_congestion
-            .take_if(|_| !args.flags.choices.has(Setting::Congestion));
-        granted
-            .warnings(Role::Sender)
-            .iter()
-            .for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!(
             "listening on {}; WAL starts at {}",
             listener.address(),

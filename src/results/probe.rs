@@ -1,7 +1,6 @@
 //! The result of `walsim probe`, and its warnings.
 
 use std::fmt;
-use std::path::PathBuf;
 
 use serde::Serialize;
 
@@ -67,7 +66,6 @@ pub enum ProbeWarning {
     },
     CapHeldItAtTimes,
     UnknownCongestion(String),
-    FsyncInMemory(PathBuf),
     ScenarioIsOff {
         predicted: Rate,
         probed: Rate,
@@ -83,7 +81,6 @@ impl ProbeWarning {
             Self::FewLosses { .. } => "few-losses",
             Self::CapHeldItAtTimes => "cap-held-it-at-times",
             Self::UnknownCongestion(_) => "unknown-congestion",
-            Self::FsyncInMemory(_) => "fsync-in-memory",
             Self::ScenarioIsOff { .. } => "scenario-is-off",
             Self::ScenarioUnchecked(_) => "scenario-unchecked",
         }
@@ -126,11 +123,6 @@ if *count == 1 { "" } else { "es" },
             Self::UnknownCongestion(name) => write!(
                 f,
                 "the sender's host uses {name:?}, which the lab lacks, so the scenario has cubic"
-            ),
-            Self::FsyncInMemory(directory) => write!(
-                f,
-                "{} is in memory, where an fsync costs nothing; give a directory on the standby's disk",
-                directory.display()
             ),
             Self::ScenarioIsOff { predicted, probed } => write!(
                 f,

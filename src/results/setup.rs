@@ -141,6 +141,18 @@ impl Setup {
         story.usual_duration() == STEADY_DURATION
     }
 
+    /// The TCP settings that differ, if at all, only because a Unix socket has no use for them. Loopback
+    /// may have taken them from its host.
+    pub fn fixed_over_tcp(setups: &[&Self]) -> Vec<&'static str> {
+        use Setting::{Congestion, Link, TcpRmem, TcpSlowStartAfterIdle, TcpWmem};
+        let over_tcp = || setups.iter().filter(|setup| setup.value(Link) != "unix");
+        [Congestion, TcpWmem, TcpRmem, TcpSlowStartAfterIdle]
+            .map(Setting::name)
+            .into_iter()
+            .filter(|name| distinct(over_tcp().map(|setup| setup.get(name))).len() < 2)
+            .collect()
+    }
+
     /// Tells it from the others by the settings that vary. Of many, it leaves out those at their defaults.
     pub fn label(&self, varied: &[&str]) -> String {
         let is_telling = |name: &str| {
@@ -161,7 +173,7 @@ impl Setup {
     /// For each set-up, the earliest one that differs from it only in `compare` and in what follows from that.
     pub fn first_comparable(setups: &[&Self], compare: Option<&str>) -> Vec<usize> {
         let (mut by_value, mut by_choice) = (HashMap::new(), HashMap::new());
-        let mut firsts = Vec::new();
+        let (mut firsts, fixed) = (Vec::new(), Self::fixed_over_tcp(setups));
         for (index, setup) in setups.iter().enumerate() {
             let mut others = setup.0.clone();
             if let Some(name) = compare {
@@ -171,6 +183,7 @@ impl Setup {
                 .0
                 .iter()
                 .filter(|(name, _)| Some(name.as_str()) != compare && !setup.is_implied(name))
+                .filter(|(name, _)| !fixed.contains(&name.as_str()))
                 .collect();
             let same_values = *by_value.entry(others).or_insert(index);
             let same_choices = *by_choice.entry(chosen).or_insert(index);

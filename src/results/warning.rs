@@ -1,7 +1,6 @@
 //! What a reader of a result should know before trusting it.
 
 use std::fmt;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -17,7 +16,7 @@ use crate::wal::storage::WalWarning;
 /// What a warning puts in doubt.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Doubt {
-    /// The run did not have the set-up that was asked for, or that set-up makes little sense.
+    /// The set-up was obeyed, but may not be what was meant.
     SetUp,
     /// A longer run could give another figure.
     Length,
@@ -44,7 +43,6 @@ pub enum Warning {
         timeout: Duration,
         is_backlog: bool,
     },
-    CommitsWaitForNothing,
     VolumeIsWrittenLive {
         volume: Size,
     },
@@ -52,21 +50,10 @@ pub enum Warning {
         volume: Size,
         takes: Duration,
     },
-    PinnedToOneCore,
-    FsyncInMemory {
-        directory: PathBuf,
-    },
     Wal(WalWarning),
-    LinkSetUp(LinkWarning),
-    OtherRoundTrip {
-        measured: Duration,
-        asked: Duration,
-    },
     TransactionsFailed {
         count: u64,
     },
-    BacklogRanOut,
-    PrimaryWroteLate,
 
     EndedInWarmup(Payload),
     NeverSettled,
@@ -103,10 +90,6 @@ pub enum Warning {
         share: f64,
     },
     MachineWasTheLimit,
-    TcpMemoryWasShort {
-        held: Size,
-        limit: Size,
-    },
     SettlesByChance {
         low: Rate,
         high: Rate,
@@ -146,18 +129,12 @@ impl Warning {
             Self::MessageOutlastsTimeout { .. } => "message-outlasts-timeout",
             Self::CascadingCandidate(_) => "cascading-candidate",
             Self::OfStandby(_, warning) => warning.kind(),
-            Self::CommitsWaitForNothing => "commits-wait-for-nothing",
             Self::VolumeIsWrittenLive { .. } => "volume-is-written-live",
             Self::VolumeTakesLong { .. } => "volume-takes-long",
             Self::WhileMeasuringTheCopy(_) => "while-measuring-the-copy",
             Self::SeedingIsUnknown(_) => "seeding-is-unknown",
-            Self::PinnedToOneCore => "pinned-to-one-core",
             Self::Wal(_) => "wal",
-            Self::LinkSetUp(_) => "link-set-up",
-            Self::OtherRoundTrip { .. } => "other-round-trip",
             Self::TransactionsFailed { .. } => "transactions-failed",
-            Self::BacklogRanOut => "backlog-ran-out",
-            Self::PrimaryWroteLate => "primary-wrote-late",
             Self::EndedInWarmup(_) => "ended-in-warmup",
             Self::NeverSettled => "never-settled",
             Self::Drifted { .. } => "drifted",
@@ -171,7 +148,6 @@ impl Warning {
             Self::LinkFellBehind(_) => "link-fell-behind",
             Self::BusyWritingBacklog { .. } => "busy-writing-backlog",
             Self::MachineWasTheLimit => "machine-was-the-limit",
-            Self::TcpMemoryWasShort { .. } => "tcp-memory-was-short",
             // Scripts know the warning about these set-ups by this word.
             Self::SettlesByChance { .. } => "model-misses-autotuning",
             Self::CommitsNeedCores { .. } => "commits-need-cores",
@@ -181,7 +157,6 @@ impl Warning {
             Self::LongRunFailed(_) => "long-run-failed",
             Self::AdviceRunFailed(_) => "advice-run-failed",
             Self::AdviceCannotBeTried => "advice-cannot-be-tried",
-            Self::FsyncInMemory { .. } => "fsync-in-memory",
         }
     }
 
@@ -190,17 +165,10 @@ impl Warning {
             Self::OfStandby(_, warning) => warning.doubt(),
             Self::MessageOutlastsTimeout { .. }
             | Self::CascadingCandidate(_)
-            | Self::CommitsWaitForNothing
             | Self::VolumeIsWrittenLive { .. }
             | Self::VolumeTakesLong { .. }
-            | Self::PinnedToOneCore
-            | Self::FsyncInMemory { .. }
             | Self::Wal(_)
-            | Self::LinkSetUp(_)
-            | Self::OtherRoundTrip { .. }
-            | Self::TransactionsFailed { .. }
-            | Self::BacklogRanOut
-            | Self::PrimaryWroteLate => Doubt::SetUp,
+            | Self::TransactionsFailed { .. } => Doubt::SetUp,
             Self::EndedInWarmup(_)
             | Self::NeverSettled
             | Self::Drifted { .. }
@@ -213,7 +181,6 @@ impl Warning {
             Self::WaitedForCore { .. } | Self::LinkFellBehind(_) => Doubt::Starvation,
             Self::BusyWritingBacklog { .. }
             | Self::MachineWasTheLimit
-            | Self::TcpMemoryWasShort { .. }
             | Self::CommitsNeedCores { .. }
             | Self::CommitsAreShort { .. }
             | Self::SettlesByChance { .. } => Doubt::Fidelity,
@@ -248,7 +215,12 @@ impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let seconds = Duration::as_secs_f64;
         match self {
-            Self::MessageOutlastsTimeout { message, takes, timeout, is_backlog } => write!(
+            Self::MessageOutlastsTimeout {
+                message,
+                takes,
+                timeout,
+                is_backlog,
+            } => write!(
                 f,
                 "a message of {} takes at least {:.0} s on this link, but wal_receiver_timeout is {}: \
                  {}the receiver will hang up and start it again for ever; lower max_wal_send or raise \
@@ -256,11 +228,11 @@ impl fmt::Display for Warning {
                 message.spell(),
                 seconds(takes),
                 timeout.spell(),
-                if *is_backlog { "" } else { "once the standby is that far behind, " }
-            ),
-            Self::CommitsWaitForNothing => f.write_str(
-                "commits wait for nothing, so their rate only reflects the lab's fixed time for a transaction; \
-                 give primary_fsync, commit_rate or another synchronous_commit",
+                if *is_backlog {
+                    ""
+                } else {
+                    "once the standby is that far behind, "
+                }
             ),
             Self::VolumeIsWrittenLive { volume } => write!(
                 f,
@@ -274,45 +246,50 @@ impl fmt::Display for Warning {
                  of such a copy in seconds",
                 words::time(*takes)
             ),
-            Self::WhileMeasuringTheCopy(warning) => write!(f, "measuring the rate of the copy: {warning}"),
-            Self::SeedingIsUnknown(None) => {
-                f.write_str("the seeding is not computed, since the runs did not give the rates that it needs")
+            Self::WhileMeasuringTheCopy(warning) => {
+                write!(f, "measuring the rate of the copy: {warning}")
             }
+            Self::SeedingIsUnknown(None) => f.write_str(
+                "the seeding is not computed, since the runs did not give the rates that it needs",
+            ),
             Self::SeedingIsUnknown(Some(failure)) => {
-                write!(f, "the seeding is not computed, since the run for the rate of the copy failed: {failure}")
+                write!(
+                    f,
+                    "the seeding is not computed, since the run for the rate of the copy failed: {failure}"
+                )
             }
-            Self::PinnedToOneCore => f.write_str("there is one core, so both ends are pinned to it"),
             Self::Wal(warning) => warning.fmt(f),
             Self::CascadingCandidate(name) => write!(
                 f,
                 "synchronous_standby_names lists {name}, but commits never wait for a standby that streams from another"
             ),
             Self::OfStandby(name, warning) => write!(f, "{name}: {warning}"),
-            Self::LinkSetUp(warning) | Self::LinkFellBehind(warning) => warning.fmt(f),
-            Self::OtherRoundTrip { measured, asked } => {
-                write!(f, "the idle round trip was {:.1} ms, not {}", seconds(measured) * 1e3, asked.spell())
-            }
+            Self::LinkFellBehind(warning) => warning.fmt(f),
             Self::TransactionsFailed { count } => write!(
                 f,
                 "{count} transactions ended in a deadlock or a serialization failure, and are not counted"
             ),
-            Self::BacklogRanOut => f.write_str("the sender ran out of backlog, so it could have sent more"),
-            Self::PrimaryWroteLate => f.write_str("the primary could not write as fast as wal_rate"),
             Self::EndedInWarmup(payload) => write!(
                 f,
                 "the {} ran out during the warm-up, so the figure covers the whole transfer, slow start \
                  included",
                 payload.name()
             ),
-            Self::NeverSettled => {
-                f.write_str("throughput never settled during the warm-up; give a longer warmup and duration")
-            }
-            Self::Drifted { first_half, second_half } => write!(
+            Self::NeverSettled => f.write_str(
+                "throughput never settled during the warm-up; give a longer warmup and duration",
+            ),
+            Self::Drifted {
+                first_half,
+                second_half,
+            } => write!(
                 f,
                 "throughput had not settled: {first_half} in the first half, {second_half} in the second; \
                  give a longer warmup or duration"
             ),
-            Self::Stalled { silence, connections } => write!(
+            Self::Stalled {
+                silence,
+                connections,
+            } => write!(
                 f,
                 "the standby flushed nothing in the last {:.0} s, and connected {connections} times",
                 seconds(silence)
@@ -332,7 +309,11 @@ impl fmt::Display for Warning {
                  the seed; give a longer duration"
             ),
             Self::EndedBeforeOutage { start } => {
-                write!(f, "the run ended before the outage at {}; give a longer duration", start.spell())
+                write!(
+                    f,
+                    "the run ended before the outage at {}; give a longer duration",
+                    start.spell()
+                )
             }
             Self::PartOfPeriod { covered, period } => write!(
                 f,
@@ -352,11 +333,6 @@ impl fmt::Display for Warning {
                 share * 100.0
             ),
             Self::MachineWasTheLimit => f.write_str("this machine, not the link, was the limit"),
-            Self::TcpMemoryWasShort { held, limit } => write!(
-                f,
-                "this machine's TCP sockets held {held}, and from {limit} on Linux keeps their buffers small, so \
-                 the figure and its limit may be this machine's; run fewer jobs, or raise net.ipv4.tcp_mem here"
-            ),
             Self::SettlesByChance { low, high } => write!(
                 f,
                 "chance decides how fast Linux runs here: with slightly different timing the model settled at \
@@ -375,11 +351,21 @@ impl fmt::Display for Warning {
                 (cores * 4.0).ceil()
             ),
             Self::WhileMeasuringHeadroom(warning) => write!(f, "measuring the headroom: {warning}"),
-            Self::HeadroomRunFailed(failure) => write!(f, "the headroom is not known, since a run with a backlog could not be made: {failure}"),
-Self::LongRunFailed(failure) => write!(f, "the verdict rests on short runs, since a long one on the model could not be made: {failure}"),
-Self::AdviceCannotBeTried => f.write_str("the advice is not verified, since it changes nothing that the lab can set"),
-Self::FsyncInMemory { directory } => write!(f, "{} is in memory, where a real fsync costs nothing; set TMPDIR or directory to a place on the disk in question", directory.display()),
-Self::AdviceRunFailed(failure) => write!(f, "the advice is not verified, since the run with it failed: {failure}"),
+            Self::HeadroomRunFailed(failure) => write!(
+                f,
+                "the headroom is not known, since a run with a backlog could not be made: {failure}"
+            ),
+            Self::LongRunFailed(failure) => write!(
+                f,
+                "the verdict rests on short runs, since a long one on the model could not be made: {failure}"
+            ),
+            Self::AdviceCannotBeTried => f.write_str(
+                "the advice is not verified, since it changes nothing that the lab can set",
+            ),
+            Self::AdviceRunFailed(failure) => write!(
+                f,
+                "the advice is not verified, since the run with it failed: {failure}"
+            ),
         }
     }
 }

@@ -9,6 +9,7 @@ mod choices;
 mod cluster;
 mod declared;
 mod file;
+mod host_rules;
 mod kind;
 mod nodes;
 mod print;

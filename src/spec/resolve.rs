@@ -5,7 +5,7 @@ use super::standby_names::SynchronousStandbyNames;
 use super::{
     Given, STEADY_DURATION, Scope, Setting, Settings, Story, seeding_rules, workload_rules,
 };
-use crate::network::link::{self, LinkKind};
+use crate::network::link::{self, HostTcp, LinkKind};
 use crate::replication::primary::SynchronousCommit;
 use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::{OrAuto, RateLimit};
@@ -65,6 +65,9 @@ impl Settings {
             settings.link = link::choose(settings.link)?.kind;
         }
         settings.apply_exclusions(&is_given)?;
+        if has_link && settings.link == LinkKind::Loopback && !link::has_private_network() {
+            settings.take_hosts_tcp(&HostTcp::read()?, scope, &is_given)?;
+        }
         // Whoever names synchronous standbys expects PostgreSQL's default level.
         if matches!(
             settings.synchronous_standby_names,

@@ -47,6 +47,14 @@ pub fn route_congestion(_to: std::net::IpAddr) -> io::Result<Option<String>> {
     unsupported()
 }
 
+pub fn force_send_buffer(_socket: &SockRef<'_>, _bytes: usize) -> io::Result<()> {
+    unsupported()
+}
+
+pub fn force_receive_buffer(_socket: &SockRef<'_>, _bytes: usize) -> io::Result<()> {
+    unsupported()
+}
+
 pub fn set_congestion(_socket: &SockRef<'_>, _name: &str) -> io::Result<()> {
     unsupported()
 }

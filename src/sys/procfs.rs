@@ -101,14 +101,19 @@ pub struct Mount {
 }
 
 impl Mount {
+    /// A path that is still to be made will lie on its parent's file system.
     pub fn of(path: &Path) -> Self {
-        let path = path.canonicalize().unwrap_or_default();
+        let path = std::path::absolute(path).unwrap_or_default();
+        let path = path.ancestors().find_map(|it| it.canonicalize().ok());
+        let path = path.unwrap_or_default();
         let table = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
         let holders =
             table
                 .lines()
                 .filter_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
-                    [_, point, kind, options, ..] if path.starts_with(point) => {
+                    [_, point, kind, options, ..]
+                        if path.starts_with(point.replace("\\040", " ")) =>
+                    {
                         Some((point, kind, options))
                     }
                     _ => None,
@@ -116,7 +121,7 @@ impl Mount {
         holders.max_by_key(|(point, ..)| point.len()).map_or_else(
             Self::default,
             |(_, kind, options)| Self {
-                in_memory: matches!(kind, "tmpfs" | "ramfs"),
+                in_memory: matches!(kind, "tmpfs" | "ramfs" | "devtmpfs"),
                 no_exec: options.split(',').any(|option| option == "noexec"),
             },
         )

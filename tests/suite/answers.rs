@@ -357,14 +357,6 @@ fn advice_is_verified_beside_stored_wal() {
 }
 
 #[test]
-#[ignore = "needs /dev/shm, which Linux keeps in memory"]
-fn a_real_fsync_in_memory_is_warned_of() {
-    let mut command = walsim("run --link unix --fsync real --volume 1MiB");
-    command.env("TMPDIR", "/dev/shm");
-    assert!(succeed(command).stdout.contains("/dev/shm is in memory"));
-}
-
-#[test]
 fn paused_replay_is_the_cause_under_a_live_load() {
     let result = expect_answer(
         "--wal-rate 5MiB/s --apply-rate 0 --duration 2s",

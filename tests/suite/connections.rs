@@ -291,6 +291,9 @@ fn the_keywords_that_restrict_a_connection_do_as_in_libpq() {
     ] {
         as_libpq(&server, &format!("{verified} {keywords}"), outcome);
     }
+    // libpq would connect, and check no list.
+    let unchecked = format!("{} sslrootcert=/none sslcrl=/any.crl", server.conninfo());
+    finish(walsim(&format!("receiver '{unchecked}'"))).expect_error(2, "give sslrootcert");
     let socket = format!("host={}", server.home.path().display());
     let owner = std::os::unix::fs::MetadataExt::uid(&server.data().metadata().unwrap());
     let owner = nix::unistd::User::from_uid(owner.into())

@@ -18,6 +18,7 @@ mod manners;
 mod measured;
 mod model;
 mod netem_vm;
+mod obeyed;
 mod observe;
 mod plants;
 mod probe;

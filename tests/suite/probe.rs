@@ -111,7 +111,7 @@ fn a_cap_is_kept_and_is_not_the_limit() {
 #[cfg(feature = "linux")]
 #[test]
 fn a_directory_is_timed_and_left_empty_and_the_senders_own_rate_is_a_cap() {
-    let (sender, directory) = (Sender::start("--send-rate 4MiB/s"), scratch());
+    let (sender, directory) = (Sender::start("--send-rate 4MiB/s"), scratch_on_disk());
     let command = format!(
         "probe '{}' --duration 3s --format json --directory {}",
         sender.conninfo(),

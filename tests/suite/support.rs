@@ -237,6 +237,11 @@ pub fn scratch() -> TempDir {
     directory
 }
 
+/// For real fsyncs, since the usual temporary directory may be in memory.
+pub fn scratch_on_disk() -> TempDir {
+    TempDir::new_in("/var/tmp").unwrap()
+}
+
 pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0")
         .unwrap()

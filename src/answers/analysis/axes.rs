@@ -42,6 +42,7 @@ pub fn find(runs: &[RunResult], cells: &[Cell]) -> Vec<Axis> {
         .map(|(name, _)| name.as_str())
         .chain(DECLARATIONS.iter().map(|setting| setting.name))
         .chain(present);
+    let fixed = Setup::fixed_over_tcp(&cells.iter().map(|cell| &cell.setup).collect::<Vec<_>>());
     let axis = |name: &str| {
         let mut values = distinct(cells.iter().map(|cell| cell.setup.get(name)));
         let given = swept
@@ -49,9 +50,9 @@ pub fn find(runs: &[RunResult], cells: &[Cell]) -> Vec<Axis> {
             .filter(|(known, _)| known == name)
             .flat_map(|(_, values)| values);
         let given = distinct(given.map(String::as_str));
-        if values.len() < 2
-            || (given.is_empty() && cells.iter().all(|cell| cell.setup.is_implied(name)))
-        {
+        let only_follows =
+            fixed.contains(&name) || cells.iter().all(|cell| cell.setup.is_implied(name));
+        if values.len() < 2 || (given.is_empty() && only_follows) {
             return None;
         }
         sort_naturally(name, &mut values);

@@ -9,7 +9,7 @@ use super::quorum::Stall;
 use super::schedule::RandomSchedule;
 use super::{real_servers, waits};
 use crate::results::LoadVerdict::{Marginal, No, Yes};
-use crate::results::{Answer, Limit, LoadVerdict, Warning};
+use crate::results::{Answer, Limit, LoadVerdict};
 use crate::spec::{LagTarget, Setting};
 use crate::values::units::{Rate, Spelling};
 use crate::values::words;
@@ -236,15 +236,6 @@ fn keeps_up(evidence: &Evidence, load: &LoadBalance) -> Finding {
     } else if fell_behind == Some(true) && run.is_steady() {
         marginal(format!(
             "The lag grew under {demand}, although the standby takes {capacity} with a backlog{source}. Give a longer duration."
-        ))
-    } else if evidence
-        .main
-        .measurement
-        .warnings
-        .contains(&Warning::PrimaryWroteLate)
-    {
-        marginal(format!(
-            "The standby takes {capacity}{source}, but the primary here could not write all {demand}."
         ))
     } else {
         let headroom = capacity.bytes_per_second() / demand.bytes_per_second();

@@ -8,7 +8,8 @@ use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
 use crate::answers::path::quantile;
-use crate::values::failure::{Context, Result};
+use crate::sys::Mount;
+use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::{Rate, Size};
 use crate::wal::lsn::{PAGE_SIZE, SegmentSize};
 
@@ -29,6 +30,12 @@ pub struct DiskSpeed {
 pub fn measure(directory: &Path) -> Result<DiskSpeed> {
     let cannot = format!("cannot write in {}", directory.display());
     let file = tempfile::tempfile_in(directory).or_refuse(&cannot)?;
+    if Mount::of(directory).in_memory {
+        return Err(Failure::input(format!(
+            "{} is in memory, where an fsync does nothing; give a directory on the standby's disk",
+            directory.display()
+        )));
+    }
     let segment = SegmentSize::DEFAULT.size();
     // A file system that compresses would hardly write zeros.
     let mut bytes = vec![0; segment.as_usize()];

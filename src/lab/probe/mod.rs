@@ -285,18 +285,11 @@ impl Probe {
 
     fn warnings(&self, found: &Findings, is_capped: bool, follows_loss: bool) -> Vec<ProbeWarning> {
         let Findings { known, path, .. } = found;
-        let in_memory = match &self.disk {
-            Some(Disk::Directory(directory)) if sys::Mount::of(directory).in_memory => {
-                Some(ProbeWarning::FsyncInMemory(directory.clone()))
-            }
-            _ => None,
-        };
         let unknown = scenario::congestion(&known.sender).is_none();
         let was_held = !is_capped && known.cap.is_some_and(|cap| touches(&found.recording, cap));
         // Throughput goes with the square root of the loss.
         let error = path.loss_uncertainty().sqrt() - 1.0;
         let warnings = [
-            in_memory,
             was_held.then_some(ProbeWarning::CapHeldItAtTimes),
             (follows_loss && error > TOLERANCE).then_some(ProbeWarning::FewLosses {
                 count: path.random_losses,

@@ -125,7 +125,7 @@ impl Remote<'_> {
 fn plain_dial() -> impl Dial {
     KernelDial {
         tcp: TcpSettings::PLAIN,
-        watch: |_: &Socket, _| Ok(()),
+        watch: |_: &Socket| Ok(()),
     }
 }
 
@@ -164,7 +164,7 @@ fn receive(
     );
     let dial = KernelDial {
         tcp: TcpSettings::PLAIN,
-        watch: move |socket: &Socket, _| {
+        watch: move |socket: &Socket| {
             *own_watches.lock() = Watches {
                 socket: SocketWatch::new(socket).ok(),
                 thread: ThreadWatch::current(),

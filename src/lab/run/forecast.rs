@@ -1,11 +1,12 @@
 //! What can be said of a run before it starts.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::nodes::postgres;
 use super::open_source;
 use super::recorder::shortest_warmup;
+use crate::network::tcp_settings::Role;
 use crate::network::topology::NodeId;
 use crate::protocol::wire::Compression;
 use crate::replication::primary::{SynchronousCommit, WalRate};
@@ -35,7 +36,71 @@ pub fn check(spec: &RunSpec) -> Result<Vec<Warning>> {
             directory.display()
         )));
     }
+    check_buffers(spec)?;
+    check_fsync(spec)?;
+    check_commits(spec)?;
+    if spec.measuring.pin && sys::cores() < 2 {
+        return Err(Failure::input(
+            "pin = on cannot be obeyed: there is only one core; give --pin off",
+        ));
+    }
     Ok(warnings(spec))
+}
+
+fn check_buffers(spec: &RunSpec) -> Result<()> {
+    let topology = &spec.topology;
+    for standby in topology.standbys().filter(|_| !spec.is_modelled()) {
+        topology.sender_tcp(standby).check_buffer(Role::Sender)?;
+        topology.tcp(standby).check_buffer(Role::Receiver)?;
+    }
+    Ok(())
+}
+
+/// Where a receiver that stores nothing makes its real fsyncs. Many systems keep `/tmp` in memory.
+pub(super) fn fsync_directory() -> PathBuf {
+    let usual = std::env::temp_dir();
+    if std::env::var_os("TMPDIR").is_none() && sys::Mount::of(&usual).in_memory {
+        return "/var/tmp".into();
+    }
+    usual
+}
+
+/// Real servers find a place on a disk for themselves.
+fn check_fsync(spec: &RunSpec) -> Result<()> {
+    let wal = spec.socket_nodes().and(spec.wal());
+    let syncs = wal.is_some_and(|wal| wal.standbys.values().any(|it| it.fsync == Fsync::Real));
+    let directory = spec
+        .directory()
+        .map_or_else(fsync_directory, Path::to_owned);
+    if syncs && sys::Mount::of(&directory).in_memory {
+        return Err(Failure::input(format!(
+            "fsync = real cannot be obeyed: {} is in memory, where an fsync does nothing; give \
+             --directory on a disk, or a time for fsync",
+            directory.display()
+        )));
+    }
+    Ok(())
+}
+
+/// The simulated primary has no CPUs, so something else must set the pace of its commits.
+fn check_commits(spec: &RunSpec) -> Result<()> {
+    match spec.wal().map(|wal| &wal.load) {
+        Some(load)
+            if load.commits.clients > 0
+                && load.commits.level == SynchronousCommit::Local
+                && load.commits.per_second.is_none()
+                && load.fsync.is_zero()
+                && spec.postgres_nodes().is_none() =>
+        {
+            Err(Failure::input(format!(
+                "clients = {} cannot be obeyed: their commits would wait for nothing, so only \
+                 real CPUs could set their rate; give --primary-fsync, --commit-rate, \
+                 --synchronous-commit on or --postgres",
+                load.commits.clients
+            )))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn warnings(spec: &RunSpec) -> Vec<Warning> {
@@ -45,20 +110,7 @@ pub(super) fn warnings(spec: &RunSpec) -> Vec<Warning> {
             .standbys()
             .find_map(|id| Some(timeout_warning(spec, wal, id)?.about(spec, id)))
     });
-    let commits_wait_for_nothing = wal.is_some_and(|WalStream { load, .. }| {
-        load.commits.clients > 0
-            && load.commits.level == SynchronousCommit::Local
-            && load.commits.per_second.is_none()
-            && load.fsync.is_zero()
-            && spec.postgres_nodes().is_none()
-    });
-    let warnings = [
-        timeout,
-        fsync_in_memory(spec),
-        volume_for_a_base_backup(spec),
-        commits_wait_for_nothing.then_some(Warning::CommitsWaitForNothing),
-        (spec.measuring.pin && sys::cores() < 2).then_some(Warning::PinnedToOneCore),
-    ];
+    let warnings = [timeout, volume_for_a_base_backup(spec)];
     let in_vain = spec
         .cascading_candidates()
         .into_iter()
@@ -75,21 +127,6 @@ fn volume_for_a_base_backup(spec: &RunSpec) -> Option<Warning> {
     }
     let takes = spec.best_rate(NodeId::FIRST_STANDBY)?.time_for(volume);
     (takes > LONG).then_some(Warning::VolumeTakesLong { volume, takes })
-}
-
-/// Real servers are given a place on a disk, or refused. walsim's own receiver syncs where it is told to.
-fn fsync_in_memory(spec: &RunSpec) -> Option<Warning> {
-    let mut standbys = spec.socket_nodes().and(spec.wal())?.standbys.values();
-    standbys.find(|standby| standby.fsync == Fsync::Real)?;
-    let directory = spec
-        .directory()
-        .map_or_else(std::env::temp_dir, Path::to_owned);
-    // A directory that is still to be made will lie on its parent's file system.
-    let absolute = std::path::absolute(&directory).ok()?;
-    let existing = absolute.ancestors().find(|path| path.exists())?;
-    sys::Mount::of(existing)
-        .in_memory
-        .then_some(Warning::FsyncInMemory { directory })
 }
 
 /// Only a whole message resets the receiver's timeout, and a message that is cut off starts again.

@@ -59,6 +59,12 @@ pub fn works(kind: LinkKind) -> Result<()> {
     }
 }
 
+/// Whether a lab on loopback gets a network of its own.
+pub fn has_private_network() -> bool {
+    static HAS: OnceLock<bool> = OnceLock::new();
+    *HAS.get_or_init(|| ask_child::<()>(&["--probe", "loopback"]).is_ok())
+}
+
 /// Runs `walsim calibrate` with `arguments` that make it print one result as JSON.
 pub fn ask_child<T: DeserializeOwned>(arguments: &[&str]) -> Result<T> {
     let mut command =
@@ -85,7 +91,9 @@ pub fn probe(kind: LinkKind) -> Result<()> {
         bandwidth: RateLimit::At(Rate::mbit(100)),
         ..Impairments::NONE
     };
-    Lab::open(kind, &Topology::shared_link(link, TcpSettings::PLAIN, 1))?
-        .round_trips(NodeId::FIRST_STANDBY, 1)
-        .map(drop)
+    let lab = Lab::open(kind, &Topology::shared_link(link, TcpSettings::PLAIN, 1))?;
+    if lab.is_in_hosts_network() {
+        return Err(Failure::failed("no private network can be made"));
+    }
+    lab.round_trips(NodeId::FIRST_STANDBY, 1).map(drop)
 }

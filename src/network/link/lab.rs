@@ -6,8 +6,7 @@ use std::time::Duration;
 use super::netem::NetemLink;
 use super::socket_options::congestion_failure;
 use super::tun::TunLink;
-use super::{LinkKind, namespace, ping, source_address};
-use crate::network::LinkWarning;
+use super::{HostTcp, LinkKind, namespace, ping, source_address};
 use crate::network::shaper::{Counters, Direction, Impairments};
 use crate::network::tcp_settings::TcpSettings;
 use crate::network::topology::{HostId, LinkId, NodeId, Topology};
@@ -66,12 +65,7 @@ impl Lab {
                 let (links, hosts) = NetemLink::open_all(topology)?;
                 Network::Netem { links, hosts }
             }
-            LinkKind::Loopback if sys::can_isolate() => {
-                namespace::isolate()?;
-                namespace::on_own_thread(|| private_loopback(topology.tcp(NodeId::PRIMARY)))
-                    .map_or(Network::HostLoopback, Network::PrivateLoopback)
-            }
-            LinkKind::Loopback => Network::HostLoopback,
+            LinkKind::Loopback => open_loopback(topology.tcp(NodeId::PRIMARY))?,
             LinkKind::Unix => {
                 if sys::can_isolate() {
                     namespace::isolate()?;
@@ -162,30 +156,40 @@ impl Lab {
         })
     }
 
-    /// The median of a few probes. Call while the link is idle.
+    /// The median of a few probes. Call while the link is idle. It fails if the link does not give the
+    /// round trip that was asked of it.
     pub fn measure_rtt(&self, standby: NodeId) -> Result<Duration> {
-        let jitter = self.impairments(standby).jitter;
+        /// A busy machine delays some probes, but not all of so many rounds.
+        const ROUNDS: usize = 10;
+        let link = self.impairments(standby);
         // Jitter calls for more probes, but also spaces them out.
-        let probes = match jitter.as_millis() {
-            _ if jitter.is_zero() => 7,
+        let probes = match link.jitter.as_millis() {
+            _ if link.jitter.is_zero() => 7,
             ..=25 => 15,
             _ => 5,
         };
-        let mut trips = self.round_trips(standby, probes)?;
-        trips.sort();
-        Ok(trips[trips.len() / 2])
+        let mut median = Duration::ZERO;
+        for _ in 0..ROUNDS {
+            let mut trips = self.round_trips(standby, probes)?;
+            trips.sort();
+            median = trips[trips.len() / 2];
+            if !self.is_shaped() || trips.iter().any(|&trip| is_as_asked(link, trip)) {
+                return Ok(median);
+            }
+        }
+        Err(Failure::failed(format!(
+            "rtt = {} cannot be obeyed: the idle link took {:.1} ms; stop other work on this \
+             machine, or use --link model",
+            link.rtt.spell(),
+            median.as_secs_f64() * 1e3
+        )))
     }
 
     /// Returns `count` round trips. If nearly every packet is lost there are fewer, but at least one.
     pub(super) fn round_trips(&self, standby: NodeId, count: usize) -> Result<Vec<Duration>> {
-        const PROBE_SIZE: Size = Size(32);
         let link = self.impairments(standby);
         // Closer probes would queue, or be held back by the jitter of the one before.
-        let sending: Duration = Direction::BOTH
-            .into_iter()
-            .filter_map(|direction| link.rate(direction))
-            .map(|rate| rate.time_for(PROBE_SIZE))
-            .sum();
+        let sending = time_to_send_both_ways(link, Size(32));
         let spacing = (2 * link.jitter + 2 * sending).max(Duration::from_micros(500));
         let near = self.udp_socket(standby, Direction::Forward)?;
         let far = self.udp_socket(standby, Direction::Back)?;
@@ -244,12 +248,8 @@ impl Lab {
         }
     }
 
-    /// The warnings about the lab itself. [`Counters::warnings`] has those about a span of traffic.
-    pub fn warnings(&self) -> Vec<LinkWarning> {
-        match self.network {
-            Network::HostLoopback => vec![LinkWarning::NoPrivateNetwork],
-            _ => Vec::new(),
-        }
+    pub(super) fn is_in_hosts_network(&self) -> bool {
+        matches!(self.network, Network::HostLoopback)
     }
 }
 
@@ -257,6 +257,23 @@ impl Drop for Lab {
     fn drop(&mut self) {
         self.expire_orphans();
     }
+}
+
+fn time_to_send_both_ways(link: &Impairments, size: Size) -> Duration {
+    Direction::BOTH
+        .into_iter()
+        .filter_map(|direction| link.rate(direction))
+        .map(|rate| rate.time_for(size))
+        .sum()
+}
+
+fn is_as_asked(link: &Impairments, round_trip: Duration) -> bool {
+    /// A probe with its headers, which takes a while to send on a slow link.
+    const PACKET: Size = Size(100);
+    let allowed = (link.rtt / 20).max(Duration::from_millis(1))
+        + link.jitter * 2
+        + time_to_send_both_ways(link, PACKET);
+    round_trip.abs_diff(link.rtt) <= allowed
 }
 
 fn open_tun(topology: &Topology) -> Result<Network> {
@@ -271,16 +288,50 @@ fn open_tun(topology: &Topology) -> Result<Network> {
     Ok(Network::Tun { links, hosts })
 }
 
-fn private_loopback(tcp: &TcpSettings) -> Result<NetNamespace> {
-    let namespace = namespace::enter_new(tcp)?;
-    Interface::open("lo")
-        .and_then(|lo| lo.set_route(Ipv4Addr::LOCALHOST, &tcp.congestion.spell()))
-        .map_err(|error| congestion_failure(tcp.congestion, error))?;
-    Ok(namespace)
+fn open_loopback(tcp: &TcpSettings) -> Result<Network> {
+    if !sys::can_isolate() {
+        return hosts_loopback(tcp);
+    }
+    namespace::isolate()?;
+    namespace::on_own_thread(|| {
+        let Ok(namespace) = namespace::enter_new(tcp) else {
+            return Ok(None);
+        };
+        Interface::open("lo")
+            .and_then(|lo| lo.set_route(Ipv4Addr::LOCALHOST, &tcp.congestion.spell()))
+            .map_err(|error| congestion_failure(tcp.congestion, error))?;
+        Ok(Some(Network::PrivateLoopback(namespace)))
+    })?
+    .map_or_else(|| hosts_loopback(tcp), Ok)
+}
+
+fn hosts_loopback(tcp: &TcpSettings) -> Result<Network> {
+    if HostTcp::read()?.provides(tcp) {
+        return Ok(Network::HostLoopback);
+    }
+    Err(Failure::input(
+        "no private network can be made here, so tcp_wmem, tcp_rmem and \
+         tcp_slow_start_after_idle must be the host's",
+    ))
 }
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_round_trip_may_miss_by_a_twentieth_or_a_millisecond() {
+        use super::*;
+
+        let passes = |asked, micros| {
+            let link = Impairments {
+                rtt: Duration::from_millis(asked),
+                ..Impairments::NONE
+            };
+            is_as_asked(&link, Duration::from_micros(micros))
+        };
+        assert!(passes(80, 83_900) && passes(2, 2_900));
+        assert!(!passes(80, 84_100) && !passes(80, 40_000) && !passes(2, 3_100));
+    }
+
     #[cfg(all(target_os = "linux", feature = "linux"))]
     #[test]
     #[ignore = "needs TUN and root"]

@@ -3,6 +3,7 @@
 mod calibration;
 mod choice;
 mod emulator;
+mod host;
 mod lab;
 mod namespace;
 mod netem;
@@ -14,11 +15,11 @@ mod tun;
 mod worker;
 
 pub use calibration::{Reading, Trial};
-pub use choice::{ask_child, choose, probe, works};
+pub use choice::{ask_child, choose, has_private_network, probe, works};
+pub use host::HostTcp;
 pub use lab::Lab;
 pub use programs::Programs;
 pub use scripts::Script;
-pub use socket_options::GrantedBuffers;
 
 use std::net::Ipv4Addr;
 

@@ -1,134 +1,129 @@
-//! Puts TCP's settings on a kernel socket, and reports what the kernel granted.
+//! Puts TCP's settings on a kernel socket, and refuses those that the kernel will not grant.
 
 use std::io;
 
-use serde::{Deserialize, Serialize};
-use socket2::SockRef;
+use socket2::{Domain, SockRef, Socket, Type};
 
-use crate::network::LinkWarning;
 use crate::network::tcp_settings::{Congestion, Role, TcpSettings};
 use crate::sys;
 use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::{Size, Spelling};
 
 pub(super) fn congestion_failure(congestion: Congestion, error: io::Error) -> Failure {
-    Failure::failed(format!(
-        "cannot use congestion {congestion}: {error}; load it with `sudo modprobe tcp_{congestion}`"
+    let advice = if error.kind() == io::ErrorKind::PermissionDenied {
+        "add it to net.ipv4.tcp_allowed_congestion_control".to_owned()
+    } else {
+        format!("load it with `sudo modprobe tcp_{congestion}`")
+    };
+    Failure::input(format!(
+        "congestion = {congestion} cannot be obeyed: {error}; {advice}"
     ))
 }
 
-/// The buffer that a socket asked for (the sender's send buffer, the receiver's receive buffer).
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct GrantedBuffers {
-    /// `None` if the socket was left to autotuning.
-    pub asked: Option<Size>,
-    /// As the kernel reports it. Linux doubles a request, to cover its own bookkeeping.
-    pub granted: Size,
-    pub clamped: bool,
-    /// Only outside a lab, where the host decides what a user may choose.
-    pub refused_congestion: Option<Congestion>,
-}
-
-impl GrantedBuffers {
-    pub fn warnings(&self, role: Role) -> Vec<LinkWarning> {
-        let clamp = self
-            .asked
-            .filter(|_| self.clamped)
-            .map(|asked| LinkWarning::BufferClamped {
-                role,
-                asked,
-                granted: self.granted,
-            });
-        let refusal = self
-            .refused_congestion
-            .map(|congestion| LinkWarning::CongestionRefused { congestion });
-        clamp.into_iter().chain(refusal).collect()
-    }
+fn trial_socket() -> Result<Socket> {
+    Socket::new(Domain::IPV4, Type::STREAM, None).or_fail("cannot make a socket")
 }
 
 impl TcpSettings {
     /// Call before `listen` or `connect`: the window scale is fixed by the handshake.
     /// A Unix socket takes only the buffer size.
-    pub fn apply(&self, socket: SockRef<'_>, role: Role) -> Result<GrantedBuffers> {
-        let mut granted = self
-            .size_buffer(&socket, role)
-            .or_fail("cannot size the socket's buffer")?;
+    pub fn apply(&self, socket: SockRef<'_>, role: Role) -> Result<()> {
+        self.size_buffer(&socket, role)?;
         if !socket.local_addr().is_ok_and(|address| address.is_unix()) {
             socket
                 .set_tcp_nodelay(self.nodelay)
                 .or_fail("cannot set nodelay")?;
-            let refused = sys::set_congestion(&socket, &self.congestion.spell()).is_err();
-            granted.refused_congestion = refused.then_some(self.congestion);
+            // A lab's route imposes it. Elsewhere, one that was asked for has passed
+            // `check_congestion`, and a mere default gives way to the host's.
+            let _ = sys::set_congestion(&socket, &self.congestion.spell());
         }
-        Ok(granted)
+        Ok(())
     }
 
-    fn size_buffer(&self, socket: &SockRef<'_>, role: Role) -> io::Result<GrantedBuffers> {
-        let read = || match role {
-            Role::Sender => socket.send_buffer_size().map(|bytes| Size(bytes as u64)),
-            Role::Receiver => socket.recv_buffer_size().map(|bytes| Size(bytes as u64)),
+    /// Refuses a buffer that [`Self::apply`] would refuse later.
+    pub fn check_buffer(&self, role: Role) -> Result<()> {
+        self.size_buffer(&SockRef::from(&trial_socket()?), role)
+    }
+
+    /// Refuses an algorithm that this user may not choose in the host's network.
+    pub fn check_congestion(&self) -> Result<()> {
+        sys::set_congestion(&SockRef::from(&trial_socket()?), &self.congestion.spell())
+            .map_err(|error| congestion_failure(self.congestion, error))
+    }
+
+    fn size_buffer(&self, socket: &SockRef<'_>, role: Role) -> Result<()> {
+        const CANNOT: &str = "cannot size the socket's buffer";
+        let (name, setting, sysctl) = match role {
+            Role::Sender => ("sndbuf", self.sndbuf, "net.core.wmem_max"),
+            Role::Receiver => ("rcvbuf", self.rcvbuf, "net.core.rmem_max"),
         };
-        let setting = if role == Role::Sender {
-            self.sndbuf
-        } else {
-            self.rcvbuf
+        let present = || {
+            let bytes = match role {
+                Role::Sender => socket.send_buffer_size(),
+                Role::Receiver => socket.recv_buffer_size(),
+            };
+            bytes.map(|bytes| Size(bytes as u64)).or_fail(CANNOT)
         };
-        let asked = setting.request(read()?);
-        match (asked, role) {
-            (None, _) => {}
-            (Some(size), Role::Sender) => socket.set_send_buffer_size(size.as_usize())?,
-            (Some(size), Role::Receiver) => socket.set_recv_buffer_size(size.as_usize())?,
+        let Some(asked) = setting.request(present()?) else {
+            return Ok(());
+        };
+        // Only root may force a size past the host's limit.
+        let bytes = asked.as_usize();
+        let forced = match role {
+            Role::Sender => sys::force_send_buffer(socket, bytes),
+            Role::Receiver => sys::force_receive_buffer(socket, bytes),
+        };
+        match (&forced, role) {
+            (Ok(()), _) => {}
+            (Err(_), Role::Sender) => socket.set_send_buffer_size(bytes).or_fail(CANNOT)?,
+            (Err(_), Role::Receiver) => socket.set_recv_buffer_size(bytes).or_fail(CANNOT)?,
         }
-        let granted = read()?;
-        let clamped = asked.is_some_and(|size| granted.0 < size.0 * sys::BUFFER_FACTOR);
-        Ok(GrantedBuffers {
-            asked,
-            granted,
-            clamped,
-            refused_congestion: None,
-        })
+        let granted = Size(present()?.0 / sys::BUFFER_FACTOR);
+        if granted >= asked {
+            return Ok(());
+        }
+        let reason = match forced {
+            Ok(()) => "Linux grants only sizes under 1GiB".to_owned(),
+            Err(_) => format!(
+                "this host grants at most {}; run as root, or `sudo sysctl {sysctl}={bytes}`",
+                granted.spell()
+            ),
+        };
+        Err(Failure::input(format!(
+            "{name} = {} cannot be obeyed: {reason}",
+            setting.spell()
+        )))
     }
 }
 
 #[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests {
-    use socket2::{Domain, Socket, Type};
-
     use super::*;
     use crate::network::tcp_settings::SocketBuffer;
 
-    fn grant(sndbuf: &str, role: Role) -> GrantedBuffers {
+    fn send_buffer(sndbuf: &str, role: Role) -> Result<usize> {
         let settings = TcpSettings {
             sndbuf: SocketBuffer::parse(sndbuf).unwrap(),
             ..TcpSettings::PLAIN
         };
-        settings
-            .apply(
-                SockRef::from(&Socket::new(Domain::IPV4, Type::STREAM, None).unwrap()),
-                role,
-            )
-            .unwrap()
+        let socket = trial_socket()?;
+        settings.apply(SockRef::from(&socket), role)?;
+        Ok(socket.send_buffer_size().unwrap())
     }
 
-    #[cfg(target_os = "linux")]
     #[test]
-    fn a_buffer_is_reported_as_the_kernel_gave_it() {
-        let fixed = grant("32KiB", Role::Sender);
-        assert_eq!((fixed.granted, fixed.clamped), (Size::kib(64), false));
-        assert!(
-            grant("2047MiB", Role::Sender).warnings(Role::Sender)[0]
-                .to_string()
-                .contains("net.core.wmem_max")
-        );
+    fn a_buffer_is_granted_in_full_or_refused() {
+        assert_eq!(send_buffer("32KiB", Role::Sender), Ok(64 << 10));
+        let refusal = send_buffer("2047MiB", Role::Sender).unwrap_err();
+        assert!(refusal.message.contains("2047MiB cannot be obeyed"));
     }
 
     #[test]
     fn autotuning_stays_on_unless_the_role_needs_a_size() {
-        assert_eq!(grant("at-least:4KiB", Role::Sender).asked, None);
-        assert_eq!(
-            grant("at-least:1MiB", Role::Sender).asked,
-            Some(Size::mib(1))
-        );
-        assert_eq!(grant("32KiB", Role::Receiver).asked, None);
+        let untouched = send_buffer("auto", Role::Sender);
+        assert_eq!(send_buffer("at-least:4KiB", Role::Sender), untouched);
+        assert_eq!(send_buffer("32KiB", Role::Receiver), untouched);
+        assert_eq!(send_buffer("at-least:200KiB", Role::Sender), Ok(400 << 10));
     }
 }

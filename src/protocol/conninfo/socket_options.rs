@@ -1,6 +1,5 @@
 //! What a connection string asks of the socket.
 
-use std::io;
 use std::time::Duration;
 
 use nix::unistd::User;
@@ -79,17 +78,9 @@ impl SocketOptions {
                 }
             }
         }
-        match self
-            .tcp_user_timeout
-            .map(|time| sys::set_user_timeout(socket, time))
-        {
-            Some(Err(error)) if error.kind() == io::ErrorKind::Unsupported => {
-                tracing::warn!("tcp_user_timeout has no effect: {error}");
-                Ok(())
-            }
-            Some(outcome) => outcome.or_refuse(refused("tcp_user_timeout")),
-            None => Ok(()),
-        }
+        self.tcp_user_timeout.map_or(Ok(()), |time| {
+            sys::set_user_timeout(socket, time).or_refuse(refused("tcp_user_timeout"))
+        })
     }
 
     /// Checks `requirepeer` on a Unix socket that is connected.

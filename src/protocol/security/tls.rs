@@ -64,7 +64,9 @@ pub fn client(info: &ConnInfo, target: &Target, offer: Offer) -> Result<TlsClien
     };
     let (options, roots) = (&info.tls, roots(info)?);
     if roots.is_none() && (options.crl.is_some() || options.crl_directory.is_some()) {
-        tracing::warn!("no revocation list is checked, because there is no root certificate");
+        return Err(Failure::input(
+            "a revocation list cannot be checked without a root certificate; give sslrootcert",
+        ));
     }
     let verifier = LibpqVerifier {
         revocation_lists: if roots.is_some() {

@@ -21,7 +21,9 @@ pub use process::{
     CpuClock, die_with_parent, favour_wakeups, peak_memory, pin_to_core, process_cpu_time,
 };
 pub use sock_diag::find_connection;
-pub use socket::{congestion, set_congestion, set_user_timeout, tcp_info};
+pub use socket::{
+    congestion, force_receive_buffer, force_send_buffer, set_congestion, set_user_timeout, tcp_info,
+};
 pub use timer::{FineTimer, wait_readable};
 pub use tun::create_tun;
 pub use wait::{EpollSet, poll};

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
+use nix::sys::socket::{setsockopt, sockopt};
 use socket2::SockRef;
 
 use super::checked;
@@ -88,6 +89,16 @@ pub(super) fn parse_tcp_info(filled: &[u8], queued: Size, send_buffer: Size) -> 
 /// Ends the connection when sent data has gone unacknowledged for this long.
 pub fn set_user_timeout(socket: &SockRef<'_>, timeout: Duration) -> io::Result<()> {
     socket.set_tcp_user_timeout(Some(timeout))
+}
+
+/// `SO_SNDBUF` without the limit of `net.core.wmem_max`. It needs `CAP_NET_ADMIN` on the host.
+pub fn force_send_buffer(socket: &SockRef<'_>, bytes: usize) -> io::Result<()> {
+    Ok(setsockopt(&**socket, sockopt::SndBufForce, &bytes)?)
+}
+
+/// `SO_RCVBUF` without the limit of `net.core.rmem_max`. It needs `CAP_NET_ADMIN` on the host.
+pub fn force_receive_buffer(socket: &SockRef<'_>, bytes: usize) -> io::Result<()> {
+    Ok(setsockopt(&**socket, sockopt::RcvBufForce, &bytes)?)
 }
 
 pub fn set_congestion(socket: &SockRef<'_>, name: &str) -> io::Result<()> {

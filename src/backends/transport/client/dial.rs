@@ -5,7 +5,6 @@ use std::io;
 use socket2::{SockAddr, SockRef, Type};
 
 use crate::backends::transport::{KernelSocket, Socket};
-use crate::network::link::GrantedBuffers;
 use crate::network::tcp_settings::{Role, TcpSettings};
 use crate::protocol::conninfo::{SocketOptions, Target};
 use crate::replication::streaming::Break;
@@ -23,13 +22,13 @@ pub trait Dial {
     ) -> Result<Self::Socket, Break>;
 }
 
-/// `watch` sees each socket before it connects, with the buffer that the kernel granted it.
+/// `watch` sees each socket before it connects.
 pub struct KernelDial<W> {
     pub tcp: TcpSettings,
     pub watch: W,
 }
 
-impl<W: FnMut(&socket2::Socket, GrantedBuffers) -> Result<()>> Dial for KernelDial<W> {
+impl<W: FnMut(&socket2::Socket) -> Result<()>> Dial for KernelDial<W> {
     type Socket = KernelSocket;
 
     async fn dial(
@@ -43,11 +42,11 @@ impl<W: FnMut(&socket2::Socket, GrantedBuffers) -> Result<()>> Dial for KernelDi
         };
         let address = address.map_err(lost)?;
         let socket = socket2::Socket::new(address.domain(), Type::STREAM, None).map_err(lost)?;
-        let granted = self.tcp.apply(SockRef::from(&socket), Role::Receiver)?;
+        self.tcp.apply(SockRef::from(&socket), Role::Receiver)?;
         if !address.is_unix() {
             options.apply_to_tcp(&SockRef::from(&socket))?;
         }
-        (self.watch)(&socket, granted)?;
+        (self.watch)(&socket)?;
         let socket = KernelSocket::connect(socket, &address)
             .await
             .map_err(lost)?;

@@ -16,7 +16,6 @@ use tokio::io::Interest;
 use super::{ConnectionHandle, LINGER, Server};
 use crate::backends::transport::poller::Poller;
 use crate::backends::transport::{KernelSocket, RealClock, Wait, on_own_runtime};
-use crate::network::link::GrantedBuffers;
 use crate::network::tcp_settings::{Role, TcpSettings};
 use crate::replication::streaming::{Break, Latch};
 use crate::sys;
@@ -80,7 +79,6 @@ impl fmt::Display for ListenAddress {
 pub struct Listener {
     socket: socket2::Socket,
     address: ListenAddress,
-    pub granted: GrantedBuffers,
 }
 
 impl Listener {
@@ -103,7 +101,7 @@ impl Listener {
             }
         };
         let socket = socket2::Socket::new(place.domain(), Type::STREAM, None).or_fail(&cannot)?;
-        let granted = tcp.apply(SockRef::from(&socket), Role::Sender)?;
+        tcp.apply(SockRef::from(&socket), Role::Sender)?;
         let set_up = socket
             .set_reuse_address(true)
             .and_then(|()| socket.set_keepalive(true));
@@ -115,7 +113,6 @@ impl Listener {
         Ok(Self {
             socket,
             address: bound.map_or_else(|| address.clone(), ListenAddress::Tcp),
-            granted,
         })
     }
 

@@ -6,10 +6,9 @@ use std::time::Duration;
 use crate::lab::run::sample::{Cpu, Samples, StreamFacts};
 use crate::network::link::{Lab, LinkKind};
 use crate::network::topology::{NodeId, Topology};
-use crate::results::Warning;
 use crate::spec::RunSpec;
 use crate::sys::{self, TcpMemoryWatch, ThreadTimes};
-use crate::values::failure::{Context, Result};
+use crate::values::failure::{Context, Failure, Result};
 
 pub struct LabNetwork {
     pub lab: Lab,
@@ -51,7 +50,7 @@ impl LabNetwork {
     pub fn enter_namespace(&self, node: NodeId) -> Result<()> {
         self.lab.enter(node)?;
         if self.pin {
-            let core = usize::from(node != NodeId::PRIMARY) % sys::cores();
+            let core = usize::from(node != NodeId::PRIMARY);
             sys::pin_to_core(core).or_fail("cannot pin a thread")?;
         }
         Ok(())
@@ -61,7 +60,7 @@ impl LabNetwork {
     pub fn add_counters(&self, mut samples: Samples) -> Result<Samples> {
         self.lab.check()?;
         if let Some(watch) = &self.tcp_memory {
-            watch.sample();
+            check_tcp_memory(watch)?;
         }
         let mut by_link = BTreeMap::new();
         for (&standby, sample) in &mut samples {
@@ -87,17 +86,15 @@ impl LabNetwork {
             ..StreamFacts::default()
         }
     }
+}
 
-    pub fn warnings(&self) -> Vec<Warning> {
-        let shortage = self.tcp_memory.as_ref().and_then(TcpMemoryWatch::shortage);
-        self.lab
-            .warnings()
-            .into_iter()
-            .map(Warning::LinkSetUp)
-            .chain(shortage.map(|shortage| Warning::TcpMemoryWasShort {
-                held: shortage.held,
-                limit: shortage.limit,
-            }))
-            .collect()
-    }
+fn check_tcp_memory(watch: &TcpMemoryWatch) -> Result<()> {
+    watch.shortage().map_or(Ok(()), |shortage| {
+        Err(Failure::failed(format!(
+            "tcp_wmem and tcp_rmem cannot be obeyed: this machine's TCP sockets hold {}, and \
+             from {} on Linux keeps their buffers small; run fewer jobs, or raise \
+             net.ipv4.tcp_mem",
+            shortage.held, shortage.limit
+        )))
+    })
 }

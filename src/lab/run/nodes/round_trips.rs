@@ -193,7 +193,6 @@ impl Nodes for RoundTripNodes {
             )]
             .into(),
             verified: "every byte of every answer".to_owned(),
-            warnings: spawner.warnings(),
             round_trips: (count > 0.0).then(|| RoundTripFacts {
                 latencies: self.latencies,
                 server_calls_each: (after.server_calls - before.server_calls) as f64 / count,
@@ -256,8 +255,7 @@ impl Connections {
     fn with_options(&self, socket: Socket, role: Role) -> Result<Socket> {
         let node = if role == Role::Sender { SERVER } else { CLIENT };
         let tcp = self.spawner.network.topology.tcp(node);
-        self.spawner
-            .note(tcp.apply(SockRef::from(&socket), role)?, role);
+        tcp.apply(SockRef::from(&socket), role)?;
         Ok(socket)
     }
 

@@ -18,9 +18,9 @@ use crate::backends::transport::server::{
 };
 use crate::backends::transport::{KernelSocket, Meter, RealClock, on_own_runtime};
 use crate::lab::run::experiment::Nodes;
+use crate::lab::run::forecast::fsync_directory;
 use crate::lab::run::sample::{Facts, Sample, Samples, SenderTimes, StreamFacts};
 use crate::lab::run::source::{open_source, server_for};
-use crate::network::link::GrantedBuffers;
 use crate::network::shaper::Direction;
 use crate::network::tcp_settings::Role;
 use crate::network::topology::NodeId;
@@ -214,7 +214,7 @@ impl Nodes for ThreadNodes<'_> {
             commit_log: primary.map(|primary| primary.lock().take_commit_log(self.last_sample)),
             verified: self.verified(),
             peak_memory: sys::peak_memory(),
-            warnings: [self.source_warnings.clone(), self.spawner.warnings()].concat(),
+            warnings: self.source_warnings.clone(),
             ..Facts::default()
         })
     }
@@ -239,7 +239,7 @@ impl Standby {
         let (address, watcher) = (connector.listen()?, connector.clone());
         let dial = KernelDial {
             tcp: *spec.topology.tcp(connector.standby),
-            watch: move |socket: &Socket, granted| watcher.watch_receiver(socket, granted),
+            watch: move |socket: &Socket| watcher.watch_receiver(socket),
         };
         Self::receive(spec, nodes, connector, address.into(), dial)
     }
@@ -264,7 +264,7 @@ impl Standby {
             (Some(wal), _) => {
                 let (source, stats) = (connector.server.source.lock().clone(), Shared::default());
                 let storage = Storage {
-                    scratch: None,
+                    scratch: Some(fsync_directory()),
                     directory: nodes.directory.clone(),
                     really_syncs: wal.standbys[&id].fsync == Fsync::Real,
                 };
@@ -336,7 +336,6 @@ impl Connector {
         let &ListenAddress::Tcp(address) = listener.address() else {
             return Err(Failure::failed("the lab has no port"));
         };
-        self.spawner.note(listener.granted, Role::Sender);
         let (server, epoch, watcher) = (Arc::clone(&self.server), self.spawner.epoch, self.clone());
         let watch = move |socket: &Socket, latch| watcher.watch_sender(socket, latch);
         // A socket stays on the host where it was made, so every sender's thread can run with the primary's.
@@ -360,8 +359,7 @@ impl Connector {
         Ok(handle)
     }
 
-    fn watch_receiver(&self, socket: &Socket, granted: GrantedBuffers) -> Result<()> {
-        self.spawner.note(granted, Role::Receiver);
+    fn watch_receiver(&self, socket: &Socket) -> Result<()> {
         self.connection.lock().receiver = Some(Endpoint::watch(socket, Role::Receiver)?);
         Ok(())
     }
@@ -375,18 +373,13 @@ impl Dial for Connector {
         let (near, far) =
             Socket::pair(Domain::UNIX, Type::STREAM, None).or_fail("cannot make a Unix socket")?;
         let topology = &self.spawner.network.topology;
-        self.spawner.note(
-            topology
-                .sender_tcp(self.standby)
-                .apply(SockRef::from(&far), Role::Sender)?,
-            Role::Sender,
+        let (sender, receiver) = (
+            topology.sender_tcp(self.standby),
+            topology.tcp(self.standby),
         );
-        self.watch_receiver(
-            &near,
-            topology
-                .tcp(self.standby)
-                .apply(SockRef::from(&near), Role::Receiver)?,
-        )?;
+        sender.apply(SockRef::from(&far), Role::Sender)?;
+        receiver.apply(SockRef::from(&near), Role::Receiver)?;
+        self.watch_receiver(&near)?;
         let own = self.clone();
         self.spawner.spawn(NodeId::PRIMARY, move || {
             let handle = own.watch_sender(&far, Latch::default());

@@ -8,12 +8,8 @@ use socket2::Socket;
 
 use super::network::LabNetwork;
 use crate::lab::run::experiment::SAMPLE_INTERVAL;
-use crate::network::LinkWarning;
-use crate::network::link::GrantedBuffers;
 use crate::network::tcp_settings::Role;
 use crate::network::topology::NodeId;
-use crate::replication::streaming::Shared;
-use crate::results::Warning;
 use crate::sys::{self, SocketWatch, ThreadTimes, ThreadWatch};
 use crate::values::failure::{Context, Result};
 use crate::values::tcp_info::TcpInfo;
@@ -29,7 +25,6 @@ pub struct Spawner {
     /// When the link's clock started.
     pub epoch: Instant,
     exits: mpsc::Sender<Exit>,
-    warnings: Shared<Vec<LinkWarning>>,
 }
 
 struct Exit {
@@ -60,7 +55,6 @@ impl Spawner {
             network,
             epoch,
             exits,
-            warnings: Shared::default(),
         };
         (spawner, listener)
     }
@@ -88,22 +82,6 @@ impl Spawner {
 
     pub fn now(&self) -> Moment {
         Moment::START + self.epoch.elapsed()
-    }
-
-    /// Keeps what the kernel refused a socket, once however many sockets it refused.
-    pub fn note(&self, granted: GrantedBuffers, role: Role) {
-        let mut warnings = self.warnings.lock();
-        for warning in granted.warnings(role) {
-            if !warnings.contains(&warning) {
-                warnings.push(warning);
-            }
-        }
-    }
-
-    pub fn warnings(&self) -> Vec<Warning> {
-        let mut warnings = self.network.warnings();
-        warnings.extend(self.warnings.lock().iter().cloned().map(Warning::LinkSetUp));
-        warnings
     }
 }
 

@@ -1,12 +1,10 @@
 //! The reasons not to trust the figures of a finished run.
 
-use std::time::Duration;
-
 use super::schedule::{ENOUGH_DELIVERIES, Schedule};
 use super::stream::{StreamRecord, Window};
 use super::warmup::expected_losses;
 use crate::results::{Outcomes, Payload, StreamMeasurement, Warning};
-use crate::values::units::{Rate, Size};
+use crate::values::units::Rate;
 
 /// The halves of a steady window differ by less than this; under loss, by less than three times this.
 const DRIFT: f64 = 0.15;
@@ -32,9 +30,6 @@ pub fn of(
         ended_early.then_some(Warning::EndedInWarmup(payload(stream))),
         why_unsettled(stream, schedule, window),
         why_too_short(stream, schedule, window),
-        measured
-            .idle_rtt
-            .and_then(|rtt| other_round_trip(stream, rtt)),
         outage_after_the_end(stream),
         waiting
             .filter(|&share| share > STARVED)
@@ -112,17 +107,6 @@ fn why_too_short(stream: &StreamRecord, schedule: &Schedule, window: &Window) ->
     } else {
         None
     }
-}
-
-fn other_round_trip(stream: &StreamRecord, measured: Duration) -> Option<Warning> {
-    let link = stream.link();
-    // The probes themselves take a while to send on a slow link.
-    let sending = link.bandwidth.time_for(Size(200));
-    let allowed = (link.rtt / 20).max(Duration::from_millis(1)) + link.jitter * 2 + sending;
-    (measured.abs_diff(link.rtt) > allowed).then_some(Warning::OtherRoundTrip {
-        measured,
-        asked: link.rtt,
-    })
 }
 
 /// Only a volume can run out before an outage.

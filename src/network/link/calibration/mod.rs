@@ -94,8 +94,7 @@ impl Trial {
             Self::HighestRate => highest_rate(lab),
         };
         lab.check()?;
-        let mut warnings = lab.warnings();
-        warnings.extend(counters(lab).warnings());
+        let mut warnings = counters(lab).warnings();
         if self == Self::HighestRate {
             // Flat out, the emulator is the bottleneck, so it is bound to be late.
             warnings.retain(|warning| !matches!(warning, LinkWarning::LateDelivery { .. }));

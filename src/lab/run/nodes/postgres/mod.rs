@@ -36,8 +36,6 @@ use crate::values::units::Moment;
 
 /// Writing the backlog while measuring is harmless while it takes less than this share of a core.
 const BUSY_WRITING: f64 = 0.25;
-/// The primary has kept to `wal_rate` if it has written all that was due this long ago.
-const WRITING_SLACK: Duration = Duration::from_millis(500);
 
 /// Checks the programs and the free space, without starting anything.
 pub fn check(spec: &RunSpec, nodes: &PostgresNodes) -> Result<()> {
@@ -159,14 +157,11 @@ impl Nodes for WalServers<'_> {
         let replayed = runtime.block_on(self.servers.wait_for_replay(cluster));
         replayed.map_err(|failure| self.explain(failure))?;
         let servers = &mut self.servers;
+        servers.check_supply()?;
         let busy = servers.writers.progress()?.busy - self.busy_before_window;
         let share = busy.div_duration_f64(servers.now() - self.window_opened);
         let warnings = [
-            servers.backlog_ran_out.then_some(Warning::BacklogRanOut),
             (share > BUSY_WRITING).then_some(Warning::BusyWritingBacklog { share }),
-            servers
-                .is_writing_late(WRITING_SLACK)?
-                .then_some(Warning::PrimaryWroteLate),
             Some(servers.failed_transactions())
                 .filter(|&count| count > 0)
                 .map(|count| Warning::TransactionsFailed { count }),
@@ -181,11 +176,7 @@ impl Nodes for WalServers<'_> {
             }
             .to_owned(),
             servers: Some(runtime.block_on(servers.server_facts())?),
-            warnings: warnings
-                .into_iter()
-                .flatten()
-                .chain(self.deployment.network.warnings())
-                .collect(),
+            warnings: warnings.into_iter().flatten().collect(),
             ..Facts::default()
         })
     }

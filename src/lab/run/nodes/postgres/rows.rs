@@ -74,7 +74,7 @@ impl RowServer {
         let (spawner, exits) = Spawner::start(Arc::clone(network));
         let reader_end = Shared::default();
         let (own_reader, own_end, epoch) = (Arc::clone(&reader), reader_end.clone(), spawner.epoch);
-        let watch = move |socket: &Socket, _| {
+        let watch = move |socket: &Socket| {
             *own_end.lock() = Some(Endpoint::watch(socket, Role::Receiver)?);
             Ok(())
         };
@@ -150,7 +150,6 @@ impl Nodes for RowServer {
             streams: [(READER, facts)].into(),
             verified: ROWS_VERIFIED.to_owned(),
             servers: Some(self.facts.clone()),
-            warnings: self.spawner.warnings(),
             ..Facts::default()
         })
     }

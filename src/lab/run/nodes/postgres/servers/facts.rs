@@ -11,21 +11,42 @@ use crate::network::topology::NodeId;
 use crate::replication::primary::CommitLog;
 use crate::replication::primary::Stages;
 use crate::results::{CatchUp, LogicalReplication, ServerFacts};
-use crate::values::failure::Result;
-use crate::values::units::{Rate, Size};
+use crate::values::failure::{Failure, Result};
+use crate::values::units::{Rate, Size, Spelling};
+
+/// The primary has done its part if it has written this share of what `wal_rate` made due
+/// [`WRITING_SLACK`] ago, or if a backlog was waiting for this share of the time.
+const ENOUGH_WRITTEN: f64 = 0.95;
+const WRITING_SLACK: Duration = Duration::from_millis(500);
 
 impl Servers<'_> {
-    /// Whether WAL that `wal_rate` asked for over `slack` ago is still unwritten.
-    pub fn is_writing_late(&mut self, slack: Duration) -> Result<bool> {
+    /// Fails if the primary wrote less WAL than the run needed, since its figures would then be the writer's.
+    pub fn check_supply(&mut self) -> Result<()> {
+        let looks = &self.backlog_looks;
+        if f64::from(looks.all - looks.dry) < ENOUGH_WRITTEN * f64::from(looks.all) {
+            return Err(Failure::failed(
+                "the walsender ran out of backlog, as the primary cannot write WAL as fast as \
+                 it is sent; give a shorter duration, or a volume",
+            ));
+        }
         let progress = self.writers.progress()?;
         let elapsed = self
             .load_started
-            .and_then(|started| started.elapsed().checked_sub(slack));
+            .and_then(|started| started.elapsed().checked_sub(WRITING_SLACK));
         let elapsed = elapsed.and_then(|elapsed| elapsed.checked_sub(self.wal.load.fsync * 2));
         let due = elapsed.map_or(Size::ZERO, |elapsed| {
             self.wal.load.wal_rate.written_by(elapsed)
         });
-        Ok(!progress.finished && due - progress.at_rate > Size::kib(1))
+        let enough = Size((due.bytes() as f64 * ENOUGH_WRITTEN) as u64);
+        if progress.finished || enough - progress.at_rate <= Size::kib(1) {
+            return Ok(());
+        }
+        Err(Failure::failed(format!(
+            "wal_rate = {} cannot be obeyed: the primary on this machine wrote only {} of {due}; \
+             lower it, or leave out --postgres",
+            self.wal.load.wal_rate.spell(),
+            progress.at_rate
+        )))
     }
 
     /// The largest message, if it shows that the server was built with another chunk size. Only a backlog of

@@ -70,8 +70,15 @@ pub struct Servers<'a> {
     epoch: Instant,
     last_look: Option<Instant>,
     load_started: Option<Instant>,
-    /// Set when a sender has been seen to have sent the whole backlog.
-    pub backlog_ran_out: bool,
+    backlog_looks: BacklogLooks,
+}
+
+/// The samples of the window in which the primary was still writing its backlog.
+#[derive(Default)]
+struct BacklogLooks {
+    all: u32,
+    /// A sender had sent all that there was.
+    dry: u32,
 }
 
 impl Servers<'_> {
@@ -208,7 +215,7 @@ impl Servers<'_> {
     /// A catch-up is watched as a whole, since the parts of a backlog differ in what they cost to replay.
     pub fn open_window(&mut self) {
         self.writers.end_warmup();
-        self.backlog_ran_out = false;
+        self.backlog_looks = BacklogLooks::default();
         if !self.spec.catches_up() {
             self.watches.start_anew();
         }

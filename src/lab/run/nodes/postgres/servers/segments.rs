@@ -20,7 +20,8 @@ impl Servers<'_> {
             .map(|standby| standby.lag.positions.sent)
             .max()
             .unwrap_or(self.origin);
-        self.backlog_ran_out |= sent >= self.flushed;
+        self.backlog_looks.all += 1;
+        self.backlog_looks.dry += u32::from(sent >= self.flushed);
         self.writers
             .extend_backlog(sent - self.origin + backlog.reserve);
     }

@@ -74,7 +74,7 @@ impl<'a> Servers<'a> {
             epoch: Instant::now(),
             last_look: None,
             load_started: None,
-            backlog_ran_out: false,
+            backlog_looks: super::BacklogLooks::default(),
         };
         servers
             .write_backlog()
