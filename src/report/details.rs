@@ -43,9 +43,12 @@ fn of_cluster(run: &RunResult, section: &ClusterSection) -> String {
     ];
     blocks.extend((!notes.is_empty()).then(|| wrap("", &notes.join(" "))));
     blocks.push(lines(
-        [("Verified", run.verified.clone())]
-            .into_iter()
-            .chain(closing(run)),
+        [(
+            "Verified",
+            run.received.as_ref().map(|it| it.verified.clone()),
+        )]
+        .into_iter()
+        .chain(closing(run)),
     ));
     blocks.join("\n")
 }
@@ -64,7 +67,8 @@ fn of_one_stream(run: &RunResult) -> String {
         ("First copy", servers::initial_copy(run)),
         (
             "Commits",
-            commits(run).filter(|_| run.catch_up.is_none() || run.logical.is_some()),
+            commits(run)
+                .filter(|_| run.servers.catch_up.is_none() || run.servers.logical.is_some()),
         ),
         ("Queries", queries(run)),
     ];
@@ -78,12 +82,19 @@ fn of_one_stream(run: &RunResult) -> String {
         rows.extend(stages.map(|(name, stage)| (name, Some(stage_lag(stage)))));
     }
     rows.extend(limit_and_advice(run));
-    let waits = run.wait_events.iter().flat_map(servers::wait_events);
+    let waits = run
+        .servers
+        .wait_events
+        .iter()
+        .flat_map(servers::wait_events);
     rows.extend(waits.map(|line| ("Waits", Some(line))));
     rows.extend([
         ("Round trip", round_trip(run)),
         ("Received", received(run)),
-        ("Verified", run.verified.clone()),
+        (
+            "Verified",
+            run.received.as_ref().map(|it| it.verified.clone()),
+        ),
         ("Model", model(run)),
         ("TCP", tcp(run)),
         ("CPU", cpu(run)),
@@ -189,14 +200,16 @@ fn throughput(run: &RunResult) -> Option<String> {
                 mib(rate),
                 number(rate * 8.0 / 1e6)
             )),
-            run.measured_seconds
+            run.measured_seconds()
                 .map(|seconds| match Duration::try_from_secs_f64(seconds) {
                     Ok(long) if seconds >= 3600.0 => {
                         format!("over {seconds:.1} s ({})", words::time(long))
                     }
                     _ => format!("over {seconds:.1} s"),
                 }),
-            run.warmup_seconds
+            run.window
+                .as_ref()
+                .map(|it| it.warmup_seconds)
                 .filter(|&seconds| seconds > 0.0)
                 .map(|seconds| format!("after {seconds:.1} s of warm-up")),
             run.is_modelled()
@@ -206,7 +219,7 @@ fn throughput(run: &RunResult) -> Option<String> {
 }
 
 fn commits(run: &RunResult) -> Option<String> {
-    let latency = run.commit_latency_ms.as_ref().map(|latency| {
+    let latency = run.commit_latency().map(|latency| {
         format!(
             "latency p50 {}, p99 {}, max {}",
             time(latency.p50),
@@ -217,7 +230,7 @@ fn commits(run: &RunResult) -> Option<String> {
     join(
         "; ",
         [
-            run.commits_per_second
+            run.commits_per_second()
                 .map(|rate| format!("{} a second", number(rate))),
             latency,
         ],
@@ -237,7 +250,7 @@ fn queries(run: &RunResult) -> Option<String> {
 }
 
 fn io(run: &RunResult) -> Option<String> {
-    let io = run.io.as_ref()?;
+    let io = run.connection.io.as_ref()?;
     let cost = |end: &str, calls: f64, copied: f64| {
         format!("{end} {calls:.0} system calls, {} copied", size(copied))
     };
@@ -280,13 +293,14 @@ fn round_trip(run: &RunResult) -> Option<String> {
     join(
         ", ",
         [
-            time(run.measured_rtt_ms, "idle"),
-            time(run.loaded_rtt_ms, "under load"),
+            time(run.connection.measured_rtt_ms, "idle"),
+            time(run.connection.loaded_rtt_ms, "under load"),
         ],
     )
 }
 
 fn received(run: &RunResult) -> Option<String> {
+    let run = run.received.as_ref()?;
     let counted = |count: Option<u64>, what: &str| count.map(|count| format!("{count} {what}"));
     let largest = run
         .largest_message_bytes
@@ -294,19 +308,22 @@ fn received(run: &RunResult) -> Option<String> {
     join(
         ", ",
         [
-            run.bytes.map(|bytes| size(bytes as f64)),
+            Some(size(run.bytes as f64)),
             run.wire_bytes
                 .map(|bytes| format!("{} on the wire", size(bytes as f64))),
             counted(run.records, "records"),
             counted(run.messages, largest.as_deref().unwrap_or("messages")),
             counted(run.fsyncs, "fsyncs"),
-            counted(run.reconnects.filter(|&count| count > 0), "reconnects"),
+            counted(
+                Some(run.reconnects).filter(|&count| count > 0),
+                "reconnects",
+            ),
         ],
     )
 }
 
 fn tcp(run: &RunResult) -> Option<String> {
-    let tcp = run.tcp.as_ref()?;
+    let tcp = run.connection.tcp.as_ref()?;
     join(
         ", ",
         [
@@ -326,7 +343,7 @@ fn tcp(run: &RunResult) -> Option<String> {
 }
 
 fn cpu(run: &RunResult) -> Option<String> {
-    let cpu = run.cpu.as_ref()?;
+    let cpu = run.connection.cpu.as_ref()?;
     join(
         ", ",
         [
@@ -352,7 +369,7 @@ fn settings(run: &RunResult) -> Option<String> {
     let setup = Setup::of(run);
     let is_notable = |name: &str| {
         !setup.is_implied(name)
-            || (name == "max_wal_send" && setup.streams_wal() && run.logical.is_none())
+            || (name == "max_wal_send" && setup.streams_wal() && run.servers.logical.is_none())
             || setup.describes_the_link(name)
     };
     let notable = setup.texts().iter().filter(|(name, _)| is_notable(name));

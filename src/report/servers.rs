@@ -35,7 +35,9 @@ pub fn describe_build(build: &Build) -> String {
 }
 
 pub fn chunk_size(run: &RunResult) -> Option<String> {
-    run.max_send_size_bytes.map(|bytes| Size(bytes).spell())
+    run.servers
+        .max_send_size_bytes
+        .map(|bytes| Size(bytes).spell())
 }
 
 fn seconds(seconds: f64) -> String {
@@ -43,7 +45,7 @@ fn seconds(seconds: f64) -> String {
 }
 
 pub fn catch_up(run: &RunResult) -> Option<String> {
-    let backlog = run.catch_up.as_ref()?;
+    let backlog = run.servers.catch_up.as_ref()?;
     Some(format!(
         "{} for {} of WAL, which holds {} commits",
         seconds(backlog.seconds),
@@ -53,12 +55,24 @@ pub fn catch_up(run: &RunResult) -> Option<String> {
 }
 
 pub fn replay(run: &RunResult) -> Option<String> {
-    let replay = run.replay.as_ref().filter(|_| run.logical.is_none())?;
+    let replay = run
+        .servers
+        .replay
+        .as_ref()
+        .filter(|_| run.servers.logical.is_none())?;
     let mut text = format!("{} MiB/s", mib(run.applied_bytes_per_second?));
-    if let Some(commits) = run.commits_per_second.filter(|_| run.catch_up.is_some()) {
+    if let Some(commits) = run
+        .commits_per_second()
+        .filter(|_| run.servers.catch_up.is_some())
+    {
         text += &format!(", or {} commits a second", number(commits));
     }
-    if run.catch_up.as_deref().is_some_and(CatchUp::is_brief) {
+    if run
+        .servers
+        .catch_up
+        .as_deref()
+        .is_some_and(CatchUp::is_brief)
+    {
         return Some(format!(
             "{text}. That was over too soon to give an --apply-rate; give a larger --volume."
         ));
@@ -80,7 +94,7 @@ pub fn replay(run: &RunResult) -> Option<String> {
             percent(time.waiting_for_core)
         ));
     }
-    let how_to_measure = match run.catch_up {
+    let how_to_measure = match run.servers.catch_up {
         Some(_) => "--link unix measures that",
         None => "leave out --clients to measure that",
     };
@@ -96,7 +110,7 @@ pub fn replay(run: &RunResult) -> Option<String> {
 }
 
 pub fn initial_copy(run: &RunResult) -> Option<String> {
-    let logical = run.logical.as_ref()?;
+    let logical = run.servers.logical.as_ref()?;
     Some(format!(
         "{} for {} of tables",
         seconds(logical.initial_copy_seconds),
@@ -106,7 +120,7 @@ pub fn initial_copy(run: &RunResult) -> Option<String> {
 
 pub fn decoded(run: &RunResult) -> Option<String> {
     let (wire, wal) = (
-        run.logical.as_ref()?.wire_bytes_per_second?,
+        run.servers.logical.as_ref()?.wire_bytes_per_second?,
         run.bytes_per_second?,
     );
     Some(format!(
@@ -139,7 +153,7 @@ pub fn mean_wait_events(cell: &Cell) -> Option<WaitEvents> {
     let mut kinds = WaitEvents::new();
     for (kind, events) in cell
         .good_runs()
-        .filter_map(|run| run.wait_events.as_ref())
+        .filter_map(|run| run.servers.wait_events.as_ref())
         .flatten()
     {
         for (event, share) in events {
@@ -260,11 +274,14 @@ mod tests {
             };
             replay(&RunResult {
                 applied_bytes_per_second: Some(1048576.0),
-                replay: Some(Box::new(Replay {
-                    capacity_bytes_per_second: Some(1048576.0),
-                    is_estimate: false,
-                    time: Some(time),
-                })),
+                servers: crate::results::RealServers {
+                    replay: Some(Box::new(Replay {
+                        capacity_bytes_per_second: Some(1048576.0),
+                        is_estimate: false,
+                        time: Some(time),
+                    })),
+                    ..Default::default()
+                },
                 ..RunResult::default()
             })
             .unwrap()

@@ -178,7 +178,7 @@ fn legend(study: &Study) -> String {
             );
         }
     }
-    if metric == Metric::Commits && study.runs.iter().any(|run| run.catch_up.is_some()) {
+    if metric == Metric::Commits && study.runs.iter().any(|run| run.servers.catch_up.is_some()) {
         sentences.push("The commits are those that the standby replays in a second, since these cells need not write the same WAL for each.".to_owned());
     }
     if let Some(asked) = study

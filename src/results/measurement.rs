@@ -129,6 +129,14 @@ impl Recovered {
 }
 
 impl Measurement {
+    /// Those of all standbys, in order of time.
+    pub fn events(&self) -> Vec<Event> {
+        let of_streams = self.streams.iter().flat_map(|stream| &stream.events);
+        let mut events: Vec<_> = of_streams.cloned().collect();
+        events.sort_by(|a, b| a.at_seconds.total_cmp(&b.at_seconds));
+        events
+    }
+
     /// The lab waited for a core so much that the run is worth redoing alone.
     pub fn is_starved(&self) -> bool {
         self.warnings

@@ -12,6 +12,7 @@ mod line;
 mod measurement;
 mod model;
 pub mod observation;
+mod parts;
 pub mod pasted;
 mod probe;
 mod servers;
@@ -30,13 +31,13 @@ pub use measurement::{
     StreamMeasurement,
 };
 pub use model::{ModelFacts, Outcomes, Regime};
+pub use parts::*;
 pub use probe::{ProbeResult, ProbeWarning};
 pub use servers::*;
 pub use shared_texts::{SharedTexts, SweptAxes};
 pub use warning::{Doubt, Payload, Warning};
 
 use crate::network::link::LinkKind;
-use crate::network::shaper::Counters;
 use crate::network::topology::NodeId;
 use crate::spec::RunSpec;
 use crate::values::failure::Failure;
@@ -93,24 +94,10 @@ pub struct RunResult {
     pub bytes_per_second: Option<f64>,
     /// WAL that the standby replayed, a second.
     pub applied_bytes_per_second: Option<f64>,
-    pub warmup_seconds: Option<f64>,
-    pub measured_seconds: Option<f64>,
-    /// Whether throughput was steady while it was measured.
-    pub settled: Option<bool>,
-
-    /// The receiver's counts, over the whole run.
-    pub bytes: Option<u64>,
-    pub wire_bytes: Option<u64>,
-    pub messages: Option<u64>,
-    pub records: Option<u64>,
-    pub fsyncs: Option<u64>,
-    pub largest_message_bytes: Option<u64>,
-    pub reconnects: Option<u64>,
-    /// What the receiver checked.
-    pub verified: Option<String>,
-
-    pub measured_rtt_ms: Option<f64>,
-    pub loaded_rtt_ms: Option<f64>,
+    #[serde(flatten, with = "Window")]
+    pub window: Option<Box<Window>>,
+    #[serde(flatten, with = "Received")]
+    pub received: Option<Box<Received>>,
 
     /// Under a live load.
     pub answer: Option<Answer>,
@@ -121,10 +108,10 @@ pub struct RunResult {
     pub evidence: String,
     pub advice: Option<Advice>,
 
-    pub commits_per_second: Option<f64>,
-    pub commit_latency_ms: Option<Percentiles>,
-    /// How many wait for a row lock, on average.
-    pub clients_waiting_for_rows: Option<f64>,
+    /// In order of time.
+    pub events: Vec<Event>,
+    #[serde(flatten, with = "Commits")]
+    pub commits: Option<Box<Commits>>,
     pub lag: Option<Box<Lag>>,
     pub standby: Option<Box<StandbyOutlook>>,
     /// With a base backup.
@@ -137,14 +124,8 @@ pub struct RunResult {
     /// Null where the standbys are all alike.
     pub cluster: Option<Box<ClusterResult>>,
 
-    /// With real servers.
-    pub replay: Option<Box<Replay>>,
-    pub catch_up: Option<Box<CatchUp>>,
-    pub logical: Option<Box<LogicalReplication>>,
-    pub wait_events: Option<WaitEvents>,
-    /// The chunk size that the build was seen to have, where that is not `max_wal_send`.
-    pub max_send_size_bytes: Option<u64>,
-
+    #[serde(flatten)]
+    pub servers: RealServers,
     /// On the model link.
     pub model: Option<ModelFacts>,
 
@@ -155,13 +136,8 @@ pub struct RunResult {
     /// The lab waited for a core so much that the run is worth redoing alone.
     pub starved: bool,
 
-    /// What the kernel really gave the sender, on any kind of socket.
-    pub send_buffer_bytes: Option<u64>,
-    pub tcp: Option<TcpSummary>,
-    pub link_counters: Option<Counters>,
-    pub time_shares: Option<TimeShares>,
-    pub cpu: Option<CpuCost>,
-    pub io: Option<IoCost>,
+    #[serde(flatten)]
+    pub connection: Connection,
     pub series: Vec<Second>,
 
     pub host: Host,
@@ -190,22 +166,34 @@ impl RunResult {
         let (window, servers) = (stream.window.as_ref(), measurement.servers.as_ref());
         Self {
             bytes_per_second: window.map(|window| window.bytes_per_second),
-            warmup_seconds: window.map(|window| window.warmup.as_secs_f64()),
-            measured_seconds: window.map(|window| window.length.as_secs_f64()),
-            settled: window.map(|window| window.settled),
-            bytes: Some(stream.bytes.bytes()),
-            wire_bytes: stream.wire_bytes.map(Size::bytes),
-            messages: (!spec.is_logical()).then_some(stream.messages),
-            records: stream.records,
-            fsyncs: stream.fsyncs,
-            largest_message_bytes: (!spec.is_logical()).then_some(stream.largest_message.bytes()),
-            reconnects: Some(stream.reconnects),
-            verified: Some(measurement.verified.clone()),
-            measured_rtt_ms: stream.idle_rtt.map(|rtt| rtt.as_secs_f64() * 1e3),
-            loaded_rtt_ms: window.and_then(|window| window.loaded_rtt_ms),
-            commits_per_second: measurement.commits_per_second,
-            commit_latency_ms: measurement.commit_latency_ms.clone(),
-            clients_waiting_for_rows: measurement.clients_waiting_for_rows,
+            window: window.map(|window| {
+                Box::new(Window {
+                    warmup_seconds: window.warmup.as_secs_f64(),
+                    measured_seconds: window.length.as_secs_f64(),
+                    settled: window.settled,
+                })
+            }),
+            received: Some(Box::new(Received {
+                bytes: stream.bytes.bytes(),
+                wire_bytes: stream.wire_bytes.map(Size::bytes),
+                messages: (!spec.is_logical()).then_some(stream.messages),
+                records: stream.records,
+                fsyncs: stream.fsyncs,
+                largest_message_bytes: (!spec.is_logical())
+                    .then_some(stream.largest_message.bytes()),
+                reconnects: stream.reconnects,
+                verified: measurement.verified.clone(),
+            })),
+            events: measurement.events(),
+            commits: measurement.commits_per_second.map(|commits_per_second| {
+                Box::new(Commits {
+                    commits_per_second,
+                    commit_latency_ms: measurement.commit_latency_ms.clone(),
+                    worst_commits: measurement.worst_commits.clone(),
+                    longest_commit_stall: measurement.longest_stall,
+                    clients_waiting_for_rows: measurement.clients_waiting_for_rows,
+                })
+            }),
             lag: window.and_then(|window| Some(window.following.as_ref()?.lag.clone().into())),
             round_trips: measurement.round_trips.clone().map(Box::new),
             warnings: measurement
@@ -223,20 +211,24 @@ impl RunResult {
                     .applied_bytes_per_second
                     .or_else(|| applied(spec, standby, window.bytes_per_second))
             }),
-            replay: stream.replay.clone().map(Box::new),
-            catch_up: servers.and_then(|servers| servers.catch_up.clone().map(Box::new)),
-            logical: servers.and_then(|servers| servers.logical.clone().map(Box::new)),
-            wait_events: servers.and_then(|servers| servers.wait_events.clone()),
-            max_send_size_bytes: servers.and_then(|servers| servers.max_send_size_bytes),
+            servers: RealServers {
+                replay: stream.replay.clone().map(Box::new),
+                catch_up: servers.and_then(|servers| servers.catch_up.clone().map(Box::new)),
+                logical: servers.and_then(|servers| servers.logical.clone().map(Box::new)),
+                wait_events: servers.and_then(|servers| servers.wait_events.clone()),
+                max_send_size_bytes: servers.and_then(|servers| servers.max_send_size_bytes),
+            },
             starved: measurement.is_starved(),
-            send_buffer_bytes: window
-                .and_then(|window| window.send_buffer)
-                .map(Size::bytes),
-            tcp: window.and_then(|window| window.tcp.clone()),
-            link_counters: window.and_then(|window| window.link),
-            time_shares: window.and_then(|window| window.activity.timed()),
-            cpu: window.and_then(|window| window.cpu.clone()),
-            io: stream.io.clone(),
+            connection: Connection {
+                measured_rtt_ms: stream.idle_rtt.map(|rtt| rtt.as_secs_f64() * 1e3),
+                loaded_rtt_ms: window.and_then(|window| window.loaded_rtt_ms),
+                send_buffer_bytes: window.and_then(|window| Some(window.send_buffer?.bytes())),
+                tcp: window.and_then(|window| window.tcp.clone()),
+                link_counters: window.and_then(|window| window.link),
+                time_shares: window.and_then(|window| window.activity.timed()),
+                cpu: window.and_then(|window| window.cpu.clone()),
+                io: stream.io.clone(),
+            },
             series: stream.series.clone(),
             host: Host {
                 postgres: servers.map(|servers| servers.major_version.clone()),
@@ -280,6 +272,19 @@ impl RunResult {
             .as_deref()
             .into_iter()
             .chain(others.filter_map(|it| it.outlook.as_ref()))
+    }
+
+    pub fn commits_per_second(&self) -> Option<f64> {
+        Some(self.commits.as_ref()?.commits_per_second)
+    }
+
+    /// In milliseconds.
+    pub fn commit_latency(&self) -> Option<&Percentiles> {
+        self.commits.as_ref()?.commit_latency_ms.as_ref()
+    }
+
+    pub fn measured_seconds(&self) -> Option<f64> {
+        Some(self.window.as_ref()?.measured_seconds)
     }
 
     pub fn throughput(&self) -> Option<Rate> {

@@ -158,7 +158,7 @@ impl<'a> Cell<'a> {
         warnings.extend(common_warnings(&short));
         if self
             .good_runs()
-            .any(|run| run.settled == Some(false) && run.warnings.is_empty())
+            .any(|run| run.window.as_ref().is_some_and(|it| !it.settled) && run.warnings.is_empty())
         {
             warnings.push(CellWarning::of_text("throughput never settled"));
         }
@@ -239,7 +239,7 @@ fn answer_of(run: &RunResult) -> Option<Answer> {
     let standby = run.standby.as_ref()?;
     let asked = run.settings.get(Setting::CommitRate.name());
     let asked = asked.and_then(|rate| rate.parse::<f64>().ok());
-    let (verdict, reason) = match run.commits_per_second.zip(asked) {
+    let (verdict, reason) = match run.commits_per_second().zip(asked) {
         Some((made, asked)) if made < MET * asked => (
             LoadVerdict::No,
             format!("Clients made {made:.0} of the {asked} commits a second that were asked for."),

@@ -25,6 +25,7 @@ pub fn figure_of(run: &RunResult, metric: Metric) -> Option<f64> {
     };
     // A run that moved nothing has 0 here, which would pass for the best of all.
     let cpu = run
+        .connection
         .cpu
         .as_ref()
         .filter(|cpu| cpu.sender_seconds_per_gib > 0.0);
@@ -32,9 +33,9 @@ pub fn figure_of(run: &RunResult, metric: Metric) -> Option<f64> {
         Metric::Throughput => of_standbys(|it| it.bytes_per_second)
             .chain(run.bytes_per_second)
             .reduce(f64::min),
-        Metric::Commits => run.commits_per_second,
-        Metric::CommitP50 => Some(run.commit_latency_ms.as_ref()?.p50),
-        Metric::CommitP99 => Some(run.commit_latency_ms.as_ref()?.p99),
+        Metric::Commits => run.commits_per_second(),
+        Metric::CommitP50 => Some(run.commit_latency()?.p50),
+        Metric::CommitP99 => Some(run.commit_latency()?.p99),
         Metric::Lag => of_standbys(|it| it.lag.as_ref()?.flush.mean_ms)
             .chain(run.lag.as_ref()?.flush.mean_ms)
             .reduce(f64::max),

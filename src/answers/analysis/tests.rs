@@ -237,11 +237,14 @@ fn auto_follows_the_workload() {
 #[test]
 fn a_shorter_delay_wins_unless_the_model_is_near_its_capacity() {
     let modelled = |rtt: &str, p99: f64, headroom: f64| RunResult {
-        commit_latency_ms: Some(Percentiles {
-            p50: p99,
-            p99,
-            max: p99,
-        }),
+        commits: Some(Box::new(crate::results::Commits {
+            commit_latency_ms: Some(Percentiles {
+                p50: p99,
+                p99,
+                max: p99,
+            }),
+            ..Default::default()
+        })),
         standby: Some(Box::new(StandbyOutlook {
             headroom: Some(headroom),
             ..StandbyOutlook::default()

@@ -198,7 +198,7 @@ fn standby_result(main: &Observed, standby: NodeId, judged: &RunResult) -> Stand
             .as_deref()
             .filter(|_| spec.is_cluster())
             .cloned(),
-        reconnects: own.reconnects,
+        reconnects: own.received.map(|it| it.reconnects),
         failover: main.measurement.streams[standby.standby_index()]
             .failover
             .clone(),

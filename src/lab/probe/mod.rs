@@ -332,7 +332,7 @@ impl Findings {
             second_limit: judged.second_limit,
             evidence: judged.evidence,
             advice: judged.advice,
-            tcp: judged.tcp,
+            tcp: judged.connection.tcp,
             ..ProbeResult::default()
         })
     }

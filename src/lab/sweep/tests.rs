@@ -274,7 +274,10 @@ fn auto_repeats_until_the_metric_is_narrow() {
         ));
         let (runs, _) = sweep(&plan, 2, |settings, _| {
             Ok(RunResult {
-                commits_per_second: Some((settings.seed() % 997) as f64),
+                commits: Some(Box::new(crate::results::Commits {
+                    commits_per_second: (settings.seed() % 997) as f64,
+                    ..Default::default()
+                })),
                 ..result(settings, 1000.0)
             })
         });

@@ -44,7 +44,7 @@ fn large_messages_on_a_slow_link_are_timed_between_flushes() {
     let result = record("duration=5s", Size::mib(16), |seconds| 5.0 * seconds);
     assert!((mib_per_second(&result) - 5.0).abs() < 0.005, "{result:?}");
     assert_eq!(
-        (result.measured_seconds.map(f64::round), result.warnings),
+        (result.measured_seconds().map(f64::round), result.warnings),
         (Some(13.0), vec![])
     );
 }
@@ -60,16 +60,17 @@ fn the_warm_up_outlasts_a_slow_climb() {
         }
     });
     assert!(
-        (mib_per_second(&result) - 40.0).abs() < 0.05 && result.warmup_seconds > Some(6.0),
+        (mib_per_second(&result) - 40.0).abs() < 0.05
+            && result.window.as_ref().map(|it| it.warmup_seconds) > Some(6.0),
         "{result:?}"
     );
-    assert_eq!(result.settled, Some(true));
+    assert_eq!(result.window.as_ref().map(|it| it.settled), Some(true));
 }
 
 #[test]
 fn a_run_that_never_settles_is_marked() {
     let result = record("", Size::kib(128), |seconds| seconds * seconds);
-    assert_eq!(result.settled, Some(false));
+    assert_eq!(result.window.as_ref().map(|it| it.settled), Some(false));
     assert!(result.warnings[0].contains("never settled"));
 }
 
@@ -80,8 +81,12 @@ fn a_given_warm_up_comes_before_the_duration_and_drift_is_reported() {
     });
     assert_eq!(
         (
-            result.warmup_seconds.map(f64::round),
-            result.measured_seconds.map(f64::round)
+            result
+                .window
+                .as_ref()
+                .map(|it| it.warmup_seconds)
+                .map(f64::round),
+            result.measured_seconds().map(f64::round)
         ),
         (Some(1.0), Some(4.0))
     );

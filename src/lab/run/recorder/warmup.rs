@@ -30,7 +30,6 @@ pub fn expected_losses(link: &Impairments, size: Size) -> f64 {
 
 pub struct Warmup<'a> {
     spec: &'a RunSpec,
-    standby: NodeId,
     /// The longest round trip on the way to the standby, and the link that loses the most there.
     rtt: Duration,
     lossiest: &'a Impairments,
@@ -51,7 +50,6 @@ impl<'a> Warmup<'a> {
         let lossiest = links().max_by(|a, b| a.loss.fraction().total_cmp(&b.loss.fraction()));
         Self {
             spec,
-            standby,
             rtt: links().map(|link| link.rtt).max().unwrap_or_default(),
             lossiest: lossiest.expect("a path holds its own standby"),
             deadline: spec.story.outages.first().map_or(Moment::NEVER, |outage| {

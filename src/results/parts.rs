@@ -1,0 +1,104 @@
+//! The parts of a result that only some runs have. In JSON their fields stand beside the result's own.
+
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::details::objects;
+use super::{
+    CatchUp, CommitStall, CpuCost, IoCost, LogicalReplication, Percentiles, Replay, TcpSummary,
+    TimeShares, WaitEvents, WorstCommits,
+};
+use crate::network::shaper::Counters;
+
+/// Declares structs for `#[serde(flatten, with = "Name")]`. A run without the part has null in each of its fields,
+/// where serde alone would leave them out.
+macro_rules! optional_parts {
+    ($($(#[$meta:meta])* pub struct $name:ident {
+        $($(#[$doc:meta])* pub $field:ident: $type:ty,)+
+    })+) => {$(
+        $(#[$meta])*
+        #[derive(Debug, Clone, Default, PartialEq)]
+        pub struct $name { $($(#[$doc])* pub $field: $type,)+ }
+
+        impl $name {
+            pub(super) fn serialize<S: Serializer>(
+                part: &Option<Box<Self>>,
+                serializer: S,
+            ) -> Result<S::Ok, S::Error> {
+                let mut map = serializer.serialize_map(None)?;
+                $(map.serialize_entry(stringify!($field), &part.as_ref().map(|it| &it.$field))?;)+
+                map.end()
+            }
+
+            pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+                deserializer: D,
+            ) -> Result<Option<Box<Self>>, D::Error> {
+                #[derive(Deserialize)]
+                struct Fields { $($field: Option<$type>,)+ }
+                let read = Fields::deserialize(deserializer)?;
+                let is_there = $(read.$field.is_some())||+;
+                Ok(is_there.then(|| Box::new(Self { $($field: read.$field.unwrap_or_default(),)+ })))
+            }
+        }
+    )+};
+}
+
+optional_parts! {
+    /// The part of the run that was measured.
+    pub struct Window {
+        pub warmup_seconds: f64,
+        pub measured_seconds: f64,
+        /// Whether throughput was steady in it.
+        pub settled: bool,
+    }
+
+    /// The receiver's counts, over the whole run.
+    pub struct Received {
+        pub bytes: u64,
+        pub wire_bytes: Option<u64>,
+        /// A subscriber's are not seen.
+        pub messages: Option<u64>,
+        pub records: Option<u64>,
+        pub fsyncs: Option<u64>,
+        pub largest_message_bytes: Option<u64>,
+        pub reconnects: u64,
+        /// What the receiver checked.
+        pub verified: String,
+    }
+
+    pub struct Commits {
+        pub commits_per_second: f64,
+        /// Null if none was timed, as in a backlog that a standby replays.
+        pub commit_latency_ms: Option<Percentiles>,
+        /// Null unless the load has a long period.
+        pub worst_commits: Option<WorstCommits>,
+        pub longest_commit_stall: Option<CommitStall>,
+        /// How many wait for a row lock, on average.
+        pub clients_waiting_for_rows: Option<f64>,
+    }
+}
+
+objects! {
+    /// What only real servers show.
+    pub struct RealServers {
+        pub replay: Option<Box<Replay>>,
+        pub catch_up: Option<Box<CatchUp>>,
+        pub logical: Option<Box<LogicalReplication>>,
+        pub wait_events: Option<WaitEvents>,
+        /// The chunk size that the build was seen to have, where that is not `max_wal_send`.
+        pub max_send_size_bytes: Option<u64>,
+    }
+
+    /// The link, the sockets and the two ends, as far as each can be seen.
+    pub struct Connection {
+        pub measured_rtt_ms: Option<f64>,
+        pub loaded_rtt_ms: Option<f64>,
+        /// What the kernel really gave the sender, on any kind of socket.
+        pub send_buffer_bytes: Option<u64>,
+        pub tcp: Option<TcpSummary>,
+        pub link_counters: Option<Counters>,
+        pub time_shares: Option<TimeShares>,
+        pub cpu: Option<CpuCost>,
+        pub io: Option<IoCost>,
+    }
+}
