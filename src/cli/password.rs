@@ -1,9 +1,12 @@
 //! The password that the sender asks its clients for.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::path::Path;
 
+use tempfile::NamedTempFile;
+
+use crate::protocol::security::scram::random_password;
 use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::{Size, Spelling};
 
@@ -30,6 +33,15 @@ pub fn from_environment() -> Result<Option<String>> {
         tracing::warn!("{VARIABLE} starts or ends with white space, which clients must send too");
     }
     Ok(Some(password.to_owned()))
+}
+
+/// A new password, and a file with it that only this user can read. Dropping the file removes it.
+pub fn make() -> Result<(String, NamedTempFile)> {
+    let password = random_password();
+    let file = NamedTempFile::with_prefix("walsim-password-")
+        .and_then(|mut file| writeln!(file, "{password}").map(|()| file))
+        .or_fail("cannot write a password in TMPDIR; give --password-file")?;
+    Ok((password, file))
 }
 
 fn password_in(file: &[u8]) -> Result<String> {

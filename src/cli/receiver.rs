@@ -31,7 +31,7 @@ pub struct Args {
     /// Stop once all WAL before this position is flushed
     #[arg(long, value_name = "LSN", value_parser = spelled::<Lsn>)]
     end_lsn: Option<Lsn>,
-    /// Stream through this replication slot, which must exist. It advances only with --directory or --lab
+    /// Stream through this replication slot, which must exist. It needs --directory
     #[arg(long, value_name = "NAME", value_parser = crate::protocol::wire::slot_name)]
     slot: Option<String>,
     /// Fail when the connection is lost, instead of connecting again
@@ -99,11 +99,6 @@ pub fn run(args: Args) -> Result<()> {
     );
     let stopped = stop_on_signal(&receiver.latch)?;
     show_progress(receiver.stats.clone());
-    if let Some(slot) = &args.slot
-        && receiver.config.claims == Claims::Write
-    {
-        warn_of_stuck_slot(slot.clone());
-    }
     on_own_runtime(async {
         receiver
             .follow(&mut client, &RealClock::new(Instant::now())?)
@@ -163,6 +158,12 @@ impl Args {
             (false, Some(_), Fsync::Real) => Claims::Flush,
             (false, ..) => Claims::Write,
         };
+        if claims == Claims::Write && self.slot.is_some() {
+            return Err(Failure::input(
+                "--slot needs --directory and a real fsync: a receiver that makes no WAL durable \
+                 never advances the slot, so the server would keep its WAL until its disk is full",
+            ));
+        }
         if claims != Claims::Apply && self.flags.choices.has(Setting::ApplyRate) {
             return Err(Failure::input(
                 "apply_rate cannot be obeyed: without --lab no replay is reported",
@@ -176,25 +177,6 @@ impl Args {
             ..config
         })
     }
-}
-
-/// Warns now and once a minute, since the lines of progress soon push one warning off the screen.
-fn warn_of_stuck_slot(slot: String) {
-    const INTERVAL: Duration = Duration::from_secs(60);
-    let warn = move || {
-        tracing::warn!(
-            "THE SLOT \"{slot}\" WILL NOT ADVANCE: this receiver makes no WAL durable, so it reports no \
-             flush. The server keeps all WAL from the slot's position on, and its disk can fill. \
-             Add --directory with a real fsync, or leave out --slot"
-        );
-    };
-    warn();
-    std::thread::spawn(move || {
-        loop {
-            std::thread::sleep(INTERVAL);
-            warn();
-        }
-    });
 }
 
 fn show_progress(stats: Shared<receiver::Stats>) {

@@ -4,17 +4,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
+use tempfile::NamedTempFile;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::flags::{ForSender, SettingFlags, announce, spelled};
-use super::password;
 use super::sender_watch::{log_summary, until_a_client_is_done};
 use super::signals::stop_on_signal;
+use super::{output, password};
 use crate::backends::transport::on_own_runtime;
 use crate::backends::transport::server::{
     ConnectionHandle, InjectedFault, ListenAddress, Listener, ManualControl, Probes, Server,
 };
-use crate::lab::run::{open_source, server_for};
+use crate::lab::run::{open_branch, server_for};
 use crate::protocol::security::scram::Credentials;
 use crate::protocol::security::server_tls;
 use crate::replication::judge::{Audience, Judge};
@@ -23,7 +24,7 @@ use crate::spec::{Choices, Scope, Setting, Settings, SettingsFile};
 use crate::sys::{self, IfExists};
 use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::{Rate, Spelling};
-use crate::wal::lsn::Lsn;
+use crate::wal::lsn::{Lsn, Timeline};
 
 const RELOADABLE: [Setting; 4] = [
     Setting::MaxWalSend,
@@ -35,7 +36,7 @@ const RELOADABLE: [Setting; 4] = [
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   walsim sender --records boundary --fault disconnect@0/2000000
-  walsim sender --wal-dir /backups/wal --listen 0.0.0.0:5433 --password-file secret --tls
+  walsim sender --wal-dir /backups/wal --listen 0.0.0.0:5433 --password-file secret
   walsim sender --listen 0 --port-file port --volume 64MiB --exit-when-done
   pg_receivewal -h 127.0.0.1 -p 5433 -D wal --endpos 0/4000000 --no-loop")]
 pub struct Args {
@@ -45,10 +46,11 @@ pub struct Args {
     /// A TOML file of settings, read again on SIGHUP. Flags override it
     #[arg(long, value_name = "FILE", visible_alias = "settings")]
     config: Option<PathBuf>,
-    /// Ask clients for the password in this file, by SCRAM. WALSIM_PASSWORD can hold it instead
+    /// Ask clients for the password in this file, by SCRAM. WALSIM_PASSWORD can hold it instead.
+    /// Without either, one is made for --wal-dir
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
-    /// Serve anyone without a password, even beyond this machine
+    /// Serve anyone without a password or TLS, even real WAL and even beyond this machine
     #[arg(long, conflicts_with = "password_file")]
     trust: bool,
     /// Serve TLS with this certificate, in PEM. --tls alone generates one
@@ -60,6 +62,10 @@ pub struct Args {
     /// Write the certificate here, for clients' sslrootcert
     #[arg(long, value_name = "FILE")]
     save_cert: Option<PathBuf>,
+    /// The timeline to serve, with its ancestors, where --wal-dir has several branches. No later
+    /// promotion is followed then
+    #[arg(long, value_name = "N", value_parser = spelled::<Timeline>)]
+    timeline: Option<Timeline>,
     /// Misbehave once at a position: disconnect@LSN, stall@LSN, stall@LSN+5s, flip@LSN or gap@LSN
     #[arg(long, value_name = "FAULT@LSN", value_delimiter = ',', value_parser = spelled::<InjectedFault>)]
     fault: Vec<InjectedFault>,
@@ -79,7 +85,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let settings = args.settings()?;
-    let server = Arc::new(args.server(&settings)?);
+    let (credentials, password_file) = args.credentials(&settings)?;
+    let server = Arc::new(args.server(&settings, credentials)?);
     sys::allow_many_descriptors();
     on_own_runtime(async {
         let stop = Latch::default();
@@ -89,6 +96,13 @@ pub fn run(args: Args) -> Result<()> {
             settings.tcp().check_congestion()?;
         }
         let listener = Listener::bind(&args.listen, &settings.tcp())?;
+        if let Some(file) = &password_file {
+            // Without this line nobody could connect, so no level of logging hides it.
+            output::say(format_args!(
+                "real WAL needs a password, so one was made; it is in {}",
+                file.path().display()
+            ));
+        }
         tracing::info!(
             "listening on {}; WAL starts at {}",
             listener.address(),
@@ -166,8 +180,12 @@ impl Args {
         }
     }
 
-    fn server(&self, settings: &Settings) -> Result<Server> {
-        let credentials = self.credentials()?;
+    fn server(&self, settings: &Settings, credentials: Option<Credentials>) -> Result<Server> {
+        if self.timeline.is_some() && settings.wal_dir.is_none() {
+            return Err(Failure::input(
+                "--timeline needs --wal-dir; synthetic WAL has only one",
+            ));
+        }
         if self.send_rate == Some(Rate::ZERO) {
             return Err(Failure::input(
                 "--send-rate must be more than 0; to send nothing, use --fault stall@LSN",
@@ -188,7 +206,7 @@ impl Args {
                 "--port-file is for TCP, and --listen names a Unix socket",
             ));
         }
-        let mut source = open_source(&settings.source())?;
+        let mut source = open_branch(&settings.source(), self.timeline.into())?;
         if self.exit_when_done {
             source.freeze();
             if source.end() == Lsn::MAX {
@@ -245,17 +263,31 @@ impl Args {
             .or_refuse(format_args!("cannot write {}", path.display()))
     }
 
-    fn credentials(&self) -> Result<Option<Credentials>> {
+    /// Real WAL is a copy of the database, so it is guarded as the database is.
+    fn guards_wal(&self, settings: &Settings) -> bool {
+        settings.wal_dir.is_some() && !self.trust
+    }
+
+    /// Also returns the file with the password, if that had to be made.
+    fn credentials(
+        &self,
+        settings: &Settings,
+    ) -> Result<(Option<Credentials>, Option<NamedTempFile>)> {
         let password = match &self.password_file {
             Some(path) => Some(password::from_file(path)?),
             None if self.trust => None,
             None => password::from_environment()?,
         };
         match password {
-            Some(password) => Ok(Some(Credentials::new(password.as_bytes()))),
-            None if self.listen.is_local() || self.trust => Ok(None),
+            Some(password) => Ok((Some(Credentials::new(password.as_bytes())), None)),
+            None if self.guards_wal(settings) => {
+                let (password, file) = password::make()?;
+                Ok((Some(Credentials::new(password.as_bytes())), Some(file)))
+            }
+            None if self.listen.is_local() || self.trust => Ok((None, None)),
             None => Err(Failure::input(format!(
-                "{} is open to other machines, and WAL can hold users' data; give --password-file FILE, or --trust to serve everyone",
+                "{} is open to other machines; give --password-file FILE, or --trust to serve \
+                 everyone",
                 self.listen
             ))),
         }
@@ -264,7 +296,14 @@ impl Args {
     fn tls(&self, settings: &Settings) -> Result<Option<server_tls::ServerTls>> {
         let files = self.tls_cert.as_deref().zip(self.tls_key.as_deref());
         if !settings.tls && files.is_none() && self.save_cert.is_none() {
-            return Ok(None);
+            if self.listen.is_local() || !self.guards_wal(settings) {
+                return Ok(None);
+            }
+            if self.choices()?.has(Setting::Tls) {
+                return Err(Failure::input(
+                    "real WAL leaves this machine only with TLS; turn tls on, or give --trust",
+                ));
+            }
         }
         let (config, certificate) = server_tls::server_config(files)?;
         if let Some(path) = &self.save_cert {

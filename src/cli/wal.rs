@@ -6,8 +6,8 @@ use super::flags::{ForGenerate, SettingFlags, spelled};
 use super::{output, wal_stats};
 use crate::values::failure::{Failure, Result};
 use crate::values::units::{Size, Spelling};
-use crate::wal::lsn::{Lsn, SegmentSize, Span};
-use crate::wal::storage::{self, Checked, Demands, Original, WalWarning};
+use crate::wal::lsn::{Lsn, SegmentSize, Span, Timeline};
+use crate::wal::storage::{self, Checked, CheckedBranch, Demands, Original};
 use crate::wal::{Generator, Identity, Mix, PgVersion, Synthetic};
 
 #[derive(clap::Args)]
@@ -51,9 +51,12 @@ struct Check {
     /// Fail unless the WAL starts here or earlier
     #[arg(long, value_name = "LSN", value_parser = spelled::<Lsn>)]
     from: Option<Lsn>,
-    /// Fail unless the WAL reaches this far
+    /// Fail unless the WAL reaches this far. It may then break off anywhere later
     #[arg(long, value_name = "LSN", value_parser = spelled::<Lsn>)]
     to: Option<Lsn>,
+    /// Check only this timeline and its ancestors [default: every branch]
+    #[arg(long, value_name = "N", value_parser = spelled::<Timeline>)]
+    timeline: Option<Timeline>,
     /// Compare every byte with the synthetic WAL of this mix [default with --seed: oltp]
     #[arg(long, value_name = "MIX", value_parser = spelled::<Mix>)]
     records: Option<Mix>,
@@ -112,6 +115,7 @@ impl Check {
             from: self.from,
             to: self.to,
             original,
+            timeline: self.timeline,
         })
     }
 }
@@ -128,69 +132,72 @@ fn check(args: &Check) -> Result<()> {
 }
 
 fn as_json(checked: &Checked) -> serde_json::Value {
-    let (identity, span) = (checked.identity, checked.span);
-    serde_json::json!({
-        "start_lsn": span.start.to_string(),
-        "end_lsn": span.end.to_string(),
-        "bytes": span.size(),
-        "records": checked.records,
-        "segments": checked.segments,
+    let identity = checked.identity;
+    let mut fields = branch_as_json(&checked.main);
+    let whole = serde_json::json!({
         "segment_bytes": identity.segment_size.size(),
-        "timeline": identity.timeline.0,
         "system_identifier": identity.system_id.to_string(),
         "pg_version": PgVersion::from_magic(identity.magic).map(|version| version.to_string()),
         "warnings": checked.warnings.iter().map(ToString::to_string).collect::<Vec<_>>(),
         "path": checked.path.to_string_lossy(),
-        "first_record_lsn": checked.verified.map(|verified| verified.start.to_string()),
-        "stored_end_lsn": checked.stored_end.to_string(),
-        "unverified_bytes": checked.unverified,
-        "compared_bytes": checked.compared,
-        "unused_files": checked.unused_files,
         "segments_beyond_fork": checked.segments_beyond_fork,
+        "other_branches": checked.other_branches.iter().map(branch_as_json).collect::<Vec<_>>(),
+    });
+    for (name, value) in whole.as_object().into_iter().flatten() {
+        fields[name] = value.clone();
+    }
+    fields
+}
+
+fn branch_as_json(branch: &CheckedBranch) -> serde_json::Value {
+    let (span, coverage) = (branch.span, branch.coverage);
+    serde_json::json!({
+        "start_lsn": span.start.to_string(),
+        "end_lsn": span.end.to_string(),
+        "bytes": span.size(),
+        "records": coverage.records,
+        "segments": branch.segments,
+        "timeline": branch.timeline.0,
+        "first_record_lsn": branch.verified.map(|verified| verified.start.to_string()),
+        "stored_end_lsn": branch.stored_end.to_string(),
+        "unverified_bytes": coverage.unverified(),
+        "abandoned_record_lsn": coverage.abandoned.map(|it| it.first.to_string()),
+        "compared_bytes": branch.compared,
+        "unused_files": branch.unused_files,
     })
 }
 
 fn as_lines(checked: &Checked, args: &Check) -> Vec<String> {
-    let identity = checked.identity;
-    let segments = segments(checked.segments as u64, identity.segment_size);
-    let stored = format!("from {} to {}", checked.span.start, checked.stored_end);
+    let Checked { identity, main, .. } = checked;
+    let size = identity.segment_size;
     let version = PgVersion::from_magic(identity.magic);
     let mut lines = vec![
-        match checked.verified {
-            Some(Span { start, end }) => {
-                format!(
-                    "valid WAL from {start} to {end}: {} records in {segments}",
-                    checked.records
-                )
-            }
-            None => format!("no whole record in {segments}"),
-        },
+        verdict(main, size),
         format!(
             "PostgreSQL {}, timeline {}, system identifier {}",
             version.map_or("in development".to_owned(), |version| version.to_string()),
             identity.timeline,
             identity.system_id
         ),
+        match main.compared {
+            Some(_) => format!(
+                "every byte from {} to {} equals the generator's",
+                main.span.start, main.stored_end
+            ),
+            None => format!("verified {}", main.coverage),
+        },
     ];
-    if checked.compared.is_some() {
-        lines.push(format!("every byte {stored} equals the generator's"));
-    } else if checked.unverified > Size::ZERO {
-        lines.push(format!(
-            "not verified: {} of the bytes {stored}, which lie in records whose start or end is missing",
-            checked.unverified.bytes()
-        ));
+    for branch in &checked.other_branches {
+        let (timeline, verdict) = (branch.timeline, verdict(branch, size));
+        lines.push(format!("timeline {timeline} goes on beside it: {verdict}"));
+        lines.push(format!("verified {}", branch.coverage));
     }
     if checked.segments_beyond_fork > 0 {
-        lines.push(format!(
-            "not read: {} on earlier timelines, at or beyond the fork of the next",
-            self::segments(checked.segments_beyond_fork as u64, identity.segment_size)
-        ));
+        let unread = segments(checked.segments_beyond_fork as u64, size);
+        lines.push(format!("not read: {unread} on other timelines"));
     }
-    let mut warnings = checked.warnings.iter();
-    let has_warned = warnings.any(|warning| matches!(warning, WalWarning::UnusedInArchive { .. }));
-    match checked.unused_files {
+    match main.unused_files {
         0 => {}
-        _ if has_warned => {}
         1 => lines.push("1 later file is blank or recycled".to_owned()),
         count => lines.push(format!("{count} later files are blank or recycled")),
     }
@@ -198,6 +205,19 @@ fn as_lines(checked: &Checked, args: &Check) -> Vec<String> {
         lines.push(format!("read from {}", checked.path.display()));
     }
     lines
+}
+
+fn verdict(branch: &CheckedBranch, size: SegmentSize) -> String {
+    let (records, segments) = (
+        branch.coverage.records,
+        segments(branch.segments as u64, size),
+    );
+    match branch.verified {
+        Some(Span { start, end }) => {
+            format!("valid WAL from {start} to {end}: {records} records in {segments}")
+        }
+        None => format!("no whole record in {segments}"),
+    }
 }
 
 fn segments(count: u64, size: SegmentSize) -> String {

@@ -15,7 +15,7 @@ use crate::values::failure::{Failure, Result};
 use crate::values::units::{Rate, Size, Spelling};
 use crate::values::words::{self, percent};
 use crate::wal::PgVersion;
-use crate::wal::lsn::{Lsn, SegmentSize, Span};
+use crate::wal::lsn::{Lsn, SegmentSize, Span, Timeline};
 use crate::wal::stats::{Counts, ESTIMATED, Method, Stats, WORTHWHILE_SHARE};
 use crate::wal::storage::{self, Counted};
 
@@ -36,6 +36,9 @@ pub struct Args {
     /// Count only the records that start before this
     #[arg(long, value_name = "LSN", value_parser = spelled::<Lsn>)]
     to: Option<Lsn>,
+    /// The timeline to count, with its ancestors, where an archive has several branches
+    #[arg(long, value_name = "N", value_parser = spelled::<Timeline>)]
+    timeline: Option<Timeline>,
     /// Save the rate at which this WAL was written to a new file, for `walsim run` or `walsim sweep`
     #[arg(long, value_name = "FILE")]
     scenario: Option<PathBuf>,
@@ -59,7 +62,7 @@ pub fn run(args: &Args) -> Result<()> {
         .as_deref()
         .map(scenario_file::check_new)
         .transpose()?;
-    let counted = storage::count(&args.path, range)?;
+    let counted = storage::count(&args.path, args.timeline.into(), range)?;
     let warnings = warnings(&counted, args);
     for warning in &warnings {
         output::say(format_args!("warning: {warning}"));

@@ -125,6 +125,19 @@ impl Timeline {
     pub const FIRST: Self = Self(1);
 }
 
+impl Spelling for Timeline {
+    fn parse(text: &str) -> Result<Self, BadValue> {
+        let number = text.parse().ok().filter(|&number| number > 0);
+        number
+            .map(Self)
+            .ok_or_else(|| BadValue::new(text, "is not a timeline's number, such as 1"))
+    }
+
+    fn spell(&self) -> String {
+        self.to_string()
+    }
+}
+
 impl fmt::Display for Timeline {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)

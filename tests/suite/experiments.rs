@@ -234,15 +234,10 @@ fn real_peers_never_see_compression() {
     primary.append("postgresql.conf", "log_replication_commands = on");
     primary.start();
     let end = primary.sql("select pg_current_wal_flush_lsn()");
-    let receiver = succeed(walsim(&format!(
-        "receiver '{}' --end-lsn {end} --compression lz4",
-        primary.conninfo()
-    )));
-    assert!(
-        receiver.stderr.contains("comes uncompressed"),
-        "{}",
-        receiver.stderr
-    );
+    let receiver = format!("receiver '{}' --end-lsn {end}", primary.conninfo());
+    finish(walsim(&format!("{receiver} --compression lz4")))
+        .expect_error(2, "only a walsim sender");
+    succeed(walsim(&receiver));
     assert!(primary.log().contains("START_REPLICATION") && !primary.log().contains("COMPRESSION"));
 }
 

@@ -39,6 +39,7 @@ mod support;
 mod sweep;
 mod test_primary;
 mod wal;
+mod wal_access;
 mod wal_archives;
 mod wal_stats;
 mod wal_timelines;

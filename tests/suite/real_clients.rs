@@ -145,7 +145,7 @@ fn a_real_standby_follows_a_stopped_clusters_wal_and_then_synthetic_records() {
         primary.sql("create table t as select generate_series(1, 50000)");
         primary.stop();
         let sender = Sender::start(&format!(
-            "--wal-dir {} --continue-wal --volume 128MiB --max-wal-send 1MiB",
+            "--trust --wal-dir {} --continue-wal --volume 128MiB --max-wal-send 1MiB",
             primary.wal().display()
         ));
         standby.follow(&sender.conninfo());
@@ -171,7 +171,7 @@ fn clients_follow_a_timeline_switch_in_a_wal_dir() {
             promoted.sql("select count(*) from pg_class where relname = 't'") == "1"
         });
         // The directory is live: the sender starts before the switch.
-        let sender = Sender::start(&format!("--wal-dir {}", promoted.wal().display()));
+        let sender = Sender::start(&format!("--trust --wal-dir {}", promoted.wal().display()));
         late.follow(&sender.conninfo());
         late.start();
         promoted.promote();
@@ -238,7 +238,7 @@ fn standbys_stream_after_a_base_backup_and_archivers_still_get_the_backlog() {
             ),
         ];
         primary.sql("create table t as select generate_series(1, 1000)");
-        let sender = Sender::start(&format!("--wal-dir {}", primary.wal().display()));
+        let sender = Sender::start(&format!("--trust --wal-dir {}", primary.wal().display()));
         for (standby, name, settings) in &mut standbys {
             // Streaming begins at the start of the backup only if its own WAL is not there.
             for file in file_names(&standby.wal())

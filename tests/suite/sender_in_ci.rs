@@ -150,7 +150,7 @@ fn a_real_standby_that_fetches_its_segment_again_breaks_no_rule() {
         primary.stop();
         // At this rate the standby replies while it is still behind what it has replayed.
         let mut sender = Sender::start(&format!(
-            "--wal-dir {} --fault disconnect@{middle} --send-rate 20MiB/s --exit-when-done",
+            "--trust --wal-dir {} --fault disconnect@{middle} --send-rate 20MiB/s --exit-when-done",
             primary.wal().display()
         ));
         standby.follow(&sender.conninfo());

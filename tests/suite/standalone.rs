@@ -280,7 +280,7 @@ fn a_receiver_killed_at_any_moment_has_stored_all_that_it_reported() {
     let (expected, sender) = (
         stored(&source),
         Sender::start(&format!(
-            "-v --wal-dir {} --send-rate 40MiB/s",
+            "-v --trust --wal-dir {} --send-rate 40MiB/s",
             source.display()
         )),
     );
@@ -359,7 +359,10 @@ fn a_wal_rate_that_passes_the_end_of_real_wal_waits_there() {
     )))
     .json_lines()
     .remove(0);
-    let sender = Sender::start(&format!("--wal-dir {} --wal-rate 10Gbit", wal.display()));
+    let sender = Sender::start(&format!(
+        "--trust --wal-dir {} --wal-rate 10Gbit",
+        wal.display()
+    ));
     let (start, end) = (
         checked["start_lsn"].as_str().unwrap(),
         checked["end_lsn"].as_str().unwrap(),

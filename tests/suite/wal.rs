@@ -364,12 +364,46 @@ fn a_check_accepts_a_record_that_a_real_crash_cut_short() {
         "pg_waldump",
         &format!("-p {} -s 0/2000000 -n 1", cluster.wal().display()),
     );
-    assert!(succeed(dump).stdout.contains("OVERWRITE_CONTRECORD"));
+    let overwritten = succeed(dump).stdout;
     let checked = check(&cluster.data());
     assert_eq!(
         checked["records"],
         dumped_records(&installation, &cluster.wal(), &checked)
     );
+    // The server's own record says which one it gave up.
+    let abandoned = overwritten
+        .split_once("OVERWRITE_CONTRECORD lsn ")
+        .unwrap()
+        .1;
+    let abandoned: walsim::wal::Lsn = abandoned.split(';').next().unwrap().parse().unwrap();
+    assert_eq!(checked["abandoned_record_lsn"], abandoned.to_string());
+    let data = cluster.data().display().to_string();
+    let lines = succeed(walsim(&format!("wal check {data}"))).stdout;
+    let sentence = lines
+        .lines()
+        .find_map(|it| it.strip_prefix("verified "))
+        .unwrap();
+    assert!(sentence.contains(&format!(
+        "the record at {abandoned}, which a crash abandoned"
+    )));
+    let served = run(&format!("--link unix --wal-dir {data}"));
+    assert!(
+        served["verified"].as_str().unwrap().ends_with(sentence),
+        "{served}"
+    );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_pg_wal_must_reach_the_checkpoint_in_pg_control() {
+    for installation in postgres_installations() {
+        let cluster = Cluster::create(&installation);
+        check(&cluster.data());
+        let mut bytes = fs::read(cluster.wal().join(FIRST)).unwrap();
+        bytes[1 << 20..].fill(0);
+        fs::write(cluster.wal().join(FIRST), bytes).unwrap();
+        try_check(&cluster.data()).expect_error(3, "pg_control shows that it reached");
+    }
 }
 
 #[test]
@@ -388,6 +422,7 @@ fn oltp_has_the_record_size_and_compression_of_pgbench() {
     cluster.stop();
     let segment = u64::from_str_radix(&start[2..], 16).unwrap() >> 24;
     let real = scratch();
+    fs::create_dir(real.path().join("archive_status")).unwrap();
     for name in [segment, segment + 1].map(|number| format!("00000001{number:016X}")) {
         fs::copy(cluster.wal().join(&name), real.path().join(name)).unwrap();
     }
@@ -407,6 +442,7 @@ fn profile(directory: &Path) -> [f64; 3] {
     let checked = check(directory);
     let mut wal: Vec<_> = file_names(directory)
         .iter()
+        .filter(|name| name.len() == 24)
         .flat_map(|name| fs::read(directory.join(name)).unwrap())
         .collect();
     wal.truncate(checked["bytes"].as_u64().unwrap() as usize);

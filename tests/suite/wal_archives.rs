@@ -78,9 +78,9 @@ fn every_compression_is_read_with_or_without_its_suffix() {
         let last = compressed(program, &files[1]);
         fs::write(named(1, suffix), &last).unwrap();
         assert_eq!(&check(root.path())["records"], records, "{program}");
-        for cut in [10, last.len() / 2] {
+        for cut in [10, last.len() / 2, last.len() - 4] {
             fs::write(named(1, suffix), &last[..cut]).unwrap();
-            try_check(root.path()).expect_error(2, &format!("{suffix} is truncated"));
+            try_check(root.path()).expect_error(3, &format!("{suffix} is truncated"));
         }
     }
 }
@@ -129,7 +129,7 @@ fn a_pgbackrest_repository_is_followed_and_checked_through_a_promotion() {
     cluster.append("postgresql.conf", &command);
     cluster.start();
     fill_a_segment(&cluster);
-    let sender = Sender::start(&format!("--wal-dir {}", repository.display()));
+    let sender = Sender::start(&format!("--trust --wal-dir {}", repository.display()));
     for compression in ["bz2", "lz4", "zst", "none"] {
         configure(compression);
         fill_a_segment(&cluster);
@@ -218,7 +218,7 @@ fn a_barman_home_is_checked_and_served() {
             .unwrap()
             .contains("incoming is left out")
     );
-    let sender = Sender::start(&format!("--wal-dir {}/main", home.path().display()));
+    let sender = Sender::start(&format!("--trust --wal-dir {}/main", home.path().display()));
     let copy = served(&sender, &end);
     assert_eq!(
         identical_segments(copy.path(), &cluster.wal()).len() as u64,
@@ -256,6 +256,19 @@ fn the_wal_in_a_base_backups_tar_files_is_read() {
                 run(&format!("--link unix --wal-dir {}", tar.display()))["bytes"],
                 checked["bytes"]
             );
+            if file == "pg_wal.tar" && installation.major() >= 13 {
+                let whole = fs::read(&tar).unwrap();
+                let mut zeroed = whole.clone();
+                let start = whole
+                    .chunks(512)
+                    .position(|it| it.starts_with(b"0000"))
+                    .unwrap()
+                    * 512;
+                zeroed[start + 512 + 40..start + 512 + (1 << 20)].fill(0);
+                fs::write(&tar, zeroed).unwrap();
+                try_check(&backup).expect_status(3);
+                fs::write(&tar, whole).unwrap();
+            }
             let length = tar.metadata().unwrap().len();
             fs::File::options()
                 .write(true)
@@ -263,7 +276,7 @@ fn the_wal_in_a_base_backups_tar_files_is_read() {
                 .unwrap()
                 .set_len(length * 3 / 4 - 100)
                 .unwrap();
-            try_check(&backup).expect_error(2, &format!("{file} is truncated"));
+            try_check(&backup).expect_error(3, &format!("{file} is truncated"));
         }
     }
 }
@@ -292,7 +305,7 @@ fn a_directory_that_pg_receivewal_is_compressing_into_is_followed() {
         end
     };
     flush();
-    let sender = Sender::start(&format!("--wal-dir {}", archive.path().display()));
+    let sender = Sender::start(&format!("--trust --wal-dir {}", archive.path().display()));
     for _ in 0..4 {
         let end = flush();
         let copy = served(&sender, &end);
@@ -315,7 +328,7 @@ fn a_sender_logs_why_a_growing_archive_has_stalled() {
         .unwrap()
     };
     add(0);
-    let sender = Sender::start(&format!("--wal-dir {}", archive.path().display()));
+    let sender = Sender::start(&format!("--trust --wal-dir {}", archive.path().display()));
     add(2);
     let mut receiver = Background::start(walsim(&format!(
         "receiver '{}' --end-lsn 0/1280000",

@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::support::*;
-use crate::wal::{check, restart_and_promote, small_cluster};
+use crate::wal::{check, restart_and_promote, small_cluster, try_check};
 
 fn lsn(text: &str) -> u64 {
     text.parse::<walsim::wal::Lsn>().unwrap().0
@@ -91,7 +91,7 @@ fn a_served_cluster_may_be_restarted_as_a_standby_and_promoted() {
     {
         let mut cluster = small_cluster(installation);
         cluster.start();
-        let sender = Sender::start(&format!("--wal-dir {}", cluster.data().display()));
+        let sender = Sender::start(&format!("--trust --wal-dir {}", cluster.data().display()));
         let copies = [scratch(), scratch()];
         // They must not reconnect, since a second try would find the server up to date.
         let receive = |index: usize| {
@@ -120,4 +120,38 @@ fn a_served_cluster_may_be_restarted_as_a_standby_and_promoted() {
             assert!(identical_segments(copy.path(), &cluster.wal()).contains(&last));
         }
     }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_test_restores_timeline_in_the_live_archive_hides_nothing() {
+    let (mut primary, archive) = (small_cluster(&newest_installation()), scratch());
+    let path = archive.path().display();
+    let settings = format!("archive_mode = on\narchive_command = 'cp %p {path}/%f'");
+    primary.append("postgresql.conf", &settings);
+    primary.start();
+    let fill_a_segment = |server: &Cluster| {
+        server.sql("select pg_logical_emit_message(true, 'test', 'x')");
+        let name = server.sql("select pg_walfile_name(pg_switch_wal())");
+        let done = server.wal().join(format!("archive_status/{name}.done"));
+        wait_until("the segment is archived", || done.exists());
+        name
+    };
+    let mut restored = primary.base_backup();
+    restored.follow(&primary.conninfo());
+    restored.start();
+    restored.promote();
+    fill_a_segment(&restored);
+    let production = [(); 4].map(|()| fill_a_segment(&primary));
+
+    let end = primary.sql("select pg_current_wal_lsn() - (pg_current_wal_lsn() - '0/0') % 1048576");
+    assert_eq!(check(archive.path())["other_branches"][0]["end_lsn"], end);
+    finish(walsim(&format!("sender --listen 0 --wal-dir {path}"))).expect_error(2, "--timeline");
+    let sender = Sender::start(&format!("--trust --wal-dir {path} --timeline 1"));
+    succeed(walsim(&format!(
+        "receiver '{}' --end-lsn {end}",
+        sender.conninfo()
+    )));
+    fs::remove_file(archive.path().join(&production[2])).unwrap();
+    try_check(archive.path()).expect_error(3, &format!("{} is missing", production[2]));
 }

@@ -14,7 +14,7 @@ pub use forecast::{check, expected_warmup};
 pub use nodes::postgres::{DataSets, Preparing};
 pub use recorder::measure_recorded;
 pub use sample::{Cpu, Sample, SenderTimes};
-pub use source::{open_source, server_for};
+pub use source::{open_branch, open_source, server_for};
 
 use crate::answers::judge::{Conclusion, FollowUp, Observed, conclude};
 use crate::results::{Measurement, RunResult, Second, Warning};

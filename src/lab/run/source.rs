@@ -9,9 +9,14 @@ use crate::spec::{ServerSpec, SourceSpec, WalOrigin};
 use crate::values::failure::Result;
 use crate::wal::Identity;
 use crate::wal::lsn::Span;
-use crate::wal::storage::WalDirectory;
+use crate::wal::storage::{Branch, WalDirectory};
 
+/// A run only measures, so any branch of an archive will do for it.
 pub fn open_source(spec: &SourceSpec) -> Result<Source> {
+    open_branch(spec, Branch::Newest)
+}
+
+pub fn open_branch(spec: &SourceSpec, branch: Branch) -> Result<Source> {
     let mut source = match &spec.origin {
         &WalOrigin::Synthetic {
             version,
@@ -23,12 +28,12 @@ pub fn open_source(spec: &SourceSpec) -> Result<Source> {
             records,
             seed,
         ),
-        WalOrigin::Directory(path) => Source::real(WalDirectory::open(path)?),
+        WalOrigin::Directory(path) => Source::real(WalDirectory::open(path, branch)?),
         WalOrigin::ContinuedDirectory {
             path,
             records,
             seed,
-        } => Source::continued(WalDirectory::open(path)?, *records, *seed)?,
+        } => Source::continued(WalDirectory::open(path, branch)?, *records, *seed)?,
     };
     if let Some(volume) = spec.volume {
         source.limit(volume, spec.boundary)?;

@@ -50,6 +50,9 @@ fn may_fill_a_link(spec: &RunSpec) -> bool {
 }
 
 fn count(path: &Path, span: Span) -> Option<CompressedShares> {
-    let [lz4, zstd] = storage::count(path, span).ok()?.stats.stream_shares()?;
+    let [lz4, zstd] = storage::count(path, storage::Branch::Newest, span)
+        .ok()?
+        .stats
+        .stream_shares()?;
     Some(CompressedShares { lz4, zstd })
 }

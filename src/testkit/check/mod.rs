@@ -74,6 +74,7 @@ impl Check {
     fn hold(&self, trial: Trial) -> Result<Verdict> {
         let directory = tempfile::Builder::new()
             .prefix(&format!("walsim-{trial}-"))
+            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
             .tempdir()
             .or_fail("cannot make the client's directory in TMPDIR")?;
         let (plan, landmarks) = trial.plan(self);

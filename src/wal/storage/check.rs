@@ -4,21 +4,24 @@
 //! record of the next stretch has passed, so the record that crosses the cut is checked, and so is the back
 //! pointer across it.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::catalog::{Catalog, read_whole_history, warn_of_cut};
-use super::compare::Original;
-use super::file::lacking;
-use super::location::is_archived;
-use super::scan::{ScanEnd, scan, scan_and_judge, unfinished_last_file};
+use super::catalog::Catalog;
+use super::compare::{Original, compare_copies};
+use super::file::SegmentFile;
+use super::index::NamedFile;
+use super::inventory::{Inventory, read_whole_history, warn_of_cut};
+use super::name::{SegmentName, Suffix};
+use super::scan::{ScanEnd, scan, scan_and_judge};
 use super::segments::Segments;
 use super::stretches::for_each_stretch;
 use super::warning::WalWarning;
 use crate::values::failure::{Failure, Result};
 use crate::values::units::Size;
-use crate::wal::Identity;
-use crate::wal::lsn::{Lsn, PAGE_SIZE, Span};
+use crate::wal::lsn::{Lsn, PAGE_SIZE, Span, Timeline};
 use crate::wal::verifier::Verifier;
+use crate::wal::{Abandoned, Coverage, Identity};
 
 /// What [`check`] demands beyond valid WAL.
 #[derive(Debug, Clone, Copy, Default)]
@@ -28,6 +31,8 @@ pub struct Demands {
     /// The WAL must reach at least this far.
     pub to: Option<Lsn>,
     pub original: Option<Original>,
+    /// Only this timeline and its ancestors are checked. Otherwise every branch is.
+    pub timeline: Option<Timeline>,
 }
 
 /// What [`check`] found to be valid.
@@ -36,29 +41,37 @@ pub struct Checked {
     /// The directory or file that was read.
     pub path: PathBuf,
     pub identity: Identity,
+    /// The timeline that was asked for, or else the newest.
+    pub main: CheckedBranch,
+    pub other_branches: Vec<CheckedBranch>,
+    /// How many segments of other timelines were not read.
+    pub segments_beyond_fork: usize,
+    pub warnings: Vec<WalWarning>,
+}
+
+/// One timeline and its ancestors, from where they part from the branches that were checked before.
+#[derive(Debug)]
+pub struct CheckedBranch {
+    pub timeline: Timeline,
     /// From the first segment's start to the last whole record's end.
     pub span: Span,
     /// From the first whole record's start to the last one's end.
     pub verified: Option<Span>,
     /// The end of the written bytes, which may lie inside a record.
     pub stored_end: Lsn,
-    /// The bytes in records whose start or end is missing, so that their CRC cannot be checked.
-    pub unverified: Size,
+    pub coverage: Coverage,
     /// How many bytes were found equal to the generator's.
     pub compared: Option<Size>,
     pub segments: usize,
-    /// How many more files a server has made or recycled in advance.
+    /// How many more files are blank or recycled.
     pub unused_files: usize,
-    /// How many segments of ancestors were not read, because they lie at or beyond their fork.
-    pub segments_beyond_fork: usize,
-    pub records: u64,
-    pub warnings: Vec<WalWarning>,
 }
 
 /// The records that begin in a stretch.
 struct RangeSummary {
     records: u64,
     verified_size: Size,
+    abandoned: Option<Abandoned>,
     verified: Option<Span>,
     /// Known only to a stretch that reaches the end of the WAL.
     stored_end: Option<Lsn>,
@@ -66,13 +79,56 @@ struct RangeSummary {
 
 /// Fails at the first place where the WAL is invalid, or if it does not meet the demands.
 pub fn check(path: &Path, demands: Demands) -> Result<Checked> {
-    let mut segments = Segments::new(Catalog::read(path, demands.range())?);
+    let inventory = Inventory::read(path, demands.has_range())?;
+    let (timeline, rivals) = match demands.timeline {
+        Some(given) => (given, Vec::new()),
+        None => (inventory.identity.timeline, inventory.rivals()?),
+    };
+    // One position means other WAL on each branch.
+    if !rivals.is_empty() && (demands.has_range() || demands.original.is_some()) {
+        return Err(inventory.ambiguous(&rivals));
+    }
+    let catalog = Catalog::of(&inventory, timeline, demands.to)?;
+    let (identity, mut warnings) = (catalog.identity, catalog.warnings.clone());
+    if demands.timeline.is_none() {
+        warnings.extend(check_histories(&catalog)?);
+    }
+    let mut unread = inventory.used_segments();
+    let main = check_branch(catalog, demands, &mut unread)?;
+    let check_rival = |rival| {
+        Catalog::of(&inventory, rival, None)
+            .and_then(|catalog| check_branch(catalog, demands, &mut unread))
+            .map_err(|failure| {
+                failure.within(format!(
+                    "timeline {rival}, which goes on beside timeline {timeline}"
+                ))
+            })
+    };
+    let other_branches = rivals.into_iter().map(check_rival).collect::<Result<_>>()?;
+    Ok(Checked {
+        path: inventory.path,
+        identity,
+        main,
+        other_branches,
+        segments_beyond_fork: unread.len(),
+        warnings,
+    })
+}
+
+/// Checks those of the catalog's segments that are still `unread`, and takes them out of that.
+fn check_branch(
+    catalog: Catalog,
+    demands: Demands,
+    unread: &mut BTreeSet<SegmentName>,
+) -> Result<CheckedBranch> {
+    let mut segments = Segments::new(catalog);
     let catalog = segments.catalog.clone();
-    let mut warnings = catalog.warnings.clone();
-    warnings.extend(check_histories(&catalog)?);
-    let summaries = for_each_stretch(&segments, Span::ALL, check_stretch)
+    let start = start_of_unread(&catalog, unread);
+    for listed in catalog.files.values() {
+        unread.remove(&listed.file.name);
+    }
+    let summaries = for_each_stretch(&segments, Span { start, ..Span::ALL }, check_stretch)
         .map_err(|failure| catalog.blame_cut_history(failure))?;
-    let start = catalog.extent.start;
     let verified = summaries
         .iter()
         .filter_map(|summary| summary.verified)
@@ -85,54 +141,74 @@ pub fn check(path: &Path, demands: Demands) -> Result<Checked> {
         .iter()
         .filter_map(|summary| summary.stored_end)
         .fold(end, Lsn::max);
-    warnings.extend(judge_last_file(&segments, stored_end)?);
     let stored_end = match demands.original {
         Some(original) => {
             original.compare(&mut segments, stored_end, demands.to.unwrap_or(stored_end))?
         }
         None => stored_end,
     };
+    catalog.check_end(stored_end)?;
     demands.check_range(Span {
         start,
         end: stored_end,
     })?;
-    warnings.extend(unused_in_archive(&catalog, stored_end));
-    if verified.is_none() && demands.original.is_none() {
-        warnings.push(WalWarning::NoWholeRecord);
-    }
-    let unverified = summaries.iter().fold(stored_end - start, |rest, summary| {
-        rest - summary.verified_size
-    });
-    Ok(Checked {
-        path: catalog.path.clone(),
-        identity: catalog.identity,
+    check_names(&catalog)?;
+    compare_copies(&mut segments)?;
+    Ok(CheckedBranch {
+        timeline: catalog.identity.timeline,
         span: Span { start, end },
         verified,
         stored_end,
-        unverified,
+        coverage: coverage(&summaries, stored_end - start),
         compared: demands.original.map(|_| stored_end - start),
-        segments: catalog.files.len(),
+        segments: catalog.files.range(start..).count(),
         unused_files: catalog.unused_after_end.len(),
-        segments_beyond_fork: catalog.segments_beyond_fork,
-        records: summaries.iter().map(|summary| summary.records).sum(),
-        warnings,
     })
 }
 
-/// A segment that is stored as finished but is not gets a warning. In an archive it is an error.
-pub(super) fn judge_last_file(segments: &Segments, stored_end: Lsn) -> Result<Option<WalWarning>> {
-    let last = segments
-        .catalog
-        .files
-        .values()
+/// The last segment before the unread ones in which a record begins, so that the join is checked too.
+fn start_of_unread(catalog: &Catalog, unread: &BTreeSet<SegmentName>) -> Lsn {
+    let half = catalog.identity.segment_size.size().0 / 2;
+    let files = catalog.files.iter();
+    let read = files.take_while(|(_, listed)| !unread.contains(&listed.file.name));
+    let with_record = read.filter(|(_, it)| u64::from(it.head.header().remaining) < half);
+    with_record
         .last()
-        .map(|last| &last.file);
-    match (unfinished_last_file(segments, stored_end), last) {
-        (Some(unfinished), Some(file)) if is_archived(&file.stored.path) => {
-            Err(lacking(file.required, unfinished))
-        }
-        (unfinished, _) => Ok(unfinished),
+        .map_or(catalog.extent.start, |(&start, _)| start)
+}
+
+fn coverage(summaries: &[RangeSummary], stored: Size) -> Coverage {
+    let mut coverage = Coverage::default();
+    let mut rest = stored;
+    for summary in summaries {
+        coverage.records += summary.records;
+        coverage.abandoned = Abandoned::join(coverage.abandoned, summary.abandoned);
+        rest = rest - summary.verified_size;
     }
+    coverage.cut_off = rest - coverage.unverified();
+    coverage
+}
+
+/// A restore asks for a segment by name. It will not find one that was renamed, or that is still `.partial`.
+fn check_names(catalog: &Catalog) -> Result<()> {
+    let files = || catalog.files.values().map(|listed| &listed.file);
+    let has_known_suffix = |file: &SegmentFile| {
+        NamedFile::of(file.stored.clone()).is_some_and(|it| it.suffix == Suffix::Known)
+    };
+    // An archive that gives every segment a suffix of its own restores them by it too.
+    let odd = files().find(|file| !has_known_suffix(file));
+    let odd = odd.filter(|_| files().any(has_known_suffix));
+    // A receiver may have renamed it since.
+    let partial = files()
+        .rev()
+        .skip(1)
+        .find(|file| file.partial && file.stored.exists());
+    odd.or(partial).map_or(Ok(()), |file| {
+        Err(file.not_whole(format_args!(
+            "is the only file for {}, and a restore will not find it under that name; rename it",
+            file.name
+        )))
+    })
 }
 
 /// Reads every history file, and warns of each timeline that is later than all the WAL.
@@ -152,25 +228,9 @@ pub(super) fn check_histories(catalog: &Catalog) -> Result<Vec<WalWarning>> {
     Ok(warnings)
 }
 
-/// Only a server makes segments in advance, and a receiver its `.partial`. Elsewhere such a file has lost its WAL.
-pub(super) fn unused_in_archive(catalog: &Catalog, end: Lsn) -> Option<WalWarning> {
-    let mut unused = catalog.unused_after_end.iter().filter(|file| !file.partial);
-    let first = unused.next()?;
-    let is_pg_wal = first.stored.path.with_file_name("archive_status").is_dir();
-    (!is_pg_wal).then(|| WalWarning::UnusedInArchive {
-        first: first.to_string(),
-        count: 1 + unused.count(),
-        end,
-    })
-}
-
 impl Demands {
-    /// The range that must be there, if any. It is open at an end that is not given.
-    fn range(&self) -> Option<Span> {
-        self.from.or(self.to).map(|_| Span {
-            start: self.from.unwrap_or(Lsn::INVALID),
-            end: self.to.unwrap_or(Lsn::MAX),
-        })
+    fn has_range(&self) -> bool {
+        self.from.or(self.to).is_some()
     }
 
     fn check_range(&self, stored: Span) -> Result<()> {
@@ -207,9 +267,18 @@ fn check_stretch(segments: &mut Segments, stretch: Span) -> Result<RangeSummary>
     // The next stretch counts its own records, so those that were read here as well are taken off.
     let mut overlap = Verifier::new(stretch.end, segments.expected());
     scan(segments, &mut overlap, verifier.position())?;
+    let abandoned = match (verifier.coverage().abandoned, overlap.coverage().abandoned) {
+        (Some(all), Some(next)) => (all.count > next.count).then(|| Abandoned {
+            count: all.count - next.count,
+            size: all.size - next.size,
+            ..all
+        }),
+        (all, _) => all,
+    };
     Ok(RangeSummary {
         records: verifier.records().saturating_sub(overlap.records()),
         verified_size: verifier.verified_size() - overlap.verified_size(),
+        abandoned,
         verified: verifier.verified(),
         stored_end,
     })

@@ -1,6 +1,7 @@
-//! Compares stored WAL with the generator's. This also covers the records that a CRC cannot, because their
-//! start or end is missing.
+//! Compares stored WAL with the generator's, which also covers the records that no CRC does, and with its
+//! own copies.
 
+use super::file::unreadable;
 use super::segments::Segments;
 use crate::values::failure::{Failure, Result};
 use crate::values::units::Size;
@@ -69,6 +70,33 @@ impl Original {
         }
         Ok(rest.start)
     }
+}
+
+/// Fails if a segment has two files that differ, since a restore may take either.
+pub(super) fn compare_copies(segments: &mut Segments) -> Result<()> {
+    let catalog = segments.catalog.clone();
+    let size = catalog.identity.segment_size;
+    let (mut checked, mut copied) = (vec![0; BUFFER], vec![0; BUFFER]);
+    for copy in &catalog.copies {
+        let file = &copy.listed.file;
+        file.check_length(&copy.listed.head, size)?;
+        let bytes = file.open(size)?;
+        for offset in (0..size.size().0).step_by(BUFFER) {
+            let at = copy.start + Size(offset);
+            checked.fill(0);
+            segments.read(at, &mut checked)?;
+            let read = bytes.read_padded(offset, &mut copied);
+            read.map_err(|error| unreadable(&file.stored.path, &error))?;
+            if let Some(index) = first_difference(&checked, &copied) {
+                return Err(file.not_whole(format_args!(
+                    "differs at {} from {}, which holds the same segment",
+                    at + Size(index as u64),
+                    segments.describe(at)
+                )));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn first_difference(a: &[u8], b: &[u8]) -> Option<usize> {

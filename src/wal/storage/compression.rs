@@ -8,10 +8,14 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::range::FileRange;
+use super::unpack::unsupported;
 use crate::wal::{LONG_HEADER, PageHeader, is_zero};
 
-/// `xz -9` needs 65MiB. The limit keeps a damaged header from asking for gigabytes.
-const LZMA_MEMORY_KIB: u32 = 256 << 10;
+/// Enough for a dictionary of 128MiB, which is also zstd's own limit for a window. `xz -9` needs half.
+/// Both take memory only as they unpack.
+const LZMA_MEMORY_KIB: u32 = 129 << 10;
+/// The first byte of an extension of brotli whose window may be 1GiB.
+const BROTLI_LARGE_WINDOW: u8 = 0x11;
 const INPUT_BUFFER: usize = 32 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,7 +38,7 @@ impl Compression {
         let count = bytes.read_padded(0, &mut start)?;
         let start = &start[..count];
         if let Some(format) = unsupported_format(start) {
-            return Err(io::Error::new(ErrorKind::Unsupported, format));
+            return Err(unsupported(format));
         }
         if is_segment_start(start) || is_zero(start) {
             return Ok(None);
@@ -43,10 +47,9 @@ impl Compression {
         let is_brotli = || {
             let mut unpacked = Vec::new();
             let read = Self::Brotli
-                .decoder(bytes)?
-                .take(LONG_HEADER as u64)
-                .read_to_end(&mut unpacked);
-            Ok(read.is_ok() && (is_segment_start(&unpacked) || is_text(&unpacked)))
+                .decoder(bytes)
+                .and_then(|decoder| decoder.take(LONG_HEADER as u64).read_to_end(&mut unpacked));
+            read.is_ok() && (is_segment_start(&unpacked) || is_text(&unpacked))
         };
         let has_brotli_suffix = path
             .extension()
@@ -55,7 +58,7 @@ impl Compression {
             Some(compression) => Ok(Some(compression)),
             None if is_text(start) => Ok(None),
             None if has_brotli_suffix => Ok(Some(Self::Brotli)),
-            None => is_brotli().map(|is: bool| is.then_some(Self::Brotli)),
+            None => Ok(is_brotli().then_some(Self::Brotli)),
         }
     }
 
@@ -91,15 +94,28 @@ impl Compression {
                 true,
                 LZMA_MEMORY_KIB,
             )),
-            Self::Lzma => Box::new(lzma_rust2::LzmaReader::new_mem_limit(
-                input,
-                LZMA_MEMORY_KIB,
-                None,
-            )?),
+            Self::Lzma => Box::new(
+                lzma_rust2::LzmaReader::new_mem_limit(input, LZMA_MEMORY_KIB, None)
+                    .map_err(name_limit)?,
+            ),
             Self::Snappy => Box::new(snap::read::FrameDecoder::new(input)),
-            Self::Brotli => Box::new(brotli_decompressor::Decompressor::new(input, INPUT_BUFFER)),
+            Self::Brotli => {
+                let mut first = [0];
+                bytes.read_padded(0, &mut first)?;
+                if first == [BROTLI_LARGE_WINDOW] {
+                    return Err(unsupported(
+                        "it has brotli's large window; give walsim an unpacked copy",
+                    ));
+                }
+                Box::new(brotli_decompressor::Decompressor::new(input, INPUT_BUFFER))
+            }
         };
-        Ok(Decoder { inner, input_ended })
+        Ok(Decoder {
+            compression: self,
+            inner,
+            input_ended,
+            is_between_frames: false,
+        })
     }
 }
 
@@ -171,17 +187,40 @@ impl<R: Read> Read for NoteEnd<R> {
 }
 
 struct Decoder<'a> {
+    compression: Compression,
     inner: Box<dyn Read + 'a>,
     input_ended: Rc<Cell<bool>>,
+    is_between_frames: bool,
 }
 
 impl Read for Decoder<'_> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        self.inner
-            .read(out)
-            .map_err(|error| match self.input_ended.get() {
-                true => ErrorKind::UnexpectedEof.into(),
-                false => error,
-            })
+        loop {
+            let read = self.inner.read(out);
+            let stopped_lz4 =
+                self.compression == Compression::Lz4 && !out.is_empty() && matches!(read, Ok(0));
+            // lz4_flex returns 0 after each frame, and also where a frame lacks its end.
+            match (read, self.input_ended.get()) {
+                (Err(_), true) => return Err(ErrorKind::UnexpectedEof.into()),
+                (Ok(_), true) if stopped_lz4 && !self.is_between_frames => {
+                    return Err(ErrorKind::UnexpectedEof.into());
+                }
+                (Ok(_), false) if stopped_lz4 => self.is_between_frames = true,
+                (read, _) => {
+                    self.is_between_frames &= !matches!(read, Ok(1..));
+                    return read.map_err(name_limit);
+                }
+            }
+        }
     }
+}
+
+/// A file that asks for more memory than it may have is not known to be damaged.
+fn name_limit(error: io::Error) -> io::Error {
+    // The zstd crate gives its errors no kind.
+    let is_zstds = error.to_string().contains("requires too much memory");
+    if is_zstds || error.kind() == ErrorKind::OutOfMemory {
+        return unsupported("its window is over 128MiB; give walsim an unpacked copy");
+    }
+    error
 }

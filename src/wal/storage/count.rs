@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::catalog::Catalog;
-use super::check::{check_histories, judge_last_file, unused_in_archive};
+use super::check::check_histories;
+use super::inventory::Branch;
 use super::scan::{ScanEnd, visit_and_judge};
 use super::segments::Segments;
 use super::stretches::for_each_stretch;
@@ -37,8 +38,8 @@ pub struct Counted {
 }
 
 /// Counts the whole records that start in `range`, and fails at the first invalid place among them.
-pub fn count(path: &Path, range: Span) -> Result<Counted> {
-    let segments = Segments::new(Catalog::read(path, None)?);
+pub fn count(path: &Path, branch: Branch, range: Span) -> Result<Counted> {
+    let segments = Segments::new(Catalog::read(path, branch, Some(range.end))?);
     let catalog = &segments.catalog;
     let mut warnings = catalog.warnings.clone();
     warnings.extend(check_histories(catalog)?);
@@ -56,8 +57,7 @@ pub fn count(path: &Path, range: Span) -> Result<Counted> {
         spacing = Size(spacing.bytes() / 16);
     };
     if let Some(end) = stored_end {
-        warnings.extend(judge_last_file(&segments, end)?);
-        warnings.extend(unused_in_archive(catalog, end));
+        catalog.check_end(end)?;
     }
     let end = stored_end.unwrap_or(catalog.extent.end);
     let Some(span) = stats.span else {

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use super::catalog::Catalog;
 use super::follow::Tail;
+use super::inventory::Branch;
 use super::name::history_name;
-use super::scan::{ScanEnd, scan_and_judge, unfinished_last_file};
+use super::scan::{ScanEnd, scan_and_judge};
 use super::segments::Segments;
 use super::warning::WalWarning;
 use crate::values::failure::{Failure, Result};
@@ -22,6 +23,7 @@ const STALL: Duration = Duration::from_secs(2);
 #[derive(Debug, Clone)]
 pub struct WalDirectory {
     tail: Tail,
+    branch: Branch,
     /// The last answer of `record_at`, since a long record is asked for once for each chunk of it.
     located: Option<Span>,
     warnings: Vec<WalWarning>,
@@ -33,13 +35,13 @@ pub struct WalDirectory {
 
 impl WalDirectory {
     /// Reads each file's first page and the last segment, and no more.
-    pub fn open(path: &Path) -> Result<Self> {
-        let catalog = Catalog::read(path, None)?;
+    pub fn open(path: &Path, branch: Branch) -> Result<Self> {
+        let catalog = Catalog::read(path, branch, None)?;
         if let Some(unused) = &catalog.first_unused {
-            return Err(
-                unused.not_whole("holds none of its WAL, though later files do; restore it")
-            );
+            return Err(unused.not_written());
         }
+        let last = catalog.files.values().last();
+        let ends_finished = last.is_some_and(|last| catalog.is_finished(&last.file));
         let (mut warnings, timeline) = (catalog.warnings.clone(), catalog.identity.timeline);
         let (end, has_history) = (
             catalog.extent.end,
@@ -52,24 +54,26 @@ impl WalDirectory {
         let scan_end = tail.find_last_record(end, |segments, verifier| {
             match scan_and_judge(segments, verifier, Lsn::MAX)? {
                 Some(ScanEnd::Damage(failure)) => Err(failure),
+                Some(ScanEnd::BadLastPage(failure)) if ends_finished => Err(failure),
                 other => Ok(other),
             }
         })?;
-        warnings.extend(match scan_end {
-            Some(ScanEnd::BadLastPage(failure)) => Some(WalWarning::BadLastPage {
-                end: tail.end(),
-                cause: failure.message,
-            }),
-            Some(ScanEnd::EndOfWal { stored_end }) => {
-                unfinished_last_file(&tail.segments, stored_end)
+        let stored_end = match scan_end {
+            Some(ScanEnd::EndOfWal { stored_end }) => stored_end,
+            Some(ScanEnd::BadLastPage(failure)) => {
+                let (end, cause) = (tail.end(), failure.message);
+                warnings.push(WalWarning::BadLastPage { end, cause });
+                end
             }
-            _ => None,
-        });
+            _ => tail.end(),
+        };
+        tail.segments.catalog.check_end(stored_end)?;
         if timeline > Timeline::FIRST && !has_history {
             warnings.push(WalWarning::MissingHistory { timeline });
         }
         Ok(Self {
             tail,
+            branch,
             located: None,
             warnings,
             still_since: Instant::now(),
@@ -105,9 +109,13 @@ impl WalDirectory {
     /// Takes in what has been written since, a new timeline included, and returns the new end.
     pub fn refresh(&mut self) -> Result<Lsn> {
         let (end, timeline) = (self.tail.end(), self.identity().timeline);
-        self.tail.follow_promotion()?;
+        if self.follows_promotions() {
+            self.tail.follow_promotion()?;
+        }
         self.tail.advance()?;
         if self.identity().timeline != timeline {
+            let newer = self.identity().timeline;
+            tracing::info!("following the WAL from timeline {timeline} to timeline {newer}");
             self.located = None;
             self.still_since = Instant::now();
         } else if self.tail.end() != end {
@@ -120,9 +128,17 @@ impl WalDirectory {
         Ok(self.tail.end())
     }
 
+    fn follows_promotions(&self) -> bool {
+        !matches!(self.branch, Branch::Given(_))
+    }
+
     fn log_stall(&mut self) -> Result<()> {
         let end = self.tail.end();
-        let Some(cause) = self.tail.obstacle()? else {
+        let cause = match self.tail.obstacle()? {
+            None if self.follows_promotions() => self.tail.other_timeline()?,
+            cause => cause,
+        };
+        let Some(cause) = cause else {
             return Ok(());
         };
         // WAL that has arrived just now looks like an obstacle.
@@ -149,7 +165,7 @@ impl WalDirectory {
             return Ok(());
         }
         // A directory that cannot be opened stays as it was, and is reported as a stall.
-        if let Ok(reopened) = Self::open(&self.catalog().path)
+        if let Ok(reopened) = Self::open(&self.catalog().path, self.branch)
             && reopened.identity().system_id == self.identity().system_id
             && reopened.span().start > last.end
         {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use super::compression::{self, Compression};
 use super::name::SegmentName;
 use super::range::FileRange;
+use super::unpack::{Exempt, SLACK, Unpacked, unsupported};
 use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::Size;
 use crate::wal::lsn::SegmentSize;
@@ -15,7 +16,6 @@ use crate::wal::{LONG_HEADER, PageHeader, is_zero};
 
 /// Enough for some ten thousand timelines.
 const MAX_HISTORY: Size = Size::mib(1);
-const UNPACK_BUFFER: usize = 128 << 10;
 
 /// A file on disk, or a member of a tar file.
 #[derive(Debug, Clone)]
@@ -67,7 +67,7 @@ impl StoredFile {
             Some(member) => member.clone(),
             // Opening a named pipe would block.
             None if !self.path.metadata()?.is_file() => {
-                return Err(io::Error::other("it is not a regular file"));
+                return Err(unsupported("it is not a regular file"));
             }
             None => FileRange::whole(File::open(&self.path)?),
         };
@@ -88,7 +88,7 @@ impl StoredFile {
         });
         let length = match copied {
             Ok(_) if Compression::from_magic(&bytes).is_some() => {
-                return Err(io::Error::other("it is compressed twice; unpack it once"));
+                return Err(unsupported("it is compressed twice; unpack it once"));
             }
             Ok(count) if count > 0 => Length::Compressed,
             Err(error) if error.kind() != ErrorKind::UnexpectedEof => return Err(error),
@@ -132,8 +132,6 @@ pub struct SegmentFile {
     pub partial: bool,
     /// Whether the file may end before its segment does, because it is the last or has only just appeared.
     pub may_be_short: bool,
-    /// Whether it holds some of a range that the user says must be there.
-    pub required: bool,
 }
 
 impl SegmentFile {
@@ -143,7 +141,6 @@ impl SegmentFile {
             name,
             partial,
             may_be_short: partial,
-            required: false,
         }
     }
 
@@ -155,35 +152,29 @@ impl SegmentFile {
             return Ok(bytes);
         };
         let unpacking = cannot_unpack(path);
-        let unpacked = tempfile::tempfile().or_fail(&unpacking)?;
-        let mut unpacked = io::BufWriter::with_capacity(UNPACK_BUFFER, unpacked);
+        let mut unpacked = bytes.size().and_then(Unpacked::new).or_fail(&unpacking)?;
         let whole = segment.size();
+        let exempt = match (whole <= SLACK, self.partial) {
+            (true, _) => Exempt::All,
+            (false, true) => Exempt::ValidWalAndZeros,
+            (false, false) => Exempt::ValidWal,
+        };
         let copied = compression
             .decoder(&bytes)
-            .and_then(|decoder| io::copy(&mut decoder.take(whole.0 + 1), &mut unpacked));
-        match copied {
-            Ok(size) if size > whole.0 => {
-                return Err(
-                    self.not_whole(format_args!("unpacks to more than a segment of {whole}"))
-                );
+            .and_then(|decoder| unpacked.append(decoder.take(whole.0 + 1), exempt));
+        match (copied, unpacked.size()) {
+            (_, size) if size > whole => {
+                Err(self.not_whole(format_args!("unpacks to more than a segment of {whole}")))
             }
-            Ok(size) if size < whole.0 && !self.may_be_short => {
-                return Err(
-                    self.too_short(format_args!("it unpacks to {size} of {} bytes", whole.0))
-                );
+            (Ok(()), size) if size < whole && !self.may_be_short => Err(self.too_short(
+                format_args!("it unpacks to {} of {} bytes", size.0, whole.0),
+            )),
+            (Err(error), _) if error.kind() != ErrorKind::UnexpectedEof => {
+                Err(unreadable(path, &error))
             }
-            Ok(_) => {}
-            Err(error) => match error.kind() {
-                ErrorKind::UnexpectedEof if self.may_be_short => {}
-                ErrorKind::UnexpectedEof => return Err(self.too_short(ENDS_EARLY)),
-                ErrorKind::StorageFull => return Err(error).or_fail(unpacking),
-                _ => return Err(self.not_whole(format_args!("cannot be unpacked: {error}"))),
-            },
+            (Err(_), _) if !self.may_be_short => Err(self.too_short(ENDS_EARLY)),
+            _ => unpacked.bytes().or_fail(unpacking),
         }
-        unpacked
-            .into_inner()
-            .map(FileRange::whole)
-            .or_fail(unpacking)
     }
 
     /// Refuses a file whose head shows that it cannot be this segment.
@@ -203,9 +194,9 @@ impl SegmentFile {
             let text = String::from_utf8_lossy(start);
             Err(self.not_whole(format_args!("is not WAL but text, which begins {text:?}")))
         } else if !may_be_wal || (start.len() == LONG_HEADER && is_foreign(head)) {
-            Err(self.not_whole(format_args!(
-                "is not WAL: its {} bytes begin with neither a page header nor a compression that walsim \
-                 knows, so it may be encrypted",
+            Err(Failure::input(format_args!(
+                "{self} is not WAL: its {} bytes begin with neither a page header nor a \
+                 compression that walsim knows, so it may be encrypted",
                 size.0
             )))
         } else if size > whole {
@@ -236,7 +227,7 @@ impl SegmentFile {
 
     /// `complaint` goes on from the file's path.
     pub fn not_whole(&self, complaint: impl fmt::Display) -> Failure {
-        lacking(self.required, format_args!("{self} {complaint}"))
+        Failure::invariant(format_args!("{self} {complaint}"))
     }
 }
 
@@ -253,20 +244,11 @@ impl fmt::Display for SegmentFile {
     }
 }
 
-/// WAL that is not there is bad input, unless a check was asked whether it is there. Then it is the verdict.
-pub fn lacking(required: bool, message: impl fmt::Display) -> Failure {
-    if required {
-        Failure::invariant(message)
-    } else {
-        Failure::input(message)
-    }
-}
-
 pub fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }
 
-pub fn cannot_unpack(path: &Path) -> String {
+fn cannot_unpack(path: &Path) -> String {
     format!(
         "cannot unpack {} into {}",
         path.display(),
@@ -274,11 +256,17 @@ pub fn cannot_unpack(path: &Path) -> String {
     )
 }
 
+/// Tells a file that is damaged from one that the system or walsim will not read.
 pub fn unreadable(path: &Path, error: &io::Error) -> Failure {
+    let name = path.display();
     match error.kind() {
         ErrorKind::UnexpectedEof => {
-            Failure::input(format!("{} is truncated; copy it again", path.display()))
+            Failure::invariant(format!("{name} is truncated; copy it again"))
         }
-        _ => Failure::input(error).within(cannot_read(path)),
+        ErrorKind::StorageFull => Failure::failed(error).within(cannot_unpack(path)),
+        kind if kind == ErrorKind::Unsupported || error.raw_os_error().is_some() => {
+            Failure::input(error).within(cannot_read(path))
+        }
+        _ => Failure::invariant(format!("{name} cannot be unpacked: {error}")),
     }
 }

@@ -1,13 +1,14 @@
 //! What a reader of a live directory needs beyond new records: new timelines, and why no more WAL comes.
 
-use super::catalog::{Catalog, read_history};
+use super::catalog::Catalog;
 use super::index::NamedFile;
+use super::inventory::read_history;
 use super::listing::Listing;
-use super::name::Suffix;
+use super::name::{SegmentName, Suffix};
 use super::scan::{ScanEnd, scan, scan_and_judge};
 use super::segments::Segments;
 use crate::values::failure::Result;
-use crate::wal::lsn::{Lsn, Span};
+use crate::wal::lsn::{Lsn, Span, Timeline};
 use crate::wal::verifier::Verifier;
 
 /// How many files after the end are opened to see whether the WAL goes on in them.
@@ -95,7 +96,8 @@ impl Tail {
             }
             catalogs.push(match read_history(timeline, file) {
                 Ok(history) if history.contains(ours) => {
-                    Ok(catalog.with_history(history, files.clone()))
+                    let newer = catalog.with_history(history, files.clone());
+                    rival(&newer, ours)?.map_or(Ok(newer), Err)
                 }
                 Ok(_) => Err(format!(
                     "timeline {timeline} does not descend from timeline {ours}"
@@ -170,14 +172,46 @@ impl Tail {
             (Some(file), None) if is_short && !file.partial => {
                 Some(format!("{file} is shorter than a segment"))
             }
-            (_, None) => self.newer_timelines()?.pop().map(|newer| match newer {
-                Ok(newer) => format!(
-                    "timeline {} begins at {}, and the files do not reach that far",
-                    newer.identity.timeline,
-                    newer.history.start()
-                ),
-                Err(reason) => reason,
-            }),
+            (_, None) => None,
         })
     }
+
+    /// Why the WAL goes on in another timeline, and not here.
+    pub fn other_timeline(&self) -> Result<Option<String>> {
+        let catalog = &self.segments.catalog;
+        match self.newer_timelines()?.pop() {
+            Some(Ok(newer)) => Ok(Some(format!(
+                "timeline {} begins at {}, and the files do not reach that far",
+                newer.identity.timeline,
+                newer.history.start()
+            ))),
+            Some(Err(reason)) => Ok(Some(reason)),
+            None => {
+                let before_fork = Lsn(catalog.history.start().0.saturating_sub(1));
+                rival(catalog, catalog.history.timeline_at(before_fork))
+            }
+        }
+    }
+}
+
+/// Says so if `ancestor` has finished a segment after the catalog's timeline left it.
+fn rival(catalog: &Catalog, ancestor: Timeline) -> Result<Option<String>> {
+    let (Some(index), Some((fork, _)), false) = (
+        &catalog.index,
+        catalog.history.end_of(ancestor),
+        catalog.is_pg_wal,
+    ) else {
+        return Ok(None);
+    };
+    let first = SegmentName::new(ancestor, fork, catalog.identity.segment_size);
+    let later = index.segments_from(first, FILES_AHEAD)?;
+    let is_finished =
+        |file: &NamedFile| file.suffix != Suffix::Temporary && !file.name.is_partial();
+    Ok(later.iter().any(is_finished).then(|| {
+        format!(
+            "timeline {} forks at {fork}, but timeline {ancestor} goes on beside it; \
+             start again with --timeline to choose one",
+            catalog.identity.timeline
+        )
+    }))
 }

@@ -1,9 +1,11 @@
 //! Synthetic WAL as segment files.
 
+use std::fs::File;
 use std::path::Path;
 
-use super::SegmentWriter;
 use super::listing::Listing;
+use super::unpack::free_space;
+use super::{Readers, SegmentWriter};
 use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::Size;
 use crate::wal::lsn::{Lsn, Span};
@@ -19,7 +21,12 @@ pub fn generate(
     mut wal: Synthetic,
     segments: u64,
 ) -> Result<Span> {
-    let mut writer = SegmentWriter::open(directory, identity.system_id, identity.segment_size)?;
+    let mut writer = SegmentWriter::open(
+        directory,
+        identity.system_id,
+        identity.segment_size,
+        Readers::Anyone,
+    )?;
     if let Some(listed) = Listing::for_writer(directory)?.segments.first() {
         return Err(Failure::input(format!(
             "{} exists already; use another directory",
@@ -42,11 +49,12 @@ pub fn generate(
 }
 
 fn require_room(directory: &Path, volume: Size) -> Result<()> {
-    let disk = nix::sys::statvfs::statvfs(directory).or_fail(directory.display())?;
-    let free = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
-    // A file system that reports no size at all may still have room.
-    if disk.blocks() > 0 && free < volume.0.into() {
-        let (directory, free) = (directory.display(), Size(free as u64));
+    let free = File::open(directory).and_then(|directory| free_space(&directory));
+    if let Some(free) = free
+        .or_fail(directory.display())?
+        .filter(|&free| free < volume)
+    {
+        let directory = directory.display();
         return Err(Failure::input(format!(
             "{directory} has {free} free, too little for a volume of {volume}"
         )));

@@ -7,7 +7,6 @@ use walkdir::WalkDir;
 
 use super::file::{StoredFile, cannot_read};
 use super::index::Entries;
-use super::name::SegmentGroup;
 use super::tar_file;
 use super::warning::WalWarning;
 use crate::values::failure::{Context, Failure, Result};
@@ -21,7 +20,8 @@ const BACKUP_FILES: [&str; 3] = ["pg_wal.tar", "pg_xlog.tar", "base.tar"];
 /// barman's archive, and the directories beside it for files that it has not accepted.
 const BARMAN_ARCHIVE: &str = "wals";
 const BARMAN_QUEUES: [&str; 3] = ["incoming", "streaming", "errors"];
-const WAL_G_ARCHIVE: &str = "wal_005";
+/// What tells a `pg_wal` from any other directory of segments.
+pub const STATUS_DIRECTORY: &str = "archive_status";
 
 #[derive(Debug)]
 pub enum Location {
@@ -72,11 +72,12 @@ impl Location {
     }
 }
 
-/// Whether pgBackRest, barman or wal-g put this file here. They take only finished segments and `.partial`s.
-pub fn is_archived(file: &Path) -> bool {
-    file.parent().is_some_and(|directory| {
-        SegmentGroup::of_directory(directory).is_some() || directory.ends_with(WAL_G_ARCHIVE)
-    })
+/// Whether this is named like a tar file in which `pg_basebackup` puts a `pg_wal`.
+pub fn is_backup_file(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().as_encoded_bytes();
+    BACKUP_FILES
+        .iter()
+        .any(|it| name.starts_with(it.as_bytes()))
 }
 
 fn backup_file(directory: &Path) -> Result<Option<PathBuf>> {

@@ -1,8 +1,6 @@
 //! Verifies stored WAL up to where it stops, and tells its natural end from damage.
 
-use super::location::is_archived;
 use super::segments::Segments;
-use super::warning::WalWarning;
 use crate::values::failure::{Failure, Result};
 use crate::values::units::Size;
 use crate::wal::lsn::{Lsn, PAGE_SIZE, Span};
@@ -111,18 +109,6 @@ pub fn visit_and_judge(
     }
 }
 
-/// A warning if the WAL ends inside a file that is compressed or archived as if it were a finished segment.
-pub fn unfinished_last_file(segments: &Segments, stored_end: Lsn) -> Option<WalWarning> {
-    let catalog = &segments.catalog;
-    let last = catalog.files.values().last()?;
-    let looks_finished =
-        !last.file.partial && (last.head.is_compressed() || is_archived(&last.file.stored.path));
-    (looks_finished && stored_end < catalog.extent.end).then(|| WalWarning::UnfinishedSegment {
-        file: last.file.to_string(),
-        end: stored_end,
-    })
-}
-
 fn judge(segments: &mut Segments, verifier: &Verifier, invalid: InvalidWal) -> Result<ScanEnd> {
     let size = segments.catalog.identity.segment_size;
     let page = Lsn(verifier.position().0.saturating_sub(1)).page_start();
@@ -203,7 +189,7 @@ fn unwritten_from(
             .files
             .values()
             .last()
-            .is_some_and(|last| last.head.is_compressed() && !last.file.partial);
+            .is_some_and(|last| catalog.is_finished(&last.file));
     if follows_finished && is_zero(&bytes) {
         return Ok(Some(page));
     }

@@ -1,20 +1,36 @@
 //! The WAL in a tar file, such as `pg_basebackup`'s `pg_wal.tar`.
 
+use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Seek};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use super::compression::{self, Compression};
-use super::file::{StoredFile, cannot_unpack, unreadable};
+use super::file::{StoredFile, unreadable};
 use super::index::{NamedFile, sort_by_name};
+use super::location::STATUS_DIRECTORY;
 use super::range::FileRange;
-use crate::values::failure::{Context, Result};
+use super::unpack::{Exempt, Unpacked, unsupported};
+use crate::values::failure::Result;
 use crate::values::units::Size;
 use crate::wal::is_zero;
 
 const BLOCK: usize = 512;
 const MAGIC: &[u8] = b"ustar";
 const MAGIC_OFFSET: usize = 257;
+/// For one member's long name, pax records and sparse map, which the tar crate holds in memory.
+const MAX_HEADERS: Size = Size::mib(1);
+/// For the names that are kept, which are those of WAL files.
+const MAX_NAME: usize = 1024;
+/// The largest segment, and what a compression may add to it.
+const MAX_WAL_MEMBER: Size = Size::mib(1024 + 16);
+
+#[derive(Debug, Default)]
+pub struct Members {
+    /// Those that are named like WAL files, in order of name.
+    pub files: Vec<NamedFile>,
+    pub has_status_directory: bool,
+}
 
 pub fn is_tar(file: &StoredFile) -> bool {
     let mut start = [0; MAGIC_OFFSET + MAGIC.len()];
@@ -24,67 +40,82 @@ pub fn is_tar(file: &StoredFile) -> bool {
     read.is_ok() && start.ends_with(MAGIC)
 }
 
-/// The members that are named like WAL files, in order of name.
-pub fn members(path: &Path) -> Result<Vec<NamedFile>> {
+pub fn members(path: &Path) -> Result<Members> {
     let listed = StoredFile::at(path.to_owned())
         .open()
         .and_then(|(bytes, compression)| match compression {
             None => in_place(path, &bytes),
             Some(compression) => unpacked(path, &bytes, compression),
         });
-    let mut files = match listed {
-        Err(error) if error.kind() == ErrorKind::StorageFull => {
-            Err(error).or_fail(cannot_unpack(path))
-        }
-        other => other.map_err(|error| unreadable(path, &error)),
-    }?;
-    sort_by_name(&mut files);
-    Ok(files)
+    let mut members = listed.map_err(|error| unreadable(path, &error))?;
+    sort_by_name(&mut members.files);
+    Ok(members)
 }
 
-fn in_place(path: &Path, bytes: &FileRange) -> io::Result<Vec<NamedFile>> {
-    let (mut archive, mut files) = (tar::Archive::new(File::open(path)?), Vec::new());
-    let length = bytes.size()?;
+fn in_place(path: &Path, bytes: &FileRange) -> io::Result<Members> {
+    let (left, length) = (Cell::new(MAX_HEADERS), bytes.size()?);
+    let mut archive = tar::Archive::new(Limited {
+        inner: File::open(path)?,
+        left: &left,
+    });
+    let mut members = Members::default();
     let listed = archive.entries_with_seek()?.try_for_each(|entry| {
-        let entry = entry?;
-        let (start, size) = (entry.raw_file_position(), Size(entry.size()));
+        let mut entry = entry?;
+        let (start, size) = (entry.raw_file_position(), stored_size(&entry)?);
         if Size(start) + size > length {
             return Err(ErrorKind::UnexpectedEof.into());
         }
-        files.extend(wal_member(path, &entry, bytes.part(start, size))?);
+        left.set(MAX_HEADERS);
+        members.note(path, &mut entry, bytes.part(start, size))?;
         Ok(())
     });
-    check_end(listed, archive.into_inner())?;
-    Ok(files)
+    check_end(listed, archive.into_inner().inner, |_| Ok(()))?;
+    Ok(members)
 }
 
 /// A compressed tar file cannot be read at an offset, so its WAL is copied into one nameless file.
-fn unpacked(
-    path: &Path,
-    bytes: &FileRange,
-    compression: Compression,
-) -> io::Result<Vec<NamedFile>> {
-    let (mut archive, mut files) = (tar::Archive::new(compression.decoder(bytes)?), Vec::new());
-    let mut copy = tempfile::tempfile()?;
-    let whole_copy = FileRange::whole(copy.try_clone()?);
+fn unpacked(path: &Path, bytes: &FileRange, compression: Compression) -> io::Result<Members> {
+    let left = Cell::new(MAX_HEADERS);
+    let mut archive = tar::Archive::new(Limited {
+        inner: compression.decoder(bytes)?,
+        left: &left,
+    });
+    let (mut members, mut copy) = (Members::default(), Unpacked::new(bytes.size()?)?);
+    let whole_copy = copy.bytes()?;
     let listed = archive.entries()?.try_for_each(|entry| {
         let mut entry = entry?;
-        let range = whole_copy.part(copy.stream_position()?, Size(entry.size()));
-        if let Some(file) = wal_member(path, &entry, range)? {
-            if io::copy(&mut entry, &mut copy)? < entry.size() {
-                return Err(ErrorKind::UnexpectedEof.into());
-            }
-            files.push(file);
+        copy.pass_over(MAX_HEADERS - left.get())?;
+        let (start, size) = (copy.size(), stored_size(&entry)?);
+        left.set(size + MAX_HEADERS);
+        if !members.note(path, &mut entry, whole_copy.part(start.0, size))? {
+            return copy.pass_over(size);
+        }
+        copy.append(&mut entry, Exempt::ValidWal)?;
+        if copy.size() < start + size {
+            return Err(ErrorKind::UnexpectedEof.into());
         }
         Ok(())
     });
-    check_end(listed, archive.into_inner())?;
-    Ok(files)
+    let rest = archive.into_inner().inner;
+    check_end(listed, rest, |size| copy.pass_over(size))?;
+    Ok(members)
+}
+
+/// The size of a sparse member counts its holes, which take no room in the tar file.
+fn stored_size<R: Read>(entry: &tar::Entry<R>) -> io::Result<Size> {
+    match entry.header().entry_type().is_gnu_sparse() {
+        true => entry.header().entry_size().map(Size),
+        false => Ok(Size(entry.size())),
+    }
 }
 
 /// The list of members stops at the first blank block or at the file's end, but a whole tar file ends with two
 /// blank blocks and nothing else. Reading `rest` to its end also makes a decoder compare its checksum.
-fn check_end(listed: io::Result<()>, mut rest: impl Read) -> io::Result<()> {
+fn check_end(
+    listed: io::Result<()>,
+    mut rest: impl Read,
+    mut pass_over: impl FnMut(Size) -> io::Result<()>,
+) -> io::Result<()> {
     let mut block = [0; BLOCK];
     if let Err(error) = listed {
         // The tar crate gives no kind to the error for a file that ends inside a header.
@@ -97,8 +128,9 @@ fn check_end(listed: io::Result<()>, mut rest: impl Read) -> io::Result<()> {
     }
     rest.read_exact(&mut block)?;
     while is_zero(&block) {
-        if rest.read(&mut block)? == 0 {
-            return Ok(());
+        match rest.read(&mut block)? {
+            0 => return Ok(()),
+            count => pass_over(Size(count as u64))?,
         }
     }
     Err(io::Error::other(
@@ -106,22 +138,73 @@ fn check_end(listed: io::Result<()>, mut rest: impl Read) -> io::Result<()> {
     ))
 }
 
-fn wal_member<R: Read>(
-    tar: &Path,
-    entry: &tar::Entry<R>,
-    bytes: FileRange,
-) -> io::Result<Option<NamedFile>> {
-    let name = entry.path()?;
-    let stored = StoredFile {
-        path: tar.join(name.strip_prefix("/").unwrap_or(&name)),
-        member: Some(bytes),
-    };
-    let kind = entry.header().entry_type();
-    match NamedFile::of(stored) {
-        Some(_) if !kind.is_file() => Err(io::Error::other(format!(
-            "its member {} is a link or a sparse file; unpack it with tar",
-            name.display()
-        ))),
-        file => Ok(file),
+impl Members {
+    /// Returns whether the entry is a WAL file. If so, it is to be read from `bytes`.
+    fn note<R: Read>(
+        &mut self,
+        tar: &Path,
+        entry: &mut tar::Entry<R>,
+        bytes: FileRange,
+    ) -> io::Result<bool> {
+        let name = entry.path()?.into_owned();
+        self.has_status_directory |= name.iter().any(|part| part == STATUS_DIRECTORY);
+        let Some(file) = NamedFile::of(StoredFile {
+            path: tar.join(name.strip_prefix("/").unwrap_or(&name)),
+            member: Some(bytes),
+        }) else {
+            return Ok(false);
+        };
+        if name.as_os_str().len() > MAX_NAME {
+            return Err(unsupported(format!(
+                "a member's name is over {MAX_NAME} bytes long; unpack it with tar"
+            )));
+        }
+        let name = name.display();
+        if !entry.header().entry_type().is_file() || is_pax_sparse(entry)? {
+            return Err(unsupported(format!(
+                "its member {name} is a link or a sparse file; unpack it with tar"
+            )));
+        }
+        if Size(entry.size()) > MAX_WAL_MEMBER {
+            return Err(unsupported(format!(
+                "its member {name} claims {}, which is more than any segment has",
+                Size(entry.size())
+            )));
+        }
+        self.files.push(file);
+        Ok(true)
+    }
+}
+
+/// The pax format stores a sparse file as a regular one, without its holes.
+fn is_pax_sparse<R: Read>(entry: &mut tar::Entry<R>) -> io::Result<bool> {
+    let mut records = entry.pax_extensions()?.into_iter().flatten().flatten();
+    Ok(records.any(|record| record.key_bytes().starts_with(b"GNU.sparse.")))
+}
+
+/// Fails once `left` is used up, which the reader of the members fills again for each.
+struct Limited<'a, R> {
+    inner: R,
+    left: &'a Cell<Size>,
+}
+
+impl<R: Read> Read for Limited<'_, R> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let left = self.left.get();
+        if left == Size::ZERO {
+            return Err(unsupported(format!(
+                "the headers of one member take over {MAX_HEADERS}"
+            )));
+        }
+        let wanted = left.min(Size::of(out)).as_usize();
+        let count = self.inner.read(&mut out[..wanted])?;
+        self.left.set(left - Size(count as u64));
+        Ok(count)
+    }
+}
+
+impl<R: Seek> Seek for Limited<'_, R> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.inner.seek(to)
     }
 }

@@ -15,8 +15,8 @@ pub enum WalWarning {
         PgVersion::LATEST
     )]
     UnknownMagic { magic: u16 },
-    #[error("timeline {timeline} is left out: it is no ancestor of timeline {newest}")]
-    UnrelatedTimeline {
+    #[error("timeline {newest} is read, and not timeline {timeline}, which goes on beside it")]
+    BranchLeftOut {
         timeline: Timeline,
         newest: Timeline,
     },
@@ -25,20 +25,16 @@ pub enum WalWarning {
         history_name(*timeline)
     )]
     MissingHistory { timeline: Timeline },
-    /// The last page is invalid, as it may be after a crash. The records before it are served.
+    /// The last page is invalid, as it may be in a `pg_wal` or a `.partial` after a crash. The records before it are served.
     #[error("the WAL is taken to end at {end}: {cause}")]
     BadLastPage { end: Lsn, cause: String },
-    #[error("no record lies whole in this WAL, so only page headers were checked")]
-    NoWholeRecord,
     #[error("{directory} is left out: {reason}")]
     DirectoryLeftOut { directory: String, reason: String },
     #[error(
-        "{first}{} left out, as a temporary file or a second file for one segment",
+        "{first}{} left out, as a temporary file or one with an unknown suffix",
         if *count == 1 { " is".to_owned() } else { format!(" and {} more are each", count - 1) }
     )]
     FilesLeftOut { first: String, count: usize },
-    #[error("{file} is stored as a finished segment, but holds no WAL after {end}")]
-    UnfinishedSegment { file: String, end: Lsn },
     #[error(
         "{file} announces timeline {timeline}, which forks at {fork}, but none of that timeline's WAL is here"
     )]
@@ -49,16 +45,6 @@ pub enum WalWarning {
     },
     #[error("{file} may be cut short, as its last position has no reason or newline after it")]
     CutHistory { file: String },
-    #[error(
-        "{first}{} blank or recycled; an archive should hold no such file, and --to with a position after {end} \
-         makes this an error",
-        if *count == 1 { " is".to_owned() } else { format!(" and {} more are", count - 1) }
-    )]
-    UnusedInArchive {
-        first: String,
-        count: usize,
-        end: Lsn,
-    },
     /// A directory that is being followed has more to give, but it cannot be reached.
     #[error("the WAL stops at {end} for now: {cause}")]
     Stalled { end: Lsn, cause: String },

@@ -4,9 +4,9 @@
 //! A restart writes over that file from its start and never truncates it, so synced bytes are only
 //! ever replaced by themselves.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::listing::{ListedSegment, Listing};
@@ -17,12 +17,45 @@ use crate::values::units::Size;
 use crate::wal::History;
 use crate::wal::lsn::{Lsn, SegmentSize, Timeline};
 
+/// Who may read stored WAL. The umask may narrow it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Readers {
+    Owner,
+    /// As with `pg_receivewal`, this is for a server whose own data directory lets its group read.
+    Group,
+    /// Only for WAL that is known to be synthetic.
+    Anyone,
+}
+
+impl Readers {
+    fn directory_mode(self) -> u32 {
+        match self {
+            Self::Owner => 0o700,
+            Self::Group => 0o750,
+            Self::Anyone => 0o777,
+        }
+    }
+
+    fn file_mode(self) -> u32 {
+        self.directory_mode() & 0o666
+    }
+
+    /// Shuts all others out of a file that was made with a wider mode.
+    fn restrict(self, file: &File) -> io::Result<()> {
+        match file.metadata()?.permissions().mode() & 0o777 {
+            mode if mode & !self.file_mode() == 0 => Ok(()),
+            mode => file.set_permissions(Permissions::from_mode(mode & self.file_mode())),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct SegmentWriter {
     path: PathBuf,
     /// Holds the lock that keeps other writers out, and syncs the names.
     directory: File,
     segment_size: SegmentSize,
+    readers: Readers,
     resume_point: Option<ResumePoint>,
     current: Option<PartialSegment>,
     /// The first error. After a failed fsync the kernel may drop the data and let the next one succeed.
@@ -55,9 +88,14 @@ impl Drop for SegmentWriter {
 }
 
 impl SegmentWriter {
-    pub fn open(path: &Path, system_id: u64, segment_size: SegmentSize) -> Result<Self> {
+    pub fn open(
+        path: &Path,
+        system_id: u64,
+        segment_size: SegmentSize,
+        readers: Readers,
+    ) -> Result<Self> {
         let cannot = format!("cannot store WAL in {}", path.display());
-        let directory = create_durably(path).or_refuse(&cannot)?;
+        let directory = create_durably(path, readers).or_refuse(&cannot)?;
         match directory.try_lock() {
             Err(TryLockError::WouldBlock) => {
                 return Err(Failure::input("another walsim is writing there").within(cannot));
@@ -74,6 +112,7 @@ impl SegmentWriter {
             path: path.to_owned(),
             directory,
             segment_size,
+            readers,
             resume_point,
             current: None,
             broken: None,
@@ -114,6 +153,7 @@ impl SegmentWriter {
             )));
         }
         write_whole(&path, content, IfExists::Replace)
+            .and_then(|()| self.readers.restrict(&File::open(&path)?))
             .or_fail(format_args!("cannot write {}", path.display()))
     }
 
@@ -184,8 +224,10 @@ impl SegmentWriter {
             .write(true)
             .create(true)
             .truncate(false)
+            .mode(self.readers.file_mode())
             .open(&path)
             .or_fail(&cannot)?;
+        self.readers.restrict(&file).or_fail(&cannot)?;
         // pg_receivewal resumes only a file of full size.
         file.set_len(self.segment_size.size().0).or_fail(&cannot)?;
         if let Some(parent) = parent {
@@ -250,13 +292,16 @@ impl SegmentWriter {
 }
 
 /// Opens a directory, after making it and any parents that it lacks.
-fn create_durably(path: &Path) -> io::Result<File> {
+fn create_durably(path: &Path, readers: Readers) -> io::Result<File> {
     if !path.exists() {
         let parent = path
             .parent()
             .filter(|parent| !parent.as_os_str().is_empty());
-        let parent = parent.map_or_else(|| File::open("."), create_durably)?;
-        fs::create_dir_all(path)?;
+        let parent = parent.map_or_else(|| File::open("."), |it| create_durably(it, readers))?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(readers.directory_mode())
+            .create(path)?;
         parent.sync_all()?;
     }
     // The dot makes opening a plain file fail.
@@ -313,7 +358,7 @@ mod tests {
         /// A writer with one byte left to write in its segment.
         fn nearly_done(directory: &Path) -> (SegmentWriter, Lsn) {
             let size = SegmentSize::new(Size::mib(1)).unwrap();
-            let mut writer = SegmentWriter::open(directory, 1, size).unwrap();
+            let mut writer = SegmentWriter::open(directory, 1, size, Readers::Owner).unwrap();
             writer
                 .write(Timeline::FIRST, Lsn(0), &vec![0; (1 << 20) - 1])
                 .unwrap();
@@ -359,9 +404,10 @@ mod tests {
 
     #[test]
     fn another_history_of_the_same_timeline_is_refused() {
-        use super::{SegmentSize, SegmentWriter, Timeline};
+        use super::{Readers, SegmentSize, SegmentWriter, Timeline};
         let directory = tempfile::tempdir().unwrap();
-        let mut writer = SegmentWriter::open(directory.path(), 1, SegmentSize::DEFAULT).unwrap();
+        let mut writer =
+            SegmentWriter::open(directory.path(), 1, SegmentSize::DEFAULT, Readers::Owner).unwrap();
         let mut write = |content: &str| writer.write_history(Timeline(2), content.as_bytes());
         write("1\t0/100\tone reason").unwrap();
         write("1\t0/100\tanother reason").unwrap();

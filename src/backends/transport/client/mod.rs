@@ -29,7 +29,7 @@ use crate::values::failure::{Failure, Result};
 use crate::values::units::OrAuto;
 use crate::wal::History;
 use crate::wal::lsn::{Lsn, Span};
-use crate::wal::storage::ResumePoint;
+use crate::wal::storage::{Readers, ResumePoint};
 
 /// What to stream, and what to do with it.
 pub struct Request {
@@ -105,7 +105,11 @@ impl<D: Dial> Client<D> {
         history: &History,
     ) -> Result<Sink, SessionError> {
         let segment_size = session.segment_size().await?;
-        let mut sink = Sink::open(&self.request.storage, system.id, segment_size)?;
+        let readers = match self.request.storage.directory {
+            Some(_) => session.readers().await?,
+            None => Readers::Owner,
+        };
+        let mut sink = Sink::open(&self.request.storage, system.id, segment_size, readers)?;
         if let Some(ResumePoint {
             start: stored,
             timeline,

@@ -12,6 +12,7 @@ use crate::values::failure::Failure;
 use crate::values::units::{OrAuto, Spelling};
 use crate::wal::History;
 use crate::wal::lsn::{Lsn, SegmentSize, Timeline};
+use crate::wal::storage::Readers;
 
 pub struct Session<S> {
     pub channel: Channel<S>,
@@ -129,6 +130,17 @@ impl<S: Socket> Session<S> {
         }
     }
 
+    /// Who may read the server's own files. Before 11 a data directory had no group access.
+    pub async fn readers(&mut self) -> Result<Readers, SessionError> {
+        let has_group =
+            !self.is_before(11) && self.query_value("SHOW data_directory_mode").await? == "0750";
+        Ok(if has_group {
+            Readers::Group
+        } else {
+            Readers::Owner
+        })
+    }
+
     pub async fn slot_position(&mut self, slot: &str) -> Result<Option<Lsn>, SessionError> {
         if self.is_before(15) {
             Ok(None)
@@ -176,7 +188,8 @@ impl<S: Socket> Session<S> {
             OrAuto::Given(Compression::None) => {}
             method if self.is_walsim => command += &format!(" COMPRESSION {}", method.spell()),
             OrAuto::Given(method) => {
-                tracing::warn!("only a walsim sender has {method}; this WAL comes uncompressed")
+                let cause = format!("only a walsim sender has {method}; leave out --compression");
+                return Err(Failure::input(cause).into());
             }
             OrAuto::Auto => {}
         }

@@ -8,7 +8,7 @@ use crate::replication::receiver::Verified;
 use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::Size;
 use crate::wal::lsn::{Lsn, SegmentSize, Timeline};
-use crate::wal::storage::{ResumePoint, SegmentWriter};
+use crate::wal::storage::{Readers, ResumePoint, SegmentWriter};
 use crate::wal::verifier::Verifier;
 use crate::wal::{Coverage, CutPoint, Expected};
 
@@ -42,11 +42,19 @@ pub struct Sink {
 
 impl Sink {
     /// Call [`Self::begin`] before any WAL comes.
-    pub fn open(storage: &Storage, system_id: u64, segment_size: SegmentSize) -> Result<Self> {
+    pub fn open(
+        storage: &Storage,
+        system_id: u64,
+        segment_size: SegmentSize,
+        readers: Readers,
+    ) -> Result<Self> {
         let store = match &storage.directory {
-            Some(directory) => {
-                Store::Segments(SegmentWriter::open(directory, system_id, segment_size)?)
-            }
+            Some(directory) => Store::Segments(SegmentWriter::open(
+                directory,
+                system_id,
+                segment_size,
+                readers,
+            )?),
             None if storage.really_syncs => {
                 let directory = storage.scratch.clone().unwrap_or_else(std::env::temp_dir);
                 let cannot = format!("cannot make a file to fsync in {}", directory.display());

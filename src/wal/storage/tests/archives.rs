@@ -41,11 +41,11 @@ fn an_archived_segment_must_be_whole() {
     let cases: [(Change, &str); 3] = [
         (
             |bytes| bytes[65_536..].fill(0),
-            "is stored as a finished segment, but holds no WAL after 0/11",
+            "is named as a finished segment, but holds no WAL after 0/11",
         ),
         (
             |bytes| bytes.fill(0),
-            "is archived as the segment at 0/1100000, but begins with zeros",
+            "should hold the segment at 0/1100000, but begins with a blank page",
         ),
         (
             |bytes| *bytes = segment(&mut wal(), 0),
@@ -56,7 +56,7 @@ fn an_archived_segment_must_be_whole() {
         let (files, root) = (archive(&mut wal(), 2), tempdir().unwrap());
         edit(path(files.path(), 1, 1, ""), change);
         as_pgbackrest(files.path(), root.path());
-        assert_fails(check(root.path()), FailureKind::Input, words);
+        assert_fails(check(root.path()), FailureKind::Invariant, words);
     }
 }
 
@@ -122,7 +122,12 @@ fn a_file_that_is_not_its_segment_has_the_cause_named() {
             let file = path(files.path(), 1, index, suffix);
             fs::rename(path(files.path(), 1, index, ""), &file).unwrap();
             edit(file, change);
-            assert_fails(check(files.path()), FailureKind::Input, words);
+            let is_unread = ["encrypted", "compressed with", "twice"];
+            let kind = match is_unread.iter().any(|it| words.contains(it)) {
+                true => FailureKind::Input,
+                false => FailureKind::Invariant,
+            };
+            assert_fails(check(files.path()), kind, words);
         }
     }
 }
@@ -132,7 +137,6 @@ fn an_unfinished_segment_before_others_is_called_that() {
     let files = archive(&mut wal(), 3);
     let partial = path(files.path(), 1, 1, ".partial");
     fs::rename(path(files.path(), 1, 1, ""), &partial).unwrap();
-    assert_ends_at(files.path(), end_before(3 * MIB));
     edit(partial.clone(), |bytes| bytes[65_536..].fill(0));
     assert_fails(
         check(files.path()),
@@ -142,7 +146,7 @@ fn an_unfinished_segment_before_others_is_called_that() {
     edit(partial, |bytes| bytes.truncate(65_536));
     assert_fails(
         check(files.path()),
-        FailureKind::Input,
+        FailureKind::Invariant,
         "was never finished",
     );
 }
@@ -152,7 +156,7 @@ fn no_file_with_a_segments_name_is_passed_over_in_silence() {
     let files = archive(&mut wal(), 2);
     std::os::unix::fs::symlink("nowhere", path(files.path(), 1, 2, "")).unwrap();
     assert_fails(check(files.path()), FailureKind::Input, "12: No such file");
-    for (index, suffix) in [(1, ".bak"), (1, ".gz"), (2, ".tmp")] {
+    for (index, suffix) in [(1, ".bak"), (2, ".tmp")] {
         let files = archive(&mut wal(), 2);
         let extra = path(files.path(), 1, index, suffix);
         fs::write(&extra, compress(".gz", &segment(&mut wal(), index))).unwrap();
@@ -163,11 +167,13 @@ fn no_file_with_a_segments_name_is_passed_over_in_silence() {
         );
     }
     let files = archive(&mut wal(), 2);
-    fs::rename(
-        path(files.path(), 1, 1, ""),
-        path(files.path(), 1, 1, " (copy)"),
-    )
-    .unwrap();
+    for index in 0..2 {
+        fs::rename(
+            path(files.path(), 1, index, ""),
+            path(files.path(), 1, index, ".wal"),
+        )
+        .unwrap();
+    }
     assert_ends_at(files.path(), end_before(2 * MIB));
 }
 
@@ -180,6 +186,7 @@ fn the_abandoned_future_is_neither_damage_nor_wal() {
     for written in [200 << 10, MIB] {
         for future in [[2, 3, 4], [4, 3, 2], [3, 4, 2]] {
             let files = archive(&mut wal(), 2);
+            as_pg_wal(files.path());
             let mut first = switch_segment(&mut promoted, 1);
             first[written..].fill(0);
             fs::write(path(files.path(), 2, 1, ""), first).unwrap();
@@ -190,8 +197,8 @@ fn the_abandoned_future_is_neither_damage_nor_wal() {
             fs::write(&history, format!("1\t{}\tat restore point\n", last.end)).unwrap();
             let end = promoted.record_at(at(MIB + written)).start;
             assert_ends_at(files.path(), end);
-            assert_eq!(check(files.path()).unwrap().unused_files, 3);
-            assert_eq!(WalDirectory::open(files.path()).unwrap().refresh(), Ok(end));
+            assert_eq!(check(files.path()).unwrap().main.unused_files, 3);
+            assert_eq!(open(files.path()).unwrap().refresh(), Ok(end));
 
             for gone in [
                 history,
@@ -200,7 +207,7 @@ fn the_abandoned_future_is_neither_damage_nor_wal() {
             ] {
                 fs::remove_file(gone).unwrap();
             }
-            assert_eq!(check(files.path()).unwrap().span.end, end);
+            assert_eq!(check(files.path()).unwrap().main.span.end, end);
         }
     }
 }

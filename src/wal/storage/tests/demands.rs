@@ -16,7 +16,15 @@ fn demand(
     original: Option<Original>,
 ) -> Result<Checked, Failure> {
     let (from, to) = (Some(at(from)), Some(at(to)));
-    crate::wal::storage::check(path, Demands { from, to, original })
+    crate::wal::storage::check(
+        path,
+        Demands {
+            from,
+            to,
+            original,
+            timeline: None,
+        },
+    )
 }
 
 #[test]
@@ -27,16 +35,20 @@ fn bytes_of_records_that_are_cut_off_are_counted_and_only_the_generator_finds_a_
     let (first, last) = (wal.record_at(at(MIB)).end, wal.record_at(at(3 * MIB)).start);
     let checked = check(files.path()).unwrap();
     assert_eq!(
-        checked.verified,
+        checked.main.verified,
         Some(Span {
             start: first,
             end: last
         })
     );
-    assert_eq!(checked.unverified, (first - at(MIB)) + (at(3 * MIB) - last));
+    assert_eq!(
+        checked.main.coverage.cut_off,
+        (first - at(MIB)) + (at(3 * MIB) - last)
+    );
     assert_eq!(
         demand(files.path(), MIB, 3 * MIB, ORIGINAL)
             .unwrap()
+            .main
             .compared,
         Some(Size::mib(2))
     );
@@ -99,7 +111,7 @@ proptest! {
         let mut stored = whole[..cut - MIB].to_vec();
         stored.resize(if padded { MIB } else { cut - MIB }, 0);
         fs::write(path(files.path(), 1, 1, ".partial"), stored).unwrap();
-        prop_assert_eq!(demand(files.path(), 0, cut, ORIGINAL).map(|checked| checked.stored_end), Ok(at(cut)));
+        prop_assert_eq!(demand(files.path(), 0, cut, ORIGINAL).map(|checked| checked.main.stored_end), Ok(at(cut)));
         for original in [None, ORIGINAL] {
             assert_fails(demand(files.path(), 0, cut + 8, original), FailureKind::Invariant, "is missing");
         }

@@ -17,7 +17,7 @@ fn write_history(directory: &Path, timeline: u32, switch: Lsn) {
 #[test]
 fn new_files_are_found_under_any_name_and_in_a_new_subdirectory() {
     let files = archive(&mut wal(), 1);
-    let mut directory = WalDirectory::open(files.path()).unwrap();
+    let mut directory = open(files.path()).unwrap();
     let group = files.path().join("0000000100000000");
     let with_checksum = format!("-{}.gz", "0f".repeat(20));
     for (index, parent, suffix) in [
@@ -41,7 +41,7 @@ fn new_files_are_found_under_any_name_and_in_a_new_subdirectory() {
 fn a_compressed_file_is_read_again_as_it_grows() {
     for suffix in [".gz", ".lz4", ".zst"] {
         let files = archive(&mut wal(), 1);
-        let mut directory = WalDirectory::open(files.path()).unwrap();
+        let mut directory = open(files.path()).unwrap();
         let packed = compress(suffix, &segment(&mut wal(), 1));
         let mut file = fs::File::create(path(files.path(), 1, 1, suffix)).unwrap();
         let cuts = [
@@ -65,7 +65,7 @@ fn a_compressed_file_is_read_again_as_it_grows() {
 #[test]
 fn one_look_finds_both_new_wal_and_the_timeline_after_it() {
     let files = archive(&mut wal(), 1);
-    let mut directory = WalDirectory::open(files.path()).unwrap();
+    let mut directory = open(files.path()).unwrap();
     let last = wal().record_at(at(2 * MIB + 70_000));
     // Timeline 2 is taken by another server, whose WAL is not here.
     let mut promoted = promoted_after(last, 3);
@@ -87,15 +87,20 @@ fn one_look_finds_both_new_wal_and_the_timeline_after_it() {
 
 #[test]
 fn a_reader_that_has_passed_the_switch_point_goes_back_to_it() {
-    let files = archive(&mut wal(), 3);
-    let mut directory = WalDirectory::open(files.path()).unwrap();
+    let files = archive(&mut wal(), 2);
+    fs::rename(
+        path(files.path(), 1, 1, ""),
+        path(files.path(), 1, 1, ".partial"),
+    )
+    .unwrap();
+    let mut directory = open(files.path()).unwrap();
     let last = wal().record_at(at(MIB + 70_000));
     let mut promoted = promoted_after(last, 2);
     let bytes = switch_segment(&mut promoted, 1);
     write_history(files.path(), 2, last.end);
     // pg_receivewal fetches the segment again from its start.
     fs::write(path(files.path(), 2, 1, ".partial"), &bytes[..30_000]).unwrap();
-    assert_eq!(directory.refresh(), Ok(end_before(3 * MIB)));
+    assert_eq!(directory.refresh(), Ok(end_before(2 * MIB)));
     fs::write(path(files.path(), 2, 1, ".partial"), &bytes).unwrap();
     assert_eq!(
         directory.refresh(),
@@ -109,7 +114,7 @@ fn a_reader_that_has_passed_the_switch_point_goes_back_to_it() {
 #[test]
 fn a_reader_starts_anew_when_its_place_was_recycled_while_it_was_idle() {
     let files = archive(&mut wal(), 1);
-    let mut directory = WalDirectory::open(files.path()).unwrap();
+    let mut directory = open(files.path()).unwrap();
     fs::remove_file(path(files.path(), 1, 0, "")).unwrap();
     fs::write(path(files.path(), 1, 5, ""), segment(&mut wal(), 5)).unwrap();
     assert_eq!(directory.refresh(), Ok(end_before(6 * MIB)));
@@ -121,7 +126,7 @@ fn a_stall_has_its_cause_named() {
     let obstacle = |change: &dyn Fn(&Path)| {
         let files = archive(&mut wal(), 1);
         let mut tail = Tail {
-            segments: Segments::new(Catalog::read(files.path(), None).unwrap()),
+            segments: Segments::new(Catalog::read(files.path(), Branch::Only, None).unwrap()),
             last_record: None,
         };
         change(files.path());

@@ -1,6 +1,9 @@
 mod archives;
+mod branches;
 mod demands;
+mod endings;
 mod following;
+mod limits;
 mod omissions;
 
 use std::fs;
@@ -91,11 +94,19 @@ fn check(path: &Path) -> Result<Checked, Failure> {
     super::check(path, Demands::default())
 }
 
+fn open(path: &Path) -> Result<WalDirectory, Failure> {
+    WalDirectory::open(path, Branch::Only)
+}
+
+fn as_pg_wal(directory: &Path) {
+    fs::create_dir(directory.join("archive_status")).unwrap();
+}
+
 #[track_caller]
 fn assert_ends_at(path: &Path, end: Lsn) {
-    assert_eq!(check(path).map(|checked| checked.span.end), Ok(end));
+    assert_eq!(check(path).map(|checked| checked.main.span.end), Ok(end));
     assert_eq!(
-        WalDirectory::open(path).map(|opened| (opened.span().end, opened.warnings())),
+        open(path).map(|opened| (opened.span().end, opened.warnings())),
         Ok((end, vec![]))
     );
 }
@@ -129,7 +140,7 @@ fn a_directory_gives_back_its_bytes_and_records() {
     let mut wal = Synthetic::new(identity(), Mix::Boundary, 7);
     for segments in [10, 24] {
         let files = archive(&mut wal, segments);
-        let mut directory = WalDirectory::open(files.path()).unwrap();
+        let mut directory = open(files.path()).unwrap();
         let end = wal.record_at(at(segments * MIB)).start;
         assert_eq!(
             (directory.identity(), directory.last_record()),
@@ -162,7 +173,7 @@ fn a_check_counts_each_record_once_and_misses_nothing_at_a_cut() {
             .take_while(|span| span.end <= at(segments * MIB))
             .count();
         assert_eq!(
-            check(files.path()).map(|checked| checked.records),
+            check(files.path()).map(|checked| checked.main.coverage.records),
             Ok(records as u64)
         );
     }
@@ -203,7 +214,7 @@ fn wal_is_read_as_people_keep_it() {
     assert_ends_at(&path(&inner, 1, 10, ".lz4"), end_before(11 * MIB));
     fs::write(data.path().join("my copy"), segment(&mut wal, 3)).unwrap();
     assert_ends_at(&data.path().join("my copy"), end_before(4 * MIB));
-    let mut inside = WalDirectory::open(&inner).unwrap();
+    let mut inside = open(&inner).unwrap();
     assert_eq!(
         inside.record_at(FIRST, at(9 * MIB)).unwrap().end,
         wal.record_at(at(9 * MIB)).end
@@ -219,6 +230,7 @@ fn unwritten_space_is_the_end_of_wal() {
         .flat_map(|cut| [(cut, vec![0; MIB]), (cut, old.clone())])
     {
         let files = archive(&mut wal(), 2);
+        as_pg_wal(files.path());
         edit(path(files.path(), 1, 1, ""), |bytes| {
             bytes[cut..].copy_from_slice(&rest[cut..])
         });
@@ -253,6 +265,7 @@ fn damage_is_not_taken_for_the_end() {
     ];
     for (index, change, words) in damage {
         let files = archive(&mut wal(), 3);
+        as_pg_wal(files.path());
         edit(path(files.path(), 1, index, ""), change);
         assert_fails(check(files.path()), FailureKind::Invariant, words);
     }
@@ -271,7 +284,7 @@ proptest! {
         let (files, offset) = (archive(&mut Synthetic::new(identity(), Mix::Fixed(333), 7), 2), page * 8192 + byte);
         edit(path(files.path(), 1, index, ""), |bytes| bytes[offset] ^= change);
         prop_assert!(check(files.path()).is_err());
-        if let Ok(mut directory) = WalDirectory::open(files.path()) {
+        if let Ok(mut directory) = open(files.path()) {
             let after = at(index * MIB + offset + 400);
             prop_assert!(directory.record_at(FIRST, after).map_or(true, |span| span.start <= after && after < span.end));
         }
@@ -279,15 +292,17 @@ proptest! {
 }
 
 #[test]
-fn a_bad_last_record_fails_the_check_but_is_only_left_out_of_serving() {
+fn a_bad_last_record_fails_the_check_but_in_a_pg_wal_is_only_left_out_of_serving() {
     let files = archive(&mut wal(), 1);
     let last = wal().record_at(Lsn(end_before(50_000).0 - 1));
     edit(path(files.path(), 1, 0, ""), |bytes| {
         bytes[(last.end - at(0)).as_usize()..].fill(0);
         bytes[(last.end - at(0)).as_usize() - 8] ^= 1;
     });
+    assert_fails(open(files.path()), FailureKind::Invariant, "record CRC");
+    as_pg_wal(files.path());
     assert_fails(check(files.path()), FailureKind::Invariant, "record CRC");
-    let directory = WalDirectory::open(files.path()).unwrap();
+    let directory = open(files.path()).unwrap();
     assert_eq!(
         (directory.span().end, directory.warnings().len()),
         (last.start, 1)
@@ -299,7 +314,11 @@ fn bad_directories_are_refused_with_the_cause() {
     let refused = |change: &dyn Fn(&Path), words| {
         let files = archive(&mut wal(), 3);
         change(files.path());
-        assert_fails(check(files.path()), FailureKind::Input, words);
+        let kind = match words {
+            "two clusters" => FailureKind::Input,
+            _ => FailureKind::Invariant,
+        };
+        assert_fails(check(files.path()), kind, words);
     };
     refused(
         &|dir| fs::remove_file(path(dir, 1, 1, "")).unwrap(),
@@ -335,9 +354,9 @@ fn bad_directories_are_refused_with_the_cause() {
     let files = archive(&mut wal(), 3);
     edit(path(files.path(), 1, 1, ""), |bytes| bytes.fill(0));
     assert_fails(
-        WalDirectory::open(files.path()),
-        FailureKind::Input,
-        "11 holds none of its WAL",
+        open(files.path()),
+        FailureKind::Invariant,
+        "11 should hold the segment at 0/1100000",
     );
     assert_fails(
         check(tempdir().unwrap().path()),
@@ -349,11 +368,16 @@ fn bad_directories_are_refused_with_the_cause() {
 #[test]
 fn a_live_directory_is_followed_through_a_promotion() {
     let (mut wal, files) = (wal(), tempdir().unwrap());
-    let mut writer =
-        SegmentWriter::open(files.path(), identity().system_id, identity().segment_size).unwrap();
+    let mut writer = SegmentWriter::open(
+        files.path(),
+        identity().system_id,
+        identity().segment_size,
+        Readers::Owner,
+    )
+    .unwrap();
     let (first, second) = (segment(&mut wal, 0), segment(&mut wal, 1));
     writer.write(FIRST, at(0), &first[..20_480]).unwrap();
-    let mut directory = WalDirectory::open(files.path()).unwrap();
+    let mut directory = open(files.path()).unwrap();
     assert_eq!(directory.refresh(), Ok(end_before(20_480)));
     writer.write(FIRST, at(20_480), &first[20_480..]).unwrap();
     writer.write(FIRST, at(MIB), &second[..65_536]).unwrap();
@@ -412,7 +436,7 @@ fn a_live_directory_is_followed_through_a_promotion() {
 #[test]
 fn a_segment_recycled_under_a_reader_is_not_served() {
     let files = archive(&mut wal(), 2);
-    let mut directory = WalDirectory::open(files.path()).unwrap();
+    let mut directory = open(files.path()).unwrap();
     directory.read(FIRST, at(0), &mut [0; 100]).unwrap();
     fs::write(path(files.path(), 1, 0, ""), segment(&mut wal(), 4)).unwrap();
     assert_fails(
@@ -426,7 +450,14 @@ fn a_segment_recycled_under_a_reader_is_not_served() {
 fn a_restarted_writer_keeps_what_was_synced() {
     let (files, bytes) = (tempdir().unwrap(), segment(&mut wal(), 0));
     let directory = files.path().join("new/deeper");
-    let open = || SegmentWriter::open(&directory, identity().system_id, identity().segment_size);
+    let open = || {
+        SegmentWriter::open(
+            &directory,
+            identity().system_id,
+            identity().segment_size,
+            Readers::Owner,
+        )
+    };
     let mut writer = open().unwrap();
     assert_eq!(writer.resume_point(), None);
     writer.write(FIRST, at(0), &bytes[..9000]).unwrap();
@@ -470,7 +501,14 @@ fn a_restarted_writer_keeps_what_was_synced() {
 #[test]
 fn a_writer_leaves_no_hole_and_replaces_no_wal() {
     let (files, bytes) = (archive(&mut wal(), 1), segment(&mut wal(), 0));
-    let open = |system_id| SegmentWriter::open(files.path(), system_id, identity().segment_size);
+    let open = |system_id| {
+        SegmentWriter::open(
+            files.path(),
+            system_id,
+            identity().segment_size,
+            Readers::Owner,
+        )
+    };
     assert_fails(open(5), FailureKind::Input, "another cluster");
     let writer = || open(identity().system_id).unwrap();
     assert_fails(

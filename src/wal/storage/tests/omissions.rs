@@ -2,9 +2,12 @@
 
 use super::*;
 
-/// Four segments of timeline 1, and a timeline 2 that forks in the second. Returns the fork too.
-fn forked() -> (TempDir, Lsn) {
-    let (files, last) = (archive(&mut wal(), 4), wal().record_at(at(MIB + 70_000)));
+/// Some segments of timeline 1, and a timeline 2 that forks in the second. Returns the fork too.
+pub fn forked(segments: usize) -> (TempDir, Lsn) {
+    let (files, last) = (
+        archive(&mut wal(), segments),
+        wal().record_at(at(MIB + 70_000)),
+    );
     let first = switch_segment(&mut promoted_after(last, 2), 1);
     fs::write(path(files.path(), 2, 1, ""), first).unwrap();
     fs::write(history(&files), format!("1\t{}\tpromoted\n", last.end)).unwrap();
@@ -16,21 +19,8 @@ fn history(files: &TempDir) -> PathBuf {
 }
 
 #[test]
-fn segments_beyond_a_fork_are_counted() {
-    let checked = check(forked().0.path()).unwrap();
-    assert_eq!(
-        (
-            checked.segments,
-            checked.segments_beyond_fork,
-            checked.warnings
-        ),
-        (2, 3, vec![])
-    );
-}
-
-#[test]
 fn a_timeline_without_wal_gets_a_warning() {
-    let (files, fork) = forked();
+    let (files, fork) = forked(4);
     fs::remove_file(path(files.path(), 2, 1, "")).unwrap();
     let (file, timeline) = (history(&files).display().to_string(), Timeline(2));
     assert_eq!(
@@ -45,7 +35,7 @@ fn a_timeline_without_wal_gets_a_warning() {
 
 #[test]
 fn an_empty_or_cut_history_file_is_named() {
-    let (files, fork) = forked();
+    let (files, fork) = forked(4);
     fs::write(history(&files), format!("1\t{fork}")).unwrap();
     let file = history(&files).display().to_string();
     assert_eq!(
@@ -61,13 +51,13 @@ fn an_empty_or_cut_history_file_is_named() {
     fs::write(history(&files), "").unwrap();
     assert_fails(
         check(files.path()),
-        FailureKind::Input,
+        FailureKind::Invariant,
         "00000002.history is empty",
     );
     fs::remove_file(path(files.path(), 2, 1, "")).unwrap();
     assert_fails(
         check(files.path()),
-        FailureKind::Input,
+        FailureKind::Invariant,
         "00000002.history is empty",
     );
 }
@@ -86,7 +76,7 @@ fn a_tar_file_must_be_whole() {
     let check_tar = |bytes: &[u8]| {
         let tar = files.path().join("wal.tar");
         fs::write(&tar, bytes).unwrap();
-        check(&tar).map(|checked| checked.segments)
+        check(&tar).map(|checked| checked.main.segments)
     };
     let mut blanked = whole.clone();
     blanked[third..third + 512].fill(0);
@@ -101,13 +91,13 @@ fn a_tar_file_must_be_whole() {
         assert_eq!(check_tar(&pack(&whole)), Ok(3));
         assert_fails(
             check_tar(&pack(&blanked)),
-            FailureKind::Input,
+            FailureKind::Invariant,
             "data follows a blank header",
         );
         for cut in [third, third + 100] {
             assert_fails(
                 check_tar(&pack(&whole[..cut])),
-                FailureKind::Input,
+                FailureKind::Invariant,
                 "wal.tar is truncated",
             );
         }
@@ -115,36 +105,7 @@ fn a_tar_file_must_be_whole() {
     let packed = compress(".gz", &whole);
     assert_fails(
         check_tar(&packed[..packed.len() - 6]),
-        FailureKind::Input,
+        FailureKind::Invariant,
         "wal.tar is truncated",
     );
-}
-
-#[test]
-fn a_blank_or_recycled_file_gets_a_warning_outside_a_pg_wal() {
-    // The segment before it must end in zeros, which could be taken for space that was never written.
-    let ends_in_zero = |&index: &usize| segment(&mut wal(), index)[MIB - 1] == 0;
-    let index = (0..100).find(ends_in_zero).unwrap();
-    let healthy = segment(&mut wal(), index);
-    for content in [vec![0; MIB], healthy.clone()] {
-        let files = tempdir().unwrap();
-        let last = path(files.path(), 1, index + 1, ".gz");
-        fs::write(
-            path(files.path(), 1, index, ".gz"),
-            compress(".gz", &healthy),
-        )
-        .unwrap();
-        fs::write(&last, compress(".gz", &content)).unwrap();
-        let (first, end) = (last.display().to_string(), at((index + 1) * MIB));
-        assert_eq!(
-            check(files.path()).unwrap().warnings,
-            [WalWarning::UnusedInArchive {
-                first,
-                count: 1,
-                end
-            }]
-        );
-        fs::create_dir(files.path().join("archive_status")).unwrap();
-        assert_eq!(check(files.path()).unwrap().warnings, []);
-    }
 }
