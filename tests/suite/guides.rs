@@ -222,7 +222,7 @@ fn the_guides_to_a_live_primary_work() {
 #[test]
 #[ignore = "needs the tun link"]
 fn the_guide_to_probing_works() {
-    let (reader, port) = (Reader::new(), free_port());
+    let (reader, port, disk) = (Reader::new(), free_port(), scratch_on_disk());
     std::fs::write(reader.home.path().join("secret"), PASSWORD).unwrap();
     reader
         .with("0.0.0.0:5433", format!("127.0.0.1:{port}"))
@@ -230,6 +230,6 @@ fn the_guide_to_probing_works() {
             "host=primary port=5433",
             format!("host=127.0.0.1 port={port}"),
         )
-        .with("/srv/wal", ".")
+        .with("/srv/wal", disk.path().display())
         .follows("probe");
 }

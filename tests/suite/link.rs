@@ -313,13 +313,18 @@ fn unsent_wal_does_not_outlive_a_run_for_long() {
     wait_until("the kernel has let go of the socket", || !has_sockets());
 }
 
+/// Prints how many packets the emulator has taken from this end.
+const SENT: &str = "awk '/wan:/ { print $11 }' /proc/net/dev";
+
 #[test]
 #[ignore = "needs ping, and root"]
 fn a_stalled_emulator_warns() {
     // Inside the lab, the client's parent is the process with the emulator.
-    let client =
-        "ping -qc1 $WALSIM_SERVER & sleep 0.3; kill -STOP $PPID; sleep 1.2; kill -CONT $PPID; wait";
-    finish(across("--rtt 2s --server-wait 0", "true", client))
+    let client = format!(
+        "ping -qc1 $WALSIM_SERVER & until [ $({SENT}) -gt 0 ]; do sleep 0.01; done; \
+         kill -STOP $PPID; sleep 1.2; kill -CONT $PPID; wait"
+    );
+    finish(across("--rtt 2s --server-wait 0", "true", &client))
         .expect_error(0, "warning: the emulator released");
 }
 
@@ -328,10 +333,9 @@ fn a_stalled_emulator_warns() {
 fn a_drop_that_nobody_asked_for_warns() {
     let flood = "iperf3 -c $WALSIM_SERVER -u -b 0 -l 32 -t 60";
     // Once the flood has begun, the emulator stands still until the device's queue has overflowed.
-    let sent = "awk '/wan:/ { print $11 }' /proc/net/dev";
     let dropped = "awk '/wan:/ { print $13 }' /proc/net/dev";
     let client = format!(
-        "{flood} & until [ $({sent}) -gt 100 ]; do :; done; kill -STOP $PPID; \
+        "{flood} & until [ $({SENT}) -gt 100 ]; do :; done; kill -STOP $PPID; \
          until [ $({dropped}) -gt 0 ]; do sleep 0.05; done; kill $!; kill -CONT $PPID"
     );
     finish(across("--rtt 0", "iperf3 -s -1", &client))

@@ -270,8 +270,11 @@ fn it_reports_slots_receivers_and_commits_that_wait() {
 
     primary.sql("alter system set synchronous_standby_names = 'absent'");
     primary.sql("select pg_reload_conf()");
-    let create = "-X -d postgres -c 'select pg_sleep(0.3)' -c 'create table t ()'";
-    let _commit = Background::start(primary.client("psql", create));
+    // Commits wait only once the server's processes have all read the setting.
+    let script = primary.home.path().join("commit.sql");
+    std::fs::write(&script, "select pg_logical_emit_message(true, '', '');").unwrap();
+    let commits = format!("-n -T 600 -R 20 -f {} postgres", script.display());
+    let _commits = Background::start(primary.client("pgbench", &commits));
     wait_until("a commit waits", || {
         primary.sql("select count(*) from pg_stat_activity where wait_event = 'SyncRep'") == "1"
     });

@@ -293,8 +293,16 @@ fn a_receiver_killed_at_any_moment_has_stored_all_that_it_reported() {
     };
     let mut positions = std::collections::BTreeSet::new();
     for kill in 1..=kills {
-        let mut victim = Background::start(receiver(""));
+        // However late the kill comes, WAL is left for the next ones.
+        let end = start + ((kill as u64 * 2 - 1) << 20) - (1 << 19);
+        let heard = || acknowledged(&sender.process.log());
+        let before = heard();
+        let mut victim = Background::start(receiver(&format!("--end-lsn 0/{end:X}")));
         victim.wait_for_log("streaming from");
+        // However slow the machine is, half of the victims have reported something new.
+        if kill % 2 == 0 {
+            wait_until("the receiver reports more", || heard() > before);
+        }
         std::thread::sleep(Duration::from_micros(random.random_range(0..40_000)));
         victim.signal(Signal::SIGKILL);
         victim.wait();

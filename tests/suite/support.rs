@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::net::TcpListener;
+use std::net::SocketAddr;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, Uid, User};
 use serde_json::Value;
+use socket2::{Domain, Socket, Type};
 use tempfile::{NamedTempFile, TempDir};
 
 pub const WALSIM: &str = env!("CARGO_BIN_EXE_walsim");
@@ -242,12 +243,28 @@ pub fn scratch_on_disk() -> TempDir {
     TempDir::new_in("/var/tmp").unwrap()
 }
 
+/// A port on loopback that only a server which is told of it can get. Until then it refuses connections.
+///
+/// A socket holds it for as long as the tests run, so Linux gives it to nobody who asks for any port. That
+/// socket never listens, so a server with `SO_REUSEADDR`, which PostgreSQL and walsim set, can bind it too.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .port()
+    let holder = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    holder.set_reuse_address(true).unwrap();
+    let any_port = SocketAddr::from(([127, 0, 0, 1], 0));
+    holder.bind(&any_port.into()).unwrap();
+    let port = holder.local_addr().unwrap().as_socket().unwrap().port();
+    std::mem::forget(holder);
+    port
+}
+
+#[test]
+fn a_free_port_is_held_until_a_server_takes_it() {
+    let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
+    let other = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    assert!(other.bind(&address.into()).is_err());
+    assert!(std::net::TcpStream::connect(address).is_err());
+    let _server = std::net::TcpListener::bind(address).unwrap();
+    std::net::TcpStream::connect(address).unwrap();
 }
 
 /// A real server with the superuser `postgres`, trusting all on loopback.

@@ -6,12 +6,14 @@ use rand::RngExt;
 use rand_xoshiro::Xoshiro256PlusPlus;
 
 use super::pair::Pair;
+use super::symptom::Symptom::{self, KeepsUp, NoStream, Unapplied, Unflushed, Unreplayed, Unsent};
 use crate::support::Cluster;
 
 pub struct Plant {
     pub name: &'static str,
     /// The right answer.
     pub cause: &'static str,
+    pub symptom: Symptom,
     /// The first version in which it can be planted.
     pub since: u32,
     pub grow: fn(&mut Draw) -> Pair,
@@ -20,40 +22,88 @@ pub struct Plant {
 const fn plant(
     name: &'static str,
     cause: &'static str,
+    symptom: Symptom,
     since: u32,
     grow: fn(&mut Draw) -> Pair,
 ) -> Plant {
     Plant {
         name,
         cause,
+        symptom,
         since,
         grow,
     }
 }
 
 pub const PLANTS: &[Plant] = &[
-    plant("slow reads of WAL", "sender-read", 13, slow_wal_reads),
-    plant("small send buffer", "send-buffer", 10, |draw| {
+    plant(
+        "slow reads of WAL",
+        "sender-read",
+        Unsent,
+        13,
+        slow_wal_reads,
+    ),
+    plant("small send buffer", "send-buffer", Unflushed, 10, |draw| {
         small_buffer(draw, "tcp-wmem")
     }),
-    plant("busy standby", "none", 10, busy_standby),
-    plant("truncations", "replay-cpu", 10, truncations),
-    plant("small receive buffer", "receive-window", 10, |draw| {
-        small_buffer(draw, "tcp-rmem")
-    }),
-    plant("lossy link", "loss", 10, lossy_link),
-    plant("narrow link", "bandwidth", 10, narrow_link),
-    plant("idle standby", "none", 10, idle_standby),
-    plant("slow fsync", "receiver-flush", 10, slow_fsync),
-    plant("pause", "replay-paused", 10, pause),
-    plant("costly row filter", "decoding", 15, costly_row_filter),
-    plant("apply delay", "replay-delay", 10, apply_delay),
-    plant("busy subscriber", "none", 10, busy_subscriber),
-    plant("query in the way", "replay-conflict", 10, query_in_the_way),
-    plant("slow reads of pages", "replay-io", 12, slow_page_reads),
-    plant("locked table", "subscriber-lock", 10, locked_table),
-    plant("slow trigger", "subscriber-apply", 10, slow_trigger),
-    plant("no connection", "not-streaming", 10, no_connection),
+    plant("busy standby", "none", KeepsUp, 10, busy_standby),
+    plant("truncations", "replay-cpu", Unreplayed, 10, truncations),
+    plant(
+        "small receive buffer",
+        "receive-window",
+        Unflushed,
+        10,
+        |draw| small_buffer(draw, "tcp-rmem"),
+    ),
+    plant("lossy link", "loss", Unflushed, 10, lossy_link),
+    plant("narrow link", "bandwidth", Unflushed, 10, narrow_link),
+    plant("idle standby", "none", KeepsUp, 10, idle_standby),
+    plant("slow fsync", "receiver-flush", Unflushed, 10, slow_fsync),
+    plant("pause", "replay-paused", Unreplayed, 10, pause),
+    plant(
+        "costly row filter",
+        "decoding",
+        Unsent,
+        15,
+        costly_row_filter,
+    ),
+    plant("apply delay", "replay-delay", Unreplayed, 10, apply_delay),
+    plant("busy subscriber", "none", KeepsUp, 10, busy_subscriber),
+    plant(
+        "query in the way",
+        "replay-conflict",
+        Unreplayed,
+        10,
+        query_in_the_way,
+    ),
+    plant(
+        "slow reads of pages",
+        "replay-io",
+        Unreplayed,
+        12,
+        slow_page_reads,
+    ),
+    plant(
+        "locked table",
+        "subscriber-lock",
+        Unapplied,
+        10,
+        locked_table,
+    ),
+    plant(
+        "slow trigger",
+        "subscriber-apply",
+        Unapplied,
+        10,
+        slow_trigger,
+    ),
+    plant(
+        "no connection",
+        "not-streaming",
+        NoStream,
+        10,
+        no_connection,
+    ),
 ];
 
 /// The random choices of one plant.
@@ -98,6 +148,12 @@ impl Draw<'_> {
         pair.stream();
         pair.write_wal(self.number("KiB/s", 100..=2000));
         pair
+    }
+
+    /// Well over so many a second, which is the most that this machine was measured to do.
+    fn more_than(&mut self, most: f64) -> u32 {
+        self.choices.push(format!("at most {most:.0}/s"));
+        (most * f64::from(self.number("load %", 200..=400)) / 100.0).ceil() as u32
     }
 
     /// Streams more WAL than a limit of so many KiB a second lets through.
@@ -253,11 +309,22 @@ fn slow_page_reads(draw: &mut Draw) -> Pair {
 /// Replay searches all of `shared_buffers` for the pages of each file that it drops.
 fn truncations(draw: &mut Draw) -> Pair {
     let mut pair = draw.good_link();
-    let gib = draw.number("shared_buffers GiB", 6..=8);
-    pair.standby.configure(&format!("shared_buffers = {gib}GB"));
+    // The buffers are never touched, but Linux refuses a mapping that is larger than memory.
+    let mib = draw
+        .number("shared_buffers MiB", 6144..=8192)
+        .min(memory_mib() * 3 / 4);
+    pair.standby.configure(&format!("shared_buffers = {mib}MB"));
     pair.stream();
-    pair.load(draw.number("truncations/s", 500..=700), "truncate emptied;");
+    let truncate = "truncate emptied;";
+    let most = pair.most_per_second(&pair.standby, "startup", truncate);
+    pair.load(draw.more_than(most), truncate);
     pair
+}
+
+fn memory_mib() -> u32 {
+    let memory = std::fs::read_to_string("/proc/meminfo").unwrap();
+    let total_kib: u64 = memory.split_whitespace().nth(1).unwrap().parse().unwrap();
+    (total_kib >> 10) as u32
 }
 
 fn costly_row_filter(draw: &mut Draw) -> Pair {
@@ -266,7 +333,12 @@ fn costly_row_filter(draw: &mut Draw) -> Pair {
     pair.subscribe(&format!(
         "where (md5(repeat('x', {kib} * 1024 + id % 2)) <> '')"
     ));
-    pair.write_rows(draw.number("rows/s", 500..=1000));
+    let most = pair.most_per_second(
+        &pair.primary,
+        "walsender",
+        "insert into events default values;",
+    );
+    pair.write_rows(draw.more_than(most));
     pair
 }
 

@@ -3,11 +3,14 @@
 //! Each plant is watched twice at once. One observer runs on the primary's host and also asks the standby. The other
 //! sees only the primary's views, so it may answer `unknown`, but must then leave the right cause open.
 //!
+//! An answer counts only if the primary's views showed the plant's symptom. Otherwise the plant is drawn again.
+//!
 //! `WALSIM_PLANTS` sets how many are planted, `WALSIM_PLANT_SEED` the seed, `WALSIM_PLANT_JOBS` how many grow at once,
 //! and `WALSIM_PLANT_CAUSES` the causes to keep to, with commas between them.
 
 mod causes;
 mod pair;
+mod symptom;
 
 use std::str::FromStr;
 use std::sync::Mutex;
@@ -24,6 +27,8 @@ use crate::support::*;
 
 /// The time that a cause has to take effect before it is watched.
 const SETTLING: Duration = Duration::from_secs(3);
+/// A plant that does not take in so many draws fails the test.
+const DRAWS: u64 = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Grade {
@@ -83,7 +88,14 @@ fn watch(pair: &Pair, flags: &str) -> [Value; 2] {
         .map(|text| serde_json::from_str::<Value>(&text).unwrap()["standbys"].take())
 }
 
-fn try_plant(plant: &Plant, templates: &[Cluster], seed: u64) -> [Grade; 2] {
+fn grade_plant(plant: &Plant, templates: &[Cluster], seed: u64) -> [Grade; 2] {
+    (0..DRAWS)
+        .find_map(|draw| try_plant(plant, templates, seed.wrapping_add(draw)))
+        .unwrap_or_else(|| panic!("{} never showed as {:?}", plant.name, plant.symptom))
+}
+
+/// None if the plant did not take.
+fn try_plant(plant: &Plant, templates: &[Cluster], seed: u64) -> Option<[Grade; 2]> {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
     let suits = |it: &&Cluster| it.installation.major() >= plant.since;
     let suitable: Vec<_> = templates.iter().filter(suits).collect();
@@ -101,10 +113,20 @@ fn try_plant(plant: &Plant, templates: &[Cluster], seed: u64) -> [Grade; 2] {
         draw.number("seconds", 7..=10),
         draw.number("looks/s", 1..=3),
     );
-    let seen = watch(
-        &pair,
-        &format!("--duration {seconds}s --interval {}ms", 1000 / looks),
-    );
+    let flags = format!("--duration {seconds}s --interval {}ms", 1000 / looks);
+    let (seen, symptoms) = std::thread::scope(|scope| {
+        let watching = scope.spawn(|| watch(&pair, &flags));
+        let mut symptoms = vec![plant.symptom.shows(&pair)];
+        while !watching.is_finished() {
+            symptoms.push(plant.symptom.shows(&pair));
+        }
+        (watching.join().unwrap(), symptoms)
+    });
+    if !plant.symptom.has_taken(&symptoms) {
+        let choices = draw.choices.join(", ");
+        println!("{} did not take: {choices}; {symptoms:?}", plant.name);
+        return None;
+    }
     let grades = [0, 1].map(|index| grade(&seen[index], plant.cause));
     let mut report = format!("{grades:?} {}: {}", plant.name, draw.choices.join(", "));
     for standby in seen.iter().flat_map(|it| it.as_array().unwrap()) {
@@ -112,7 +134,7 @@ fn try_plant(plant: &Plant, templates: &[Cluster], seed: u64) -> [Grade; 2] {
         report += &format!("\n    {verdict} {cause} {}", standby["evidence"]);
     }
     println!("{report}");
-    grades
+    Some(grades)
 }
 
 #[test]
@@ -133,12 +155,14 @@ fn observe_names_the_planted_causes() {
     let plants = kinds.iter().cycle().take(count);
     let waiting = Mutex::new(plants.map(|plant| (plant, seeds.random())));
     let graded = Mutex::new(Vec::new());
+    // Most plants only wait.
+    let jobs = (4 * std::thread::available_parallelism().unwrap().get() + 1).min(9);
     std::thread::scope(|scope| {
-        for _ in 0..variable("WALSIM_PLANT_JOBS").unwrap_or(9) {
+        for _ in 0..variable("WALSIM_PLANT_JOBS").unwrap_or(jobs) {
             scope.spawn(|| {
                 let next = || waiting.lock().unwrap().next();
                 while let Some((plant, seed)) = next() {
-                    let grades = try_plant(plant, &templates, seed);
+                    let grades = grade_plant(plant, &templates, seed);
                     graded.lock().unwrap().push(grades);
                 }
             });

@@ -4,11 +4,13 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use nix::sys::stat::Mode;
 use nix::unistd::{Uid, User, mkfifo};
 use tempfile::TempDir;
 
+use crate::real_servers::users_of;
 use crate::support::*;
 
 /// The library with which the lab gives its own servers a slow disk.
@@ -107,7 +109,7 @@ impl Host {
             ),
         );
         wait_until("the server answers", || {
-            std::thread::sleep(std::time::Duration::from_millis(100));
+            std::thread::sleep(Duration::from_millis(100));
             finish(self.cluster.client("pg_isready", "")).status == Some(0)
         });
     }
@@ -116,10 +118,25 @@ impl Host {
         self.run("[ -z $program ] || { kill -QUIT $program || kill $program; }; program=");
     }
 
+    /// Of the server's process that has this word in its title.
+    fn cpu_time(&self, title: &str) -> Duration {
+        /// The unit of `/proc/PID/stat`.
+        const TICK: Duration = Duration::from_millis(10);
+        let read = |process: &Path, file| std::fs::read_to_string(process.join(file));
+        let has_title = |it: &PathBuf| read(it, "cmdline").is_ok_and(|line| line.contains(title));
+        let process = users_of(&self.cluster.data()).into_iter().find(has_title);
+        let stat = read(&process.expect(title), "stat").unwrap();
+        let after_name = stat.rsplit_once(") ").unwrap().1;
+        let user_and_system = after_name.split(' ').skip(11).take(2);
+        user_and_system
+            .map(|ticks| TICK * ticks.parse().unwrap())
+            .sum()
+    }
+
     #[track_caller]
     pub fn wait_for(&self, query: &str) {
         wait_until(query, || {
-            std::thread::sleep(std::time::Duration::from_millis(100));
+            std::thread::sleep(Duration::from_millis(100));
             self.cluster.sql(query) == "t"
         });
     }
@@ -204,9 +221,32 @@ impl Pair {
     pub fn load(&mut self, per_second: u32, script: &str) {
         let file = self.primary.file(&format!("{}.sql", self.clients.len()));
         std::fs::write(&file, script).unwrap();
-        let arguments = format!("-n -T 120 -R {per_second} -f {} postgres", file.display());
+        let arguments = format!("-n -T 3600 -R {per_second} -f {} postgres", file.display());
         let pgbench = self.primary.cluster.client("pgbench", &arguments);
         self.clients.push(Background::start(pgbench));
+    }
+
+    /// How many of these transactions a second a process on `host` could handle with a core to itself.
+    /// Its CPU time tells that however busy the machine is.
+    pub fn most_per_second(&self, host: &Host, process: &str, script: &str) -> f64 {
+        const ENOUGH: Duration = Duration::from_millis(200);
+        let (primary, file) = (&self.primary, self.primary.file("timed.sql"));
+        std::fs::write(&file, script).unwrap();
+        let mut count = 20;
+        loop {
+            let before = host.cpu_time(process);
+            let arguments = format!("-n -t {count} -f {} postgres", file.display());
+            succeed(primary.cluster.client("pgbench", &arguments));
+            let end = primary.cluster.sql("select pg_current_wal_flush_lsn()");
+            primary.wait_for(&format!(
+                "select replay_lsn >= '{end}' from pg_stat_replication"
+            ));
+            let spent = host.cpu_time(process) - before;
+            if spent >= ENOUGH {
+                return f64::from(count) / spent.as_secs_f64();
+            }
+            count *= 3;
+        }
     }
 
     /// Writes about this many KiB of WAL a second.
@@ -226,7 +266,7 @@ impl Pair {
     /// Leaves a transaction open on the standby, after these statements.
     pub fn hold(&mut self, statements: &str) {
         let mut psql = self.standby.cluster.client("psql", "-X -d postgres -c");
-        psql.arg(format!("{statements}; select pg_sleep(120)"));
+        psql.arg(format!("{statements}; select pg_sleep(3600)"));
         self.clients.push(Background::start(psql));
         self.standby
             .wait_for("select count(*) = 1 from pg_stat_activity where wait_event = 'PgSleep'");
