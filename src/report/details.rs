@@ -173,9 +173,10 @@ fn answer(run: &RunResult) -> Option<String> {
 
 fn model(run: &RunResult) -> Option<String> {
     let model = run.model.as_ref()?;
-    let shortcut = |seconds: f64, what: &str| {
-        (seconds > 0.0).then(|| format!("it skipped ahead: the last {seconds:.0} s {what}; --skip-ahead off computes them in full"))
-    };
+    let skipped = model.took_shortcut().then(|| {
+        let seconds = model.skipped_seconds;
+        format!("it skipped {seconds:.0} steady seconds, which --skip-ahead off plays in full")
+    });
     join(
         "; ",
         [
@@ -184,8 +185,7 @@ fn model(run: &RunResult) -> Option<String> {
                 model.error * 100.0,
                 model.regime
             )),
-            shortcut(model.skipped_seconds, "repeat the steady state before them"),
-            shortcut(model.coarse_seconds, "were computed in larger steps"),
+            skipped,
         ],
     )
 }

@@ -42,10 +42,8 @@ objects! {
         pub error: f64,
         /// Null unless the set-up is one in which chance may decide.
         pub outcomes: Option<Outcomes>,
-        /// The end of the measured window that was not computed, but taken to repeat what came before.
+        /// The time that the model leapt over, in regimes that it had found steady.
         pub skipped_seconds: f64,
-        /// The end of the run that was computed in larger steps.
-        pub coarse_seconds: f64,
     }
 
     /// The throughputs of runs that differ only in small accidents of timing.
@@ -58,7 +56,7 @@ objects! {
 
 impl ModelFacts {
     pub fn took_shortcut(&self) -> bool {
-        self.skipped_seconds + self.coarse_seconds > 0.0
+        self.skipped_seconds > 0.0
     }
 }
 

@@ -260,24 +260,6 @@ impl RunSpec {
     }
 
     /// Its figures are computed, not measured.
-    /// A modelled backlog to one standby, which nothing interrupts or makes pause. A standby that pauses can
-    /// get a larger buffer at any time, however long it has been steady.
-    pub fn may_skip_ahead(&self) -> bool {
-        let is_plain = |wal: &WalStream| {
-            let standby = wal.standbys[&NodeId::FIRST_STANDBY];
-            wal.load.is_backlog() && !standby.pauses() && wal.sender.read_latency.is_zero()
-        };
-        self.is_modelled()
-            && self.measuring.skip_ahead
-            && self.measuring.duration().is_some()
-            && self.topology.standby_count() == 1
-            && self.outages_felt_by(NodeId::FIRST_STANDBY).is_empty()
-            && self
-                .source()
-                .is_some_and(|source| matches!(source.origin, super::WalOrigin::Synthetic { .. }))
-            && self.wal().is_some_and(is_plain)
-    }
-
     pub fn is_modelled(&self) -> bool {
         self.link == LinkKind::Model
     }

@@ -8,12 +8,14 @@ use std::task::Poll;
 
 use super::OPENING_MESSAGE;
 use super::connection::{Connection, Endpoint, Generation};
+use super::leap::StreamLeaps;
 use super::network::{EndpointId, Network};
 use crate::replication::streaming::{Break, Clock};
 use crate::values::units::{Moment, Size};
 
 /// The state that all tasks share.
 pub struct Runtime {
+    /// By the clock of the link whose task is running.
     pub now: Cell<Moment>,
     pub network: RefCell<Network>,
     /// The task that is being polled notes here what it waits for.
@@ -66,6 +68,7 @@ impl Event {
 pub struct TaskContext {
     pub runtime: Rc<Runtime>,
     pub endpoint: EndpointId,
+    pub leaps: Rc<StreamLeaps>,
 }
 
 impl TaskContext {

@@ -5,9 +5,9 @@
 
 mod agenda;
 mod chance;
-mod coarse;
 mod connection;
 mod context;
+mod leap;
 mod message_queue;
 mod network;
 mod primary_end;
@@ -16,7 +16,6 @@ mod sockets;
 mod standby_end;
 
 pub use chance::Chance;
-pub use coarse::Coarsening;
 pub use simulation::{Pair, Simulation};
 
 use crate::values::units::Size;

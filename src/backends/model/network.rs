@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::agenda::Agenda;
 use super::connection::{Connection, Generation, MOST_SYNS, SocketState};
+use super::leap::LinkClock;
 use super::{Chance, sockets};
 use crate::network::shaper::{Counters, Direction, Packet, PerDirection, Pipe};
-use crate::network::tcp::{Bursts, Segment, Socket};
+use crate::network::tcp::{Segment, Socket};
 use crate::network::tcp_settings::Role;
 use crate::network::topology::{LinkId, NodeId, Topology};
 use crate::values::units::{Moment, Size};
@@ -71,7 +72,9 @@ pub struct Network {
     connections: Vec<Connection>,
     /// In the order of the topology's links.
     links: Vec<PerDirection<Pipe<TcpPacket>>>,
-    /// When each link next has a packet to deliver, either way.
+    /// Every moment here is by the clock of its link, unless it is said to be in the time of the run.
+    clocks: Vec<LinkClock>,
+    /// When each link next has a packet to deliver either way, in the time of the run.
     arrivals: Agenda,
 }
 
@@ -94,6 +97,7 @@ impl Network {
         Self {
             connections: topology.standbys().map(connection).collect(),
             links: topology.links().map(pipes).collect(),
+            clocks: topology.links().map(|_| LinkClock::default()).collect(),
             arrivals: Agenda::new(topology.links().count()),
         }
     }
@@ -115,20 +119,36 @@ impl Network {
         }
     }
 
-    /// It holds for the connection that is open now.
-    pub fn set_bursts(&mut self, standby: NodeId, bursts: Bursts) {
+    pub fn clock(&self, standby: NodeId) -> LinkClock {
+        self.clocks[self.connection(standby).link.index()]
+    }
+
+    pub fn stop_clock(&mut self, standby: NodeId) {
+        let link = self.connection(standby).link.index();
+        self.clocks[link].is_stopped = true;
+        self.note_next_arrival(link);
+    }
+
+    /// Starts the clocks that have stood still for `length`.
+    pub fn start_clocks(&mut self, length: Duration) {
+        for link in 0..self.links.len() {
+            if std::mem::take(&mut self.clocks[link].is_stopped) {
+                self.clocks[link].leapt += length;
+                self.links[link].forward.leap(length);
+                self.links[link].back.leap(length);
+                self.note_next_arrival(link);
+            }
+        }
+    }
+
+    /// See [`Socket::age`].
+    pub fn age(&mut self, standby: NodeId, time: Duration) {
         if let SocketState::Open(socket) = &mut self.connection_mut(standby).sender.state {
-            socket.set_bursts(bursts);
+            socket.age(time);
         }
     }
 
-    pub fn fix_rtt(&mut self, standby: NodeId, rtt: Duration) {
-        let link = self.connection(standby).link;
-        for direction in Direction::BOTH {
-            self.links[link.index()][direction].fix_delay(rtt / 2);
-        }
-    }
-
+    /// In the time of the run.
     pub fn next_arrival(&self) -> Moment {
         self.arrivals.first().0
     }
@@ -136,8 +156,8 @@ impl Network {
     /// Call whenever a packet has entered or left the link with this index.
     fn note_next_arrival(&mut self, link: usize) {
         let pipes = &self.links[link];
-        self.arrivals
-            .set(link, pipes.forward.next_due().min(pipes.back.next_due()));
+        let due = pipes.forward.next_due().min(pipes.back.next_due());
+        self.arrivals.set(link, self.clocks[link].run_time(due));
     }
 
     /// Starts the standby's handshake, and returns the new generation.
@@ -226,9 +246,10 @@ impl Network {
         self.connection(id.standby)[id.role].next_timer()
     }
 
-    /// Delivers one packet if one is due, and says where it went.
+    /// Delivers one packet if one is due, and says where it went. `now` is in the time of the run.
     pub fn deliver(&mut self, now: Moment) -> Option<EndpointId> {
         let (_, link) = self.arrivals.first();
+        let now = self.clocks[link].own_time(now);
         let pipes = &mut self.links[link];
         let (pipe, role) = if pipes.forward.next_due() <= now {
             (&mut pipes.forward, Role::Receiver)

@@ -6,7 +6,7 @@ use super::{Chance, OPENING_EXCHANGES, OPENING_MESSAGE};
 use crate::protocol::wire::stream::{KEEPALIVE, Message, Reply, WAL_HEADER};
 use crate::replication::primary::Records;
 use crate::replication::sender::{Downstream, Ending, Extent, Sender};
-use crate::replication::streaming::{Break, Clock};
+use crate::replication::streaming::{Break, Clock, Leapt};
 use crate::values::failure::Result;
 use crate::values::units::Size;
 use crate::wal::lsn::{Lsn, Span};
@@ -88,7 +88,10 @@ impl<R: Records> Downstream for PrimaryEnd<'_, R> {
 
     fn queue(&mut self, message: Message) -> Result<()> {
         let size = match message {
-            Message::Wal { span, .. } => WAL_HEADER + span.size(),
+            Message::Wal { span, .. } => {
+                self.context.leaps.sent.set(span.end);
+                WAL_HEADER + span.size()
+            }
             Message::Keepalive { .. } | Message::Done => KEEPALIVE,
         };
         let mut connection = self.context.connection();
@@ -108,6 +111,10 @@ impl<R: Records> Downstream for PrimaryEnd<'_, R> {
         let taken = self.context.write(self.generation, pending)?;
         self.context.connection().messages.unwritten = pending - taken;
         Ok(())
+    }
+
+    fn leapt(&self) -> Leapt {
+        self.context.leaps.leapt.get()
     }
 
     async fn ready(&mut self) {

@@ -10,19 +10,20 @@ use std::time::Duration;
 
 use super::agenda::Agenda;
 use super::context::{Runtime, TaskContext, WaitSet};
+use super::leap::{LinkClock, StreamLeaps, StreamRecords};
 use super::network::{EndpointId, Network};
 use super::{Chance, primary_end, sockets, standby_end};
 use crate::network::shaper::Counters;
-use crate::network::tcp::Bursts;
 use crate::network::tcp_settings::Role;
 use crate::network::topology::{LinkId, NodeId, Topology};
 use crate::replication::primary::Records;
 use crate::replication::receiver::{Connected, Receiver};
 use crate::replication::sender::Sender;
+use crate::replication::streaming::Leapt;
 use crate::values::failure::Result;
 use crate::values::tcp_info::TcpInfo;
 use crate::values::units::{Moment, Size};
-use crate::wal::lsn::{SegmentSize, Span};
+use crate::wal::lsn::{Lsn, SegmentSize, Span};
 
 /// A standby, and the sender that serves it.
 pub struct Pair {
@@ -121,15 +122,21 @@ impl Task {
 struct TaskPair {
     sender: Task,
     receiver: Task,
+    /// A copy of its link's.
+    clock: LinkClock,
+    leaps: Rc<StreamLeaps>,
 }
 
 impl TaskPair {
+    /// In the time of the run.
     fn next_due(&self) -> Moment {
-        self.sender.next_due().min(self.receiver.next_due())
+        self.clock
+            .run_time(self.sender.next_due().min(self.receiver.next_due()))
     }
 }
 
 pub struct Simulation {
+    now: Moment,
     runtime: Rc<Runtime>,
     /// In the order of the topology's standbys.
     tasks: Vec<TaskPair>,
@@ -160,7 +167,13 @@ impl Simulation {
             segment_size,
         };
         let start = |(standby, pair): (NodeId, Pair)| {
+            let leaps = Rc::<StreamLeaps>::default();
+            let records = StreamRecords {
+                records: records.clone(),
+                leaps: Rc::clone(&leaps),
+            };
             let context = |role| TaskContext {
+                leaps: Rc::clone(&leaps),
                 runtime: Rc::clone(&runtime),
                 endpoint: EndpointId { standby, role },
             };
@@ -174,7 +187,7 @@ impl Simulation {
             );
             let follow = standby_end::follow(
                 pair.receiver,
-                records.clone(),
+                records,
                 first,
                 chance.start_delay(topology, standby),
                 receiving.clone(),
@@ -182,10 +195,13 @@ impl Simulation {
             TaskPair {
                 sender: Task::new(&sending, serve),
                 receiver: Task::new(&receiving, follow),
+                clock: LinkClock::default(),
+                leaps,
             }
         };
         let tasks = topology.standbys().zip(pairs).map(start).collect();
         Self {
+            now: Moment::START,
             runtime,
             tasks,
             agenda: Agenda::new(topology.standby_count() as usize),
@@ -193,28 +209,110 @@ impl Simulation {
     }
 
     pub fn now(&self) -> Moment {
-        self.runtime.now.get()
+        self.now
+    }
+
+    /// The time as the loops of the stream to `standby` have seen it pass.
+    pub fn own_time(&self, standby: NodeId) -> Moment {
+        self.tasks[standby.standby_index()].clock.own_time(self.now)
     }
 
     /// Runs until `moment`, or until the standby `until_ended` has all its WAL.
     pub fn run_until(&mut self, moment: Moment, until_ended: NodeId) -> Result<()> {
-        while !self.has_ended(until_ended) {
+        if self.has_ended(until_ended) {
+            return Ok(());
+        }
+        self.run(moment, |simulation, _| simulation.has_ended(until_ended))
+    }
+
+    /// Runs until `moment`, or until `must_stop` says so after a task of some standby's has run.
+    fn run(&mut self, moment: Moment, must_stop: impl Fn(&Self, NodeId) -> bool) -> Result<()> {
+        loop {
             let arrival = self.runtime.network.borrow().next_arrival();
             let (due, endpoint) = self.next_task();
-            let now = self.now().max(arrival.min(due).min(moment));
-            self.runtime.now.set(now);
-            if due <= now {
-                self.run_task(endpoint)?;
-            } else if arrival <= now {
-                let delivered = self.runtime.network.borrow_mut().deliver(now);
-                if let Some(endpoint) = delivered {
-                    self.run_task(endpoint)?;
-                }
+            self.now = self.now.max(arrival.min(due).min(moment));
+            let endpoint = if due <= self.now {
+                Some(endpoint)
+            } else if arrival <= self.now {
+                self.runtime.network.borrow_mut().deliver(self.now)
             } else {
-                break;
+                return Ok(());
+            };
+            if let Some(endpoint) = endpoint {
+                self.run_task(endpoint)?;
+                if must_stop(self, endpoint.standby) {
+                    return Ok(());
+                }
             }
         }
+    }
+
+    /// Lets time pass up to `moment`, while the links of the `flowing` standbys stand still. It ends early if
+    /// `has_news` says so of another standby. Follow it with [`Self::carry`] for each that flows.
+    pub fn leap(
+        &mut self,
+        moment: Moment,
+        flowing: impl Iterator<Item = NodeId>,
+        has_news: impl Fn(&Self, NodeId) -> bool,
+    ) -> Result<()> {
+        let from = self.now;
+        flowing.for_each(|standby| self.runtime.network.borrow_mut().stop_clock(standby));
+        self.copy_clocks();
+        self.run(moment, has_news)?;
+        self.runtime
+            .network
+            .borrow_mut()
+            .start_clocks(self.now - from);
+        self.copy_clocks();
         Ok(())
+    }
+
+    fn copy_clocks(&mut self) {
+        for (index, pair) in self.tasks.iter_mut().enumerate() {
+            pair.clock = self.runtime.network.borrow().clock(NodeId::standby(index));
+            self.agenda.set(index, pair.next_due());
+        }
+    }
+
+    /// Adds what a stream has gained in a leap. It `kept_step` if that is what its upstream gained.
+    pub fn carry(&mut self, standby: NodeId, gained: Leapt, kept_step: bool) {
+        let leaps = &self.tasks[standby.standby_index()].leaps;
+        let before = leaps.leapt.get();
+        leaps.leapt.set(Leapt {
+            time: before.time + gained.time,
+            upstream: before.upstream + gained.upstream,
+            flushed: before.flushed + gained.flushed,
+            replayed: before.replayed + gained.replayed,
+        });
+        if !kept_step {
+            // The ends of a cascade's messages depend on those of the streams before it.
+            self.tasks
+                .iter()
+                .for_each(|it| it.leaps.is_out_of_step.set(true));
+        }
+    }
+
+    /// The connection to `standby` has been in use for `time` more than it has seen.
+    pub fn age(&mut self, standby: NodeId, time: Duration) {
+        self.runtime.network.borrow_mut().age(standby, time);
+    }
+
+    pub fn leapt(&self, standby: NodeId) -> Leapt {
+        self.tasks[standby.standby_index()].leaps.leapt.get()
+    }
+
+    /// How far the sender to `standby` has read, in the positions of the run.
+    pub fn sent(&self, standby: NodeId) -> Lsn {
+        self.tasks[standby.standby_index()].leaps.sent.get() + self.leapt(standby).flushed
+    }
+
+    /// Which of the standby's connections is open at the sender, and which at the receiver.
+    pub fn open_connections(&self, standby: NodeId) -> [Option<u32>; 2] {
+        let network = self.runtime.network.borrow();
+        [Role::Sender, Role::Receiver].map(|role| {
+            let endpoint = &network.connection(standby)[role];
+            endpoint.socket().map(|_| endpoint.generation)
+        })
     }
 
     /// Of tasks that are due together, the earlier standby's comes first, and a sender before its receiver.
@@ -226,8 +324,10 @@ impl Simulation {
             }
         }
         let (due, index) = self.agenda.first();
-        let TaskPair { sender, receiver } = &self.tasks[index];
-        let task = if sender.next_due() == due {
+        let TaskPair {
+            sender, receiver, ..
+        } = &self.tasks[index];
+        let task = if sender.next_due() <= receiver.next_due() {
             sender
         } else {
             receiver
@@ -238,27 +338,13 @@ impl Simulation {
     fn run_task(&mut self, endpoint: EndpointId) -> Result<()> {
         let index = endpoint.standby.standby_index();
         let pair = &mut self.tasks[index];
+        self.runtime.now.set(pair.clock.own_time(self.now));
         let outcome = match endpoint.role {
             Role::Sender => pair.sender.run(&self.runtime),
             Role::Receiver => pair.receiver.run(&self.runtime),
         };
         self.agenda.set(index, pair.next_due());
         outcome
-    }
-
-    /// Gives the stream to `standby` the largest bursts, and its link a fixed delay of `rtt` there and back.
-    pub(super) fn coarsen(&mut self, standby: NodeId, rtt: Duration) {
-        let mut network = self.runtime.network.borrow_mut();
-        network.set_bursts(standby, Bursts::Largest);
-        network.fix_rtt(standby, rtt);
-    }
-
-    /// Gives the stream to `standby` the largest bursts whenever nothing holds it back.
-    pub(super) fn coarsen_while_free(&mut self, standby: NodeId) {
-        self.runtime
-            .network
-            .borrow_mut()
-            .set_bursts(standby, Bursts::LargestWhileFree);
     }
 
     pub fn has_ended(&self, standby: NodeId) -> bool {
@@ -272,7 +358,7 @@ impl Simulation {
     pub fn tcp_info(&self, standby: NodeId) -> Option<TcpInfo> {
         let network = self.runtime.network.borrow();
         let socket = network.connection(standby).sender.socket()?;
-        Some(sockets::tcp_info(socket.report(self.now())))
+        Some(sockets::tcp_info(socket.report(self.own_time(standby))))
     }
 
     pub fn receive_buffer(&self, standby: NodeId) -> Option<Size> {

@@ -10,7 +10,7 @@ use crate::protocol::wire::stream::{Message, Positions, Reply, STATUS};
 use crate::replication::primary::Records;
 use crate::replication::receiver::{Connected, Receiver, Upstream, Verified};
 use crate::replication::sender::Boundary;
-use crate::replication::streaming::{Break, Clock};
+use crate::replication::streaming::{Break, Clock, Leapt};
 use crate::values::failure::{Failure, Result};
 use crate::values::units::Size;
 use crate::wal::CutPoint;
@@ -138,6 +138,10 @@ impl<R: Records> Upstream for StandbyEnd<'_, R> {
                 return;
             }
         }
+    }
+
+    fn leapt(&self) -> Leapt {
+        self.context.leaps.leapt.get()
     }
 
     fn verify(&mut self, span: Span) -> Result<Verified> {

@@ -32,6 +32,7 @@ pub struct Lane {
     bottleneck: Option<Bottleneck>,
     outages: Outages,
     clock_start: Moment,
+    leapt: Duration,
     /// The lane counts what it is offered and what it drops. Deliveries are the caller's to add.
     pub tally: Tally,
 }
@@ -67,6 +68,7 @@ impl Lane {
                 .map(Bottleneck::new),
             outages: link.outage.clone(),
             clock_start: Moment::NEVER,
+            leapt: Duration::ZERO,
             tally: Tally::default(),
         }
     }
@@ -78,9 +80,9 @@ impl Lane {
         self.clock_start = now;
     }
 
-    /// From now on every segment has this delay, without jitter.
-    pub fn fix_delay(&mut self, delay: Duration) {
-        (self.delay.least, self.delay.spread_nanos) = (delay, 0);
+    /// The caller's clock has stood still for `length`, while the outages came nearer.
+    pub fn leap(&mut self, length: Duration) {
+        self.leapt += length;
     }
 
     pub fn reorders(&self) -> bool {
@@ -131,7 +133,7 @@ impl Lane {
     }
 
     fn decide(&mut self, now: Moment, size: Size) -> Outcome {
-        if now >= self.clock_start && self.outages.cover(now - self.clock_start) {
+        if now >= self.clock_start && self.outages.cover(now - self.clock_start + self.leapt) {
             return Outcome::Outage;
         }
         if self.loss.drops_next() {

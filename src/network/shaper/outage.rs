@@ -32,8 +32,10 @@ impl Outages {
     }
 
     pub fn cover(&self, since_start: Duration) -> bool {
-        self.iter()
-            .any(|outage| (outage.start..outage.end()).contains(&since_start))
+        let begun = self.0.partition_point(|outage| outage.start <= since_start);
+        self.0[..begun]
+            .last()
+            .is_some_and(|outage| since_start < outage.end())
     }
 }
 

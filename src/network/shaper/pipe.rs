@@ -68,9 +68,9 @@ impl<T> Pipe<T> {
         self.lane.start_clock(now);
     }
 
-    /// From now on every segment has this delay, without jitter.
-    pub fn fix_delay(&mut self, delay: Duration) {
-        self.lane.fix_delay(delay);
+    /// See [`Lane::leap`].
+    pub fn leap(&mut self, length: Duration) {
+        self.lane.leap(length);
     }
 
     pub fn tally(&self) -> Tally {

@@ -56,15 +56,6 @@ pub struct Config {
     pub timing: Timing,
 }
 
-/// How large a sender's bursts are. Larger ones than the kernel's take less computing.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Bursts {
-    AsInLinux,
-    /// The largest, while all that is written can leave at once.
-    LargestWhileFree,
-    Largest,
-}
-
 /// Where the timing of single packets, which differs from run to run on a real host, has a lasting effect.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Timing {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::receive::ReceiveHalf;
 use super::segment::Data;
 use super::send::{Report, SendHalf};
-use super::{Bursts, Config, Nanos, Segment};
+use super::{Config, Nanos, Segment};
 use crate::values::units::{Moment, Size};
 
 /// Only [`Socket::transmit`] sends packets.
@@ -85,8 +85,9 @@ impl Socket {
         }
     }
 
-    pub fn set_bursts(&mut self, bursts: Bursts) {
-        self.sending.bursts = bursts;
+    /// The connection has been sending without loss for `time` more than its caller's clock shows.
+    pub fn age(&mut self, time: Duration) {
+        self.sending.age(time.as_nanos() as Nanos);
     }
 
     pub fn report(&self, now: Moment) -> Report {

@@ -1,13 +1,15 @@
 //! Clients that commit, and how long each commit takes.
 
+mod leap;
+
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
 use super::CommitLog;
-use super::Load;
 use super::transactions::{Outline, Transaction, Transactions};
+use super::{LatencyTap, Load};
 use crate::protocol::wire::stream::Positions;
 use crate::values::units::{Moment, Size, keywords};
 use crate::wal::lsn::Lsn;
@@ -74,6 +76,7 @@ pub struct Clients {
     waiting: VecDeque<WaitingCommit>,
     completed: u64,
     pub log: CommitLog,
+    pub tap: Option<LatencyTap>,
 }
 
 impl Clients {
@@ -91,6 +94,7 @@ impl Clients {
             waiting,
             completed: 0,
             log: CommitLog::default(),
+            tap: None,
         }
     }
 
@@ -176,7 +180,13 @@ impl Clients {
                 .idle
                 .back()
                 .map_or(now, |&previous| now.max(previous + WAKE_TIME));
-            self.log.note(commit.due, woken);
+            if let Some(tap) = &mut self.tap {
+                tap.latencies.push(woken - commit.due);
+            }
+            match &self.tap {
+                Some(tap) if tap.diverts => self.log.note_return(woken),
+                _ => self.log.note(commit.due, woken),
+            }
             self.idle.push_back(woken);
             if let Some((all, transaction)) = self.transactions.as_mut().zip(commit.transaction) {
                 all.end(transaction, woken);

@@ -121,6 +121,26 @@ impl CommitLog {
         self.last_return = self.last_return.max(returned);
     }
 
+    /// Counts commits that were not played, and so tell nothing of stalls.
+    pub fn note_many(&mut self, latency: Duration, count: u64, returned: Moment) {
+        let due = Moment::START + (returned - (Moment::START + latency));
+        for latencies in self.histograms(due, returned) {
+            latencies
+                .record_n(latency.as_micros() as u64, count)
+                .expect("the histogram grows to fit");
+        }
+    }
+
+    /// A commit has returned, whose latency is counted in another way.
+    pub fn note_return(&mut self, returned: Moment) {
+        self.last_return = self.last_return.max(returned);
+    }
+
+    /// Commits have gone on returning for `length`.
+    pub fn leap(&mut self, length: Duration) {
+        self.last_return += length;
+    }
+
     /// Of the commits that still wait at the end, counts those that have waited longer than any that returned.
     /// So a stall at the end is not hidden.
     pub fn note_unfinished(&mut self, due_times: impl Iterator<Item = Moment>, now: Moment) {

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::Stages;
+use super::{Gain, Leap, Stages};
 use crate::protocol::wire::stream::Positions;
 use crate::values::units::{Moment, Size};
 use crate::wal::lsn::Lsn;
@@ -33,6 +33,8 @@ struct Stage {
 struct Flush {
     position: Lsn,
     at: Moment,
+    /// How long each byte before `position` took to write, if the flush stands for all those of a leap.
+    seconds_per_byte: f64,
 }
 
 /// The flushes that a standby has not yet passed at every stage, oldest first.
@@ -43,7 +45,12 @@ impl Flushes {
     /// How long ago the WAL just before `position` was flushed.
     fn age_of(&self, position: Lsn, now: Moment) -> Option<Duration> {
         let covering = self.0.partition_point(|flush| flush.position < position);
-        self.0.get(covering).map(|flush| now - flush.at)
+        let flush = self.0.get(covering)?;
+        if flush.seconds_per_byte == 0.0 {
+            return Some(now - flush.at);
+        }
+        let earlier = (flush.position - position).bytes() as f64 * flush.seconds_per_byte;
+        Some(now + Duration::from_secs_f64(earlier) - flush.at)
     }
 }
 
@@ -99,7 +106,49 @@ impl LagTracker {
         if flushes.len() >= MOST_FLUSHES {
             thin_out(flushes, |flush| flush.at);
         }
-        flushes.push_back(Flush { position, at: now });
+        flushes.push_back(Flush {
+            position,
+            at: now,
+            seconds_per_byte: 0.0,
+        });
+    }
+
+    /// The leap's WAL goes in before the flushes that the level stages still wait for, so those keep their age.
+    pub fn leap(&mut self, leap: &Leap, gains: Stages<Gain>) {
+        let stages = self.stages.zip(gains);
+        let level = stages.into_iter().filter(|&(_, gain)| gain == Gain::Level);
+        let seam = level.fold(leap.start, |seam, (stage, _)| seam.min(stage.position));
+        let Flushes(flushes) = &mut self.flushes;
+        if flushes.len() >= MOST_FLUSHES {
+            thin_out(flushes, |flush| flush.at);
+        }
+        let recent = flushes.partition_point(|flush| flush.position <= seam);
+        let began = flushes.get(recent).map_or(leap.from, |flush| flush.at);
+        for flush in flushes.range_mut(recent..) {
+            flush.position += leap.written;
+            flush.at += leap.length;
+        }
+        if leap.written > Size::ZERO {
+            let whole = Flush {
+                position: seam + leap.written,
+                at: began + leap.length,
+                seconds_per_byte: leap.length.as_secs_f64() / leap.written.bytes() as f64,
+            };
+            flushes.insert(recent, whole);
+        }
+        self.stages = stages.map(|(mut stage, gain)| {
+            match gain {
+                Gain::Level => stage.position += leap.written,
+                Gain::Of(size) => {
+                    stage.reach(
+                        stage.position + size,
+                        &self.flushes,
+                        leap.from + leap.length,
+                    );
+                }
+            }
+            stage
+        });
     }
 
     pub fn sent(&mut self, position: Lsn, now: Moment) {

@@ -6,6 +6,7 @@
 mod clients;
 mod commit_log;
 mod lag;
+mod leap;
 mod script;
 mod stages;
 mod syncrep;
@@ -21,6 +22,7 @@ pub use clients::{Commits, SynchronousCommit, latency_histogram};
 pub use commit_log::{CommitLog, OutagePhase};
 use lag::LagTracker;
 pub use lag::{Lags, StageLag, thin_out};
+pub use leap::{Gain, LatencyTap, Leap, LeapCommits};
 pub use script::Script;
 pub use stages::Stages;
 use syncrep::SyncRep;
@@ -106,6 +108,9 @@ pub struct Primary {
     /// The state of any standby that has been sent nothing yet. Its lag grows with every flush.
     unconnected: LagTracker,
     senders: Vec<Latch>,
+    /// The WAL of the model's leaps, which has no records.
+    leapt: Size,
+    is_held: bool,
 }
 
 impl Primary {
@@ -128,6 +133,8 @@ impl Primary {
             standbys: BTreeMap::new(),
             unconnected: LagTracker::new(span.start),
             senders: Vec::new(),
+            leapt: Size::ZERO,
+            is_held: false,
         }
     }
 
@@ -175,7 +182,9 @@ impl Primary {
 
     pub fn next_event(&self) -> Moment {
         let flush_ends = self.flushing.map_or(Moment::NEVER, |fsync| fsync.ends);
-        if self.inserted >= self.last {
+        if self.is_held {
+            Moment::NEVER
+        } else if self.inserted >= self.last {
             flush_ends
         } else {
             flush_ends
@@ -245,11 +254,8 @@ impl Primary {
         let wanted = self.exact_end.max(at_least).min(self.last);
         let target = self.records.available(wanted)?;
         if target > self.inserted {
-            self.inserted = self
-                .records
-                .record_at(Lsn(target.0 - 1))?
-                .end
-                .min(self.last);
+            let record = self.records.record_at(Lsn(target.0 - 1 - self.leapt.0))?;
+            self.inserted = (record.end + self.leapt).min(self.last);
         }
         Ok(())
     }

@@ -112,6 +112,12 @@ impl SyncRep {
         self.sender(slot).standby
     }
 
+    /// The positions that `standby` last reported, if it is connected.
+    pub fn positions_of(&mut self, standby: NodeId) -> Option<&mut Positions> {
+        let mut senders = self.slots.iter_mut().flatten();
+        Some(&mut senders.find(|it| it.standby == standby)?.positions)
+    }
+
     pub fn caught_up(&mut self, slot: SenderSlot) {
         self.sender(slot).is_streaming = true;
     }

@@ -9,6 +9,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use super::Leap;
 use crate::values::units::{Moment, Size};
 use crate::wal::lsn::Lsn;
 
@@ -27,54 +28,164 @@ const CHECKPOINT_DISTANCE: Size = Size::mib(33 * 16);
 /// The most that the images and the move of a row add to one transaction.
 pub const MOST_FOR_NEW_PAGES: Size = Size(HEAP_IMAGE.0 + INDEX_IMAGE.0 + MOVED_ROW.0);
 
+/// A leap is computed in slices of this length, so a checkpoint is at most that late.
+const SLICE: Duration = Duration::from_secs(1);
+
 pub struct TransactionWal {
     records: Size,
     /// pgbench fills its pages. So the first update moves its row away, which leaves room for all later ones.
-    page_has_room: Vec<bool>,
-    /// None until the first transaction.
-    checkpoint: Option<Checkpoint>,
+    with_room: Pages,
+    /// The latest checkpoint's position and time. None until the first transaction.
+    checkpoint: Option<(Lsn, Moment)>,
+    /// The pages that have had an image since.
+    heap_images: Pages,
+    index_images: Pages,
 }
 
-/// The latest checkpoint, and the pages that have had an image since.
-struct Checkpoint {
-    redo: Lsn,
-    at: Moment,
-    heap_pages: HashSet<u64>,
-    index_pages: HashSet<u64>,
+/// Some of the pages of a table or an index. After a leap only their number is known. Accounts are drawn at random,
+/// so any pages of that number will do.
+struct Pages {
+    total: f64,
+    count: f64,
+    /// Those whose scrambled number is below this are in.
+    scrambled_below: u64,
+    others: HashSet<u64>,
+}
+
+impl Pages {
+    fn none_of(total: u64) -> Self {
+        Self {
+            total: total as f64,
+            count: 0.0,
+            scrambled_below: 0,
+            others: HashSet::new(),
+        }
+    }
+
+    /// Says whether the page is new.
+    fn insert(&mut self, page: u64) -> bool {
+        /// Its multiples spread evenly over all numbers.
+        const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
+        let is_new =
+            page.wrapping_mul(GOLDEN_RATIO) >= self.scrambled_below && self.others.insert(page);
+        self.count = self.total.min(self.count + f64::from(u8::from(is_new)));
+        is_new
+    }
+
+    /// Adds this share of the missing pages, and returns how many those are.
+    fn fill(&mut self, share: f64) -> f64 {
+        let added = (self.total - self.count) * share;
+        self.set_count(self.count + added);
+        added
+    }
+
+    fn set_count(&mut self, count: f64) {
+        self.count = count;
+        self.scrambled_below = (count / self.total * u64::MAX as f64) as u64;
+        self.others.clear();
+    }
 }
 
 impl TransactionWal {
     pub fn new(records: Size, accounts: u64) -> Self {
+        let heap = || Pages::none_of(accounts.div_ceil(ACCOUNTS_IN_A_HEAP_PAGE));
         Self {
             records,
-            page_has_room: vec![false; accounts.div_ceil(ACCOUNTS_IN_A_HEAP_PAGE) as usize],
+            with_room: heap(),
             checkpoint: None,
+            heap_images: heap(),
+            index_images: Pages::none_of(accounts.div_ceil(ACCOUNTS_IN_AN_INDEX_PAGE)),
+        }
+    }
+
+    fn checkpoint_if_due(&mut self, position: Lsn, now: Moment) {
+        let is_due = |(redo, at): (Lsn, Moment)| {
+            position - redo >= CHECKPOINT_DISTANCE || now - at >= CHECKPOINT_TIMEOUT
+        };
+        if self.checkpoint.is_none_or(is_due) {
+            self.checkpoint = Some((position, now));
+            self.heap_images.set_count(0.0);
+            self.index_images.set_count(0.0);
         }
     }
 
     /// The WAL of a transaction that updates `account`, and is written at `position`.
     pub fn write(&mut self, account: u64, position: Lsn, now: Moment) -> Size {
-        self.checkpoint.take_if(|last| {
-            position - last.redo >= CHECKPOINT_DISTANCE || now - last.at >= CHECKPOINT_TIMEOUT
-        });
-        let checkpoint = self.checkpoint.get_or_insert_with(|| Checkpoint {
-            redo: position,
-            at: now,
-            heap_pages: HashSet::new(),
-            index_pages: HashSet::new(),
-        });
+        self.checkpoint_if_due(position, now);
         let page = account / ACCOUNTS_IN_A_HEAP_PAGE;
         let mut size = self.records;
-        if checkpoint.heap_pages.insert(page) {
+        if self.heap_images.insert(page) {
             size += HEAP_IMAGE;
         }
-        if !std::mem::replace(&mut self.page_has_room[page as usize], true) {
+        if self.with_room.insert(page) {
             size += MOVED_ROW;
-            let leaf = account / ACCOUNTS_IN_AN_INDEX_PAGE;
-            if checkpoint.index_pages.insert(leaf) {
+            if self
+                .index_images
+                .insert(account / ACCOUNTS_IN_AN_INDEX_PAGE)
+            {
                 size += INDEX_IMAGE;
             }
         }
         size
+    }
+
+    /// The WAL to expect of `count` transactions that are spread over `leap`, beside what that has written.
+    pub fn leap(&mut self, leap: &Leap, count: u64) -> Size {
+        let slices = leap.length.div_duration_f64(SLICE).ceil().max(1.0);
+        let each = count as f64 / slices;
+        let touched = -(-each / self.with_room.total).exp_m1();
+        let pages_of_a_leaf = (ACCOUNTS_IN_AN_INDEX_PAGE / ACCOUNTS_IN_A_HEAP_PAGE) as f64;
+        let mut bytes = 0.0;
+        for slice in 0..slices as u64 {
+            let share = slice as f64 / slices;
+            let written = Size((leap.written.bytes() as f64 * share + bytes) as u64);
+            self.checkpoint_if_due(leap.start + written, leap.from + leap.length.mul_f64(share));
+            let moved = self.with_room.fill(touched);
+            // A leaf has no image yet only if no row of its pages has moved since the checkpoint.
+            let index = &self.index_images;
+            let unmoved = (1.0 - index.count / index.total).powf(pages_of_a_leaf.recip());
+            let moving = (moved / self.with_room.total / unmoved).min(1.0);
+            let leaves = self
+                .index_images
+                .fill(1.0 - (1.0 - moving).powf(pages_of_a_leaf));
+            bytes += each * self.records.bytes() as f64
+                + self.heap_images.fill(touched) * HEAP_IMAGE.bytes() as f64
+                + moved * MOVED_ROW.bytes() as f64
+                + leaves * INDEX_IMAGE.bytes() as f64;
+        }
+        Size(bytes as u64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wal::StableRng;
+
+    #[test]
+    fn a_leap_writes_what_its_transactions_would_and_leaves_the_same_pages_to_do() {
+        let (per_second, accounts) = (200, 5_000_000);
+        let total = |leapt: std::ops::Range<u64>| {
+            let mut wal = TransactionWal::new(Size(410), accounts);
+            let (mut random, mut position) = (StableRng::new(7), Lsn(0));
+            for second in 0..700 {
+                let from = Moment::START + Duration::from_secs(second);
+                if second == leapt.start {
+                    let leap = Leap {
+                        from,
+                        length: Duration::from_secs(leapt.end - leapt.start),
+                        start: position,
+                        written: Size::ZERO,
+                    };
+                    position += wal.leap(&leap, per_second * (leapt.end - leapt.start));
+                }
+                for _ in (0..per_second).filter(|_| !leapt.contains(&second)) {
+                    position += wal.write(random.below(accounts), position, from);
+                }
+            }
+            position.0 as f64
+        };
+        let ratio = total(20..500) / total(0..0);
+        assert!((0.99..1.01).contains(&ratio), "{ratio}");
     }
 }

@@ -5,6 +5,8 @@
 //! its transaction ends. `CommitTransaction` frees the locks after `SyncRepWaitForLSN`, so with a synchronous
 //! standby a row is held for a whole round trip, and so are the rows of those who wait for it.
 
+mod leap;
+
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::time::Duration;

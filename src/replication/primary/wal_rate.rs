@@ -67,11 +67,15 @@ impl Steps {
     }
 
     /// For a time within the first period.
-    fn written_by(&self, elapsed: Duration) -> Size {
-        let index = self
-            .starts
+    fn index_at(&self, elapsed: Duration) -> usize {
+        self.starts
             .partition_point(|start| start.elapsed <= elapsed)
-            - 1;
+            - 1
+    }
+
+    /// For a time within the first period.
+    fn written_by(&self, elapsed: Duration) -> Size {
+        let index = self.index_at(elapsed);
         let start = self.starts[index];
         start.written + self.steps[index].rate.size_in(elapsed - start.elapsed)
     }
@@ -146,6 +150,24 @@ impl WalRate {
                 let left = Duration::from_nanos_u128(elapsed.as_nanos() % period);
                 Size(steps.end().written.bytes().saturating_mul(periods)) + steps.written_by(left)
             }
+        }
+    }
+
+    /// What is left of the step that runs once `elapsed` has passed. Between two bursts the rate is zero.
+    pub fn rest_of_step(&self, elapsed: Duration) -> Step {
+        let period = self.period().unwrap_or(Duration::MAX);
+        let elapsed = Duration::from_nanos_u128(elapsed.as_nanos() % period.as_nanos());
+        let (rate, end) = match self {
+            Self::Backlog | Self::Burst { .. } => (Rate::ZERO, period),
+            Self::Steady(rate) => (*rate, period),
+            Self::Steps(steps) => {
+                let index = steps.index_at(elapsed);
+                (steps[index].rate, steps.starts[index + 1].elapsed)
+            }
+        };
+        Step {
+            rate,
+            length: end - elapsed,
         }
     }
 

@@ -28,7 +28,7 @@ pub use stats::Stats;
 
 use crate::protocol::wire::stream::{Message, Positions};
 use crate::replication::primary::SendFrom;
-use crate::replication::streaming::{Break, Cascade, Clock, Latch, Shared, deadline, wait};
+use crate::replication::streaming::{Break, Cascade, Clock, Latch, Leapt, Shared, deadline, wait};
 use crate::values::failure::{Failure, Result};
 use crate::values::units::{Moment, RateLimit, Size};
 use crate::wal::CutPoint;
@@ -49,6 +49,9 @@ pub trait Upstream {
     fn send_status(&mut self, positions: Positions, wants_reply: bool) -> Result<(), Break>;
     /// Waits until the socket is readable.
     async fn ready(&mut self);
+    fn leapt(&self) -> Leapt {
+        Leapt::default()
+    }
 
     /// Checks the payload of the last message, which holds `span`.
     fn verify(&mut self, span: Span) -> Result<Verified>;
@@ -322,7 +325,8 @@ impl<U: Upstream, C: Clock> ReceiverLoop<'_, U, C> {
     /// Lets replay and any cascading senders have the WAL that is durable.
     fn release(&mut self, now: Moment) {
         let durable = self.state.durable();
-        self.state.replay.advance_target(durable, now);
+        let target = self.upstream.leapt().replay_target(durable);
+        self.state.replay.advance_target(target, now);
         self.receiver.stats.lock().flush_position = durable;
         if let Some(cascade) = &self.receiver.cascade {
             cascade.advance(durable);

@@ -23,7 +23,7 @@ use crate::network::topology::NodeId;
 use crate::protocol::wire::stream::{Message, Reply};
 use crate::replication::primary::{Primary, Records, SendFrom, SenderSlot};
 use crate::replication::streaming::{
-    Break, Cascade, Clock, Latch, Shared, Stopwatch, deadline, wait,
+    Break, Cascade, Clock, Latch, Leapt, Shared, Stopwatch, deadline, wait,
 };
 use crate::values::failure::Result;
 use crate::values::units::{Moment, Size};
@@ -66,6 +66,9 @@ pub trait Downstream: Records {
     }
     /// The stream is about to end, because the standby has been silent for `timeout`.
     fn note_timeout(&mut self, _timeout: Duration) {}
+    fn leapt(&self) -> Leapt {
+        Leapt::default()
+    }
     /// Waits until the socket is readable, or writable if bytes are pending.
     async fn ready(&mut self);
 }
@@ -143,14 +146,15 @@ impl Sender {
         downstream: &mut impl Downstream,
         clock: &impl Clock,
     ) -> Result<Ending, Break> {
+        let now = downstream.leapt().run_time(clock.now());
         match (&self.cascade, &self.primary) {
             (Some(cascade), _) => cascade.attach(&self.latch),
-            (None, Some(primary)) => primary.lock().attach(&self.latch, clock.now()),
+            (None, Some(primary)) => primary.lock().attach(&self.latch, now),
             (None, None) => {}
         }
         let tracked = self.primary.as_ref().zip(self.standby);
-        let tracked = tracked
-            .map(|(primary, standby)| (primary, primary.lock().connect(standby, clock.now())));
+        let tracked =
+            tracked.map(|(primary, standby)| (primary, primary.lock().connect(standby, now)));
         let (last_reply, config) = (clock.now(), self.config());
         // A standby may resume from WAL that is not flushed yet, so nothing is vouched for before a look at the primary.
         let sends_early = self.cascade.is_none()
@@ -262,9 +266,10 @@ impl<D: Downstream, C: Clock> SenderLoop<'_, D, C> {
                 } => {
                     tracing::debug!(write = %positions.write, flush = %positions.flush, apply = %positions.apply, "reply");
                     if let Some((primary, slot)) = self.tracked {
+                        let positions = self.downstream.leapt().run_positions(positions);
                         primary
                             .lock()
-                            .acknowledge(slot, positions, self.state.last_reply)?;
+                            .acknowledge(slot, positions, self.run_time())?;
                     }
                     if wants_reply && !self.state.keepalive_pending {
                         self.queue_keepalive(Keepalive::Plain)?;
@@ -318,13 +323,14 @@ impl<D: Downstream, C: Clock> SenderLoop<'_, D, C> {
     }
 
     fn sendable(&mut self, extent: Extent) -> Result<Lsn> {
+        let leapt = self.downstream.leapt();
         let written = match (&self.sender.cascade, &self.sender.primary) {
-            (Some(cascade), _) => Some(cascade.flushed().max(self.state.sent)),
+            (Some(cascade), _) => Some(leapt.own_position(cascade.flushed()).max(self.state.sent)),
             (None, Some(primary)) => {
                 let mut primary = primary.lock();
-                let flushed = primary.advance(self.clock.now())?;
+                let flushed = leapt.own_position(primary.advance(self.run_time())?);
                 self.state.flushed = self.state.flushed.and(Some(flushed));
-                Some(primary.sendable())
+                Some(leapt.own_position(primary.sendable()))
             }
             (None, None) => None,
         };
@@ -334,6 +340,11 @@ impl<D: Downstream, C: Clock> SenderLoop<'_, D, C> {
                 end.min(written.unwrap_or(end))
             }
         })
+    }
+
+    /// The time as the primary counts it.
+    fn run_time(&self) -> Moment {
+        self.downstream.leapt().run_time(self.clock.now())
     }
 
     /// The position in a keepalive, which a standby takes for flushed.
@@ -350,7 +361,8 @@ impl<D: Downstream, C: Clock> SenderLoop<'_, D, C> {
         tracing::debug!(start = %span.start, "sending a WAL payload of {} bytes", span.size().bytes());
         (self.state.sent, self.state.announced) = (span.end, flushed);
         if let Some((primary, slot)) = self.tracked {
-            primary.lock().note_sent(slot, span.end, self.clock.now());
+            let sent = span.end + self.downstream.leapt().flushed;
+            primary.lock().note_sent(slot, sent, self.run_time());
         }
         Ok(())
     }
@@ -398,9 +410,9 @@ impl<D: Downstream, C: Clock> SenderLoop<'_, D, C> {
             // New WAL wakes a walsender even when its socket is full.
             let mut primary = primary.lock();
             if is_blocked {
-                primary.advance(self.clock.now())?;
+                primary.advance(self.run_time())?;
             }
-            until = until.min(primary.next_event());
+            until = until.min(self.downstream.leapt().own_time(primary.next_event()));
         }
         let stopwatch: fn(&mut Stats) -> &mut Stopwatch = if is_blocked {
             |stats| &mut stats.blocked

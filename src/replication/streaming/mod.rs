@@ -2,6 +2,7 @@
 
 mod cascade;
 mod latch;
+mod leapt;
 mod stopwatch;
 #[cfg(any(test, fuzzing))]
 mod virtual_clock;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 pub use cascade::Cascade;
 pub use latch::Latch;
+pub use leapt::Leapt;
 pub use stopwatch::Stopwatch;
 #[cfg(any(test, fuzzing))]
 pub use virtual_clock::VirtualClock;

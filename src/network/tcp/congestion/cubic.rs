@@ -24,6 +24,8 @@ pub struct Cubic {
 #[derive(Debug)]
 struct Curve {
     began: Nanos,
+    /// Time along the curve that the clock does not show.
+    aged: Nanos,
     plateau: f64,
     seconds_to_plateau: f64,
     /// The window that Reno would have by now.
@@ -36,7 +38,7 @@ impl Cubic {
         let is_fresh = self
             .curve
             .as_ref()
-            .is_some_and(|curve| feedback.now - curve.began < SECOND);
+            .is_some_and(|curve| feedback.now - curve.began + curve.aged < SECOND);
         let Some(rtt) = feedback.rtt.filter(|_| !is_fresh) else {
             return;
         };
@@ -58,6 +60,7 @@ impl Cubic {
             let plateau = self.size_at_loss.unwrap_or(size).max(size);
             Curve {
                 began: now,
+                aged: 0,
                 plateau,
                 seconds_to_plateau: ((plateau - size) / STEEPNESS).cbrt(),
                 reno: size,
@@ -66,7 +69,8 @@ impl Cubic {
         let per_segment = 1.0 / size;
         curve.reno += RENO_GROWTH * delivered as f64 * per_segment;
         // It aims at where the curve will be in a round trip.
-        let seconds = (now - curve.began + self.least_rtt.unwrap_or(0)) as f64 / SECOND as f64;
+        let seconds =
+            (now - curve.began + curve.aged + self.least_rtt.unwrap_or(0)) as f64 / SECOND as f64;
         let from_plateau = seconds - curve.seconds_to_plateau;
         let on_curve =
             curve.plateau + whole(STEEPNESS * from_plateau * from_plateau * from_plateau);
@@ -89,6 +93,12 @@ impl Cubic {
         });
         self.curve = None;
         (size * KEPT_AFTER_LOSS) as Segments
+    }
+
+    pub fn age(&mut self, time: Nanos) {
+        if let Some(curve) = &mut self.curve {
+            curve.aged += time;
+        }
     }
 
     /// Idle time does not count along the curve.

@@ -162,6 +162,13 @@ impl Control {
         }
     }
 
+    /// Only CUBIC's growth depends on how long ago the last loss was.
+    pub fn age(&mut self, time: Nanos) {
+        if let Self::LossBased(LossBased::Cubic(cubic)) = self {
+            cubic.age(time);
+        }
+    }
+
     /// Call when a burst leaves while nothing is in flight.
     pub fn resume(&mut self, idle: Nanos, delivery: &Delivery, window: &mut Window, now: Nanos) {
         match self {

@@ -22,7 +22,7 @@ use validation::Validation;
 
 use super::congestion::{Control, Feedback, Window};
 use super::segment::Ack;
-use super::{Bursts, Bytes, Config, Nanos, Segments};
+use super::{Bytes, Config, Nanos, Segments};
 
 /// The most in one burst: an IP packet's 64KiB, less room for headers (`sk_gso_max_size`).
 const LARGEST_BURST: Bytes = (1 << 16) - 257;
@@ -47,7 +47,6 @@ pub struct SendHalf {
     last_sent_at: Nanos,
     /// The earliest that pacing lets the next burst leave.
     next_departure: Nanos,
-    pub bursts: Bursts,
     /// Where the last segment ends that was not full.
     short_segment_end: Bytes,
     sent_segments: Segments,
@@ -78,7 +77,6 @@ impl SendHalf {
             largest_peer_window: 0,
             last_sent_at: now,
             next_departure: now,
-            bursts: Bursts::AsInLinux,
             short_segment_end: 0,
             sent_segments: 0,
             retransmitted_segments: 0,
@@ -88,6 +86,10 @@ impl SendHalf {
 
     pub fn rtt(&self) -> &Rtt {
         &self.rtt
+    }
+
+    pub fn age(&mut self, time: Nanos) {
+        self.control.age(time);
     }
 
     pub fn is_writable(&self) -> bool {

@@ -6,9 +6,7 @@ use super::report::Activity;
 use super::{LARGEST_BURST, Phase, SendHalf};
 use crate::network::tcp::congestion::Control;
 use crate::network::tcp::segment::Data;
-use crate::network::tcp::{
-    Bursts, Bytes, INITIAL_WINDOW, MILLISECOND, NEVER, Nanos, SECOND, Segments,
-};
+use crate::network::tcp::{Bytes, INITIAL_WINDOW, MILLISECOND, NEVER, Nanos, SECOND, Segments};
 
 /// A burst holds what is sent in this time (`sk_pacing_shift`).
 const BURST_TIME: f64 = SECOND as f64 / 1024.0;
@@ -55,15 +53,7 @@ impl SendHalf {
 
     fn send_all(&mut self, now: Nanos, emit: &mut impl FnMut(Data)) -> Hold {
         let is_one_segment = self.buffer.unsent <= self.mss && self.board.lost.is_empty();
-        let burst = if is_one_segment {
-            1
-        } else if self.is_coarse() {
-            (LARGEST_BURST / self.mss)
-                .min(self.window.size / WINDOW_PARTS)
-                .max(2)
-        } else {
-            self.burst_size()
-        };
+        let burst = if is_one_segment { 1 } else { self.burst_size() };
         loop {
             let lost = self.board.lost.first().filter(|_| self.phase.resends());
             if lost.is_none() && self.buffer.unsent == 0 {
@@ -88,19 +78,6 @@ impl SendHalf {
                 Err(hold) => return hold,
             }
             self.look_after_writer();
-        }
-    }
-
-    /// BBR measures the path by its bursts, so they stay as they are.
-    fn is_coarse(&self) -> bool {
-        match self.bursts {
-            Bursts::AsInLinux => false,
-            _ if self.control.paces() => false,
-            Bursts::LargestWhileFree => {
-                self.buffer.unsent <= self.peer_room().min(self.window_room() * self.mss)
-                    && self.is_writable()
-            }
-            Bursts::Largest => true,
         }
     }
 

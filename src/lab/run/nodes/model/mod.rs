@@ -1,17 +1,18 @@
 //! walsim's two loops on the model link, in virtual time.
 
+mod leaps;
 mod outcomes;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+
+use leaps::Leaps;
 
 use super::{join_cluster, live_load};
-use crate::backends::model::{Chance, Coarsening, Pair, Simulation};
+use crate::backends::model::{Chance, Pair, Simulation};
 use crate::backends::transport::Source;
 use crate::lab::run::experiment::{Nodes, SAMPLE_INTERVAL};
 use crate::lab::run::sample::{Facts, Sample, Samples, SenderTimes, StreamFacts};
 use crate::lab::run::source::{open_source, primary_for};
-use crate::network::tcp_settings::Congestion;
 use crate::network::topology::{NodeId, Topology};
 use crate::replication::primary::Primary;
 use crate::replication::receiver::{self, Receiver};
@@ -20,18 +21,11 @@ use crate::replication::streaming::{Latch, Shared};
 use crate::results::{ModelFacts, Outcomes, Warning};
 use crate::spec::{RunSpec, SourceSpec, WalStream};
 use crate::values::failure::Result;
-use crate::values::units::{Moment, Size};
-use crate::wal::lsn::Span;
+use crate::values::units::Moment;
+use crate::wal::lsn::{Lsn, Span};
 
 const VERIFIED: &str =
     "positions, message sizes and ends; no payload was made, so no page header, record or CRC";
-
-/// A shorter run is over so soon that larger steps would save little.
-const SHORTEST_COARSE_BACKLOG: Duration = Duration::from_secs(300);
-const SHORTEST_COARSE_LOAD: Duration = Duration::from_secs(3600);
-/// In large steps, sampling a backlog would otherwise cost more than the stream does. A live load keeps the
-/// usual interval, which decides what peaks of lag are seen.
-const COARSE_SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct ModelNodes<'a> {
     topology: &'a Topology,
@@ -40,7 +34,7 @@ pub struct ModelNodes<'a> {
     stats: BTreeMap<NodeId, LoopStats>,
     warnings: Vec<Warning>,
     outcomes: Option<Outcomes>,
-    coarsening: Option<Coarsening>,
+    leaps: Option<Leaps<'a>>,
 }
 
 /// The counts of one standby's loop and of its sender's.
@@ -51,7 +45,7 @@ struct LoopStats {
 }
 
 impl<'a> ModelNodes<'a> {
-    pub fn start(spec: &'a RunSpec, wal: &WalStream, source: &SourceSpec) -> Result<Self> {
+    pub fn start(spec: &'a RunSpec, wal: &'a WalStream, source: &SourceSpec) -> Result<Self> {
         let mut source = open_source(source)?;
         source.freeze();
         let (chance, outcomes) = outcomes::explore(spec, wal, &source)?;
@@ -61,7 +55,7 @@ impl<'a> ModelNodes<'a> {
         })
     }
 
-    fn new(spec: &'a RunSpec, wal: &WalStream, source: &Source, chance: Chance) -> Self {
+    fn new(spec: &'a RunSpec, wal: &'a WalStream, source: &Source, chance: Chance) -> Self {
         let primary = primary_for(&wal.load, source);
         let (topology, cascades) = (&spec.topology, join_cluster(spec, primary.as_ref()));
         let stats: BTreeMap<_, _> = topology
@@ -97,6 +91,11 @@ impl<'a> ModelNodes<'a> {
             chance,
         );
         let warnings = source.warnings().into_iter().map(Warning::Wal).collect();
+        // The loops stop at the end of the WAL by their own positions, which a leap leaves behind.
+        let leaps = (spec.measuring.skip_ahead && source.end() == Lsn::MAX).then(|| {
+            let receivers = stats.values().map(|it| it.receiver.clone());
+            Leaps::new(spec, wal, primary.clone(), receivers)
+        });
         Self {
             topology,
             simulation,
@@ -104,75 +103,56 @@ impl<'a> ModelNodes<'a> {
             stats,
             warnings,
             outcomes: None,
-            coarsening: coarsening(spec),
+            leaps,
         }
     }
-}
 
-fn coarsening(spec: &RunSpec) -> Option<Coarsening> {
-    let (topology, first) = (&spec.topology, NodeId::FIRST_STANDBY);
-    let link = topology.link_to(first);
-    let duration = spec.measuring.duration()?;
-    // BBR measures the path by its bursts, so they must stay as they are.
-    if !spec.measuring.skip_ahead
-        || topology.standby_count() > 1
-        || topology.sender_tcp(first).congestion == Congestion::Bbr
-    {
-        return None;
-    }
-    if spec.live_load().is_some() {
-        let is_even =
-            link.loss.fraction() == 0.0 && link.jitter.is_zero() && link.outage.is_empty();
-        return (is_even && duration >= SHORTEST_COARSE_LOAD).then(Coarsening::of_live_load);
-    }
-    let is_fit = spec.may_skip_ahead()
-        && duration >= SHORTEST_COARSE_BACKLOG
-        && link.loss.fraction() > 0.0
-        && link.loss_burst == 1
-        && !link.loss_both_ways;
-    let most = spec.best_rate(first)?.size_in(link.rtt);
-    let most = link.queue.map_or(most, |queue| queue.min(most));
-    is_fit.then(|| Coarsening::of_lossy_backlog(Size(most.bytes() / 2)))
-}
-
-impl ModelNodes<'_> {
-    fn coarse_since(&self) -> Option<Moment> {
-        self.coarsening.as_ref()?.since()
+    /// The loops know nothing of the leaps, so their times and positions are translated here.
+    fn sample_of(&self, standby: NodeId, stats: &LoopStats) -> Result<Sample> {
+        let simulation = &self.simulation;
+        let (at, own_time, leapt) = (
+            simulation.now(),
+            simulation.own_time(standby),
+            simulation.leapt(standby),
+        );
+        let mut sample = Sample {
+            at,
+            is_complete: simulation.has_ended(standby),
+            wire_bytes: Some(simulation.received(standby)),
+            sender: Some(SenderTimes::of(&stats.sender.lock(), own_time)),
+            tcp: simulation.tcp_info(standby),
+            link: Some(simulation.counters(self.topology.uplink(standby).link)),
+            load: live_load(self.primary.as_ref(), standby, at)?,
+            ..Sample::of_wal_receiver(&stats.receiver.lock(), own_time)
+        };
+        sample.flush_position += leapt.flushed;
+        sample.progress.bytes += leapt.flushed;
+        sample.progress.last.total += leapt.flushed;
+        sample.progress.last.at += leapt.time;
+        Ok(sample)
     }
 }
 
 impl Nodes for ModelNodes<'_> {
-    fn sample(&mut self, _: Moment) -> Result<Samples> {
-        let interval = self
-            .coarse_since()
-            .filter(|_| self.primary.is_none())
-            .map_or(SAMPLE_INTERVAL, |_| COARSE_SAMPLE_INTERVAL);
+    fn sample(&mut self, horizon: Moment) -> Result<Samples> {
         let simulation = &mut self.simulation;
-        let unfinished = self
-            .topology
-            .standbys()
-            .find(|&id| !simulation.has_ended(id));
-        simulation.run_until(
-            simulation.now() + interval,
-            unfinished.unwrap_or(NodeId::FIRST_STANDBY),
-        )?;
-        if let Some(coarsening) = &mut self.coarsening {
-            coarsening.watch(simulation);
+        let leaps = self.leaps.as_mut();
+        if !leaps.map_or(Ok(false), |leaps| leaps.leap(simulation, horizon))? {
+            let unfinished = self
+                .topology
+                .standbys()
+                .find(|&id| !simulation.has_ended(id));
+            simulation.run_until(
+                simulation.now() + SAMPLE_INTERVAL,
+                unfinished.unwrap_or(NodeId::FIRST_STANDBY),
+            )?;
         }
-        let at = simulation.now();
-        let sample = |(&standby, stats): (&NodeId, &LoopStats)| {
-            let sample = Sample {
-                is_complete: simulation.has_ended(standby),
-                wire_bytes: Some(simulation.received(standby)),
-                sender: Some(SenderTimes::of(&stats.sender.lock(), at)),
-                tcp: simulation.tcp_info(standby),
-                link: Some(simulation.counters(self.topology.uplink(standby).link)),
-                load: live_load(self.primary.as_ref(), standby, at)?,
-                ..Sample::of_wal_receiver(&stats.receiver.lock(), at)
-            };
-            Ok((standby, sample))
-        };
-        self.stats.iter().map(sample).collect()
+        let sample = |(&standby, stats)| Ok((standby, self.sample_of(standby, stats)?));
+        let mut samples = self.stats.iter().map(sample).collect::<Result<_>>()?;
+        if let Some(leaps) = &mut self.leaps {
+            leaps.complete(&mut samples, &self.simulation);
+        }
+        Ok(samples)
     }
 
     fn open_window(&mut self) -> Result<()> {
@@ -182,7 +162,7 @@ impl Nodes for ModelNodes<'_> {
         Ok(())
     }
 
-    fn finish(self: Box<Self>) -> Result<Facts> {
+    fn finish(mut self: Box<Self>) -> Result<Facts> {
         let simulation = &self.simulation;
         let facts = |standby| StreamFacts {
             idle_rtt: Some(self.topology.link_to(standby).rtt),
@@ -190,13 +170,14 @@ impl Nodes for ModelNodes<'_> {
             receive_buffer: simulation.receive_buffer(standby),
             ..StreamFacts::default()
         };
-        let coarse = self
-            .coarse_since()
-            .map_or(Duration::ZERO, |since| simulation.now() - since);
+        let skipped = self
+            .leaps
+            .as_mut()
+            .map(|leaps| leaps.finish(simulation.now()));
         Ok(Facts {
             model: Some(ModelFacts {
                 outcomes: self.outcomes,
-                coarse_seconds: coarse.as_secs_f64(),
+                skipped_seconds: skipped.unwrap_or_default().as_secs_f64(),
                 ..ModelFacts::default()
             }),
             streams: self.topology.standbys().map(|id| (id, facts(id))).collect(),
