@@ -5,9 +5,10 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::flags::spelled;
-use super::output::{self, Format};
+use super::output::{self, Format, Printing};
 use crate::answers::analysis::Study;
 use crate::report;
+use crate::report::document::{Document, Medium};
 use crate::results::RunResult;
 use crate::results::file::Loaded;
 use crate::sys::{IfExists, write_whole};
@@ -17,7 +18,8 @@ use crate::values::units::OrAuto;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Several files are merged into one report. Runs with the same settings form a cell, which is one row of the table.
+Several files are merged into one report. Runs with the same settings form a cell, which is one row of the table. \
+--format json gives one line for each cell.
 
 Examples:
   walsim report study.jsonl --format markdown
@@ -33,9 +35,8 @@ pub struct Args {
     /// replay, cpu, sender-cpu or auto [default: the sweep's]
     #[arg(long, value_name = "METRIC", value_parser = spelled::<OrAuto<Metric>>)]
     metric: Option<OrAuto<Metric>>,
-    /// The format of the report on standard output; json gives one line for each cell
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    format: Format,
+    #[command(flatten)]
+    printing: Printing,
     #[command(flatten)]
     pictures: Pictures,
 }
@@ -60,28 +61,33 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(metric) = args.metric {
         study.choose_metric(metric.given())?;
     }
-    print_cells(&study, args.format)?;
-    args.pictures.write(&study)
+    print_cells(&study, args.printing)?;
+    args.pictures.write(&study, args.printing)
 }
 
-/// Prints the result of `walsim run`.
-pub fn print_run(run: &RunResult, format: Format) -> Result<()> {
-    match format {
-        Format::Table | Format::Mail => output::print(report::run_details(run)),
-        Format::Json => output::print(run.to_json()),
-        Format::Csv | Format::Markdown => {
-            print_cells(&Study::new(std::slice::from_ref(run), None)?, format)
-        }
+/// Prints the result of `walsim run`, and draws its pictures.
+pub fn show_run(run: &RunResult, printing: Printing, pictures: &Pictures) -> Result<()> {
+    let study = Study::new(std::slice::from_ref(run), None)?;
+    match printing.format {
+        Format::Json => output::print(run.to_json())?,
+        _ => print_cells(&study, printing)?,
     }
+    pictures.write(&study, printing)
 }
 
-pub fn print_cells(study: &Study, format: Format) -> Result<()> {
-    output::print(match format {
-        Format::Table | Format::Mail => report::terminal(study),
-        Format::Json => report::json(study),
-        Format::Csv => report::csv(study),
-        Format::Markdown => report::markdown(study),
-    })
+pub fn print_cells(study: &Study, printing: Printing) -> Result<()> {
+    printing.print(
+        || document(study),
+        || Ok(report::json(study)),
+        || Ok(report::csv(study)),
+    )
+}
+
+fn document(study: &Study) -> Document {
+    match study.runs {
+        [run] => report::run_document(run, study),
+        _ => report::study::document(study),
+    }
 }
 
 #[derive(clap::Args)]
@@ -101,13 +107,23 @@ impl Pictures {
         check_pictures(paths.map(PathBuf::as_path), results)
     }
 
-    pub fn write(&self, study: &Study) -> Result<()> {
-        self.html
-            .iter()
-            .try_for_each(|path| save_picture(path, &report::html(study)?))?;
-        self.chart
-            .iter()
-            .try_for_each(|path| save_picture(path, &report::main_chart(study)?))
+    pub fn write(&self, study: &Study, printing: Printing) -> Result<()> {
+        if self.html.is_none() && self.chart.is_none() {
+            return Ok(());
+        }
+        let document = document(study);
+        if let Some(path) = &self.html {
+            save_picture(path, &document.draw(Medium::Page, printing.details))?;
+        }
+        match (&self.chart, document.main_chart()) {
+            (Some(path), Some(chart)) => save_picture(path, &chart)?,
+            (Some(path), None) => output::say(format_args!(
+                "note: there is no figure to draw, so {} is not written",
+                path.display()
+            )),
+            (None, _) => {}
+        }
+        Ok(())
     }
 }
 

@@ -2,9 +2,8 @@
 
 use super::consent::Consent;
 use super::flags::{self, ForRun, SettingFlags, StandbyFlags};
-use super::output::{self, Format};
+use super::output::{self, Printing};
 use super::report::Pictures;
-use crate::answers::analysis::Study;
 use crate::answers::judge::FollowUp;
 use crate::lab::run::{self, Event};
 use crate::lab::sweep::Scenario;
@@ -33,9 +32,8 @@ pub struct Args {
     /// Print the settings as a scenario in TOML, to save as a file, and run nothing
     #[arg(long)]
     print: bool,
-    /// The format of the result on standard output
-    #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    #[command(flatten)]
+    printing: Printing,
     /// Run a second time with the advised change, and show what it gained
     #[arg(long)]
     verify_advice: bool,
@@ -84,12 +82,10 @@ pub fn run(args: Args) -> Result<()> {
         Event::TryingAdvice => output::say("running again with the advice"),
         Event::Second(_) | Event::FollowingUp(_) => {}
     })?;
-    super::report::print_run(&result, args.format)?;
+    super::report::show_run(&result, args.printing, &args.pictures)?;
     if args.verify_advice && result.advice.is_none() {
         output::say("note: there is no advice to try");
     }
-    args.pictures
-        .write(&Study::new(std::slice::from_ref(&result), None)?)?;
     match result.missed_targets() {
         [] => Ok(()),
         missed => Err(Failure::target_missed(format!(

@@ -8,15 +8,16 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::consent::Consent;
 use super::flags::{self, ForSweep, SettingFlags, StandbyFlags};
-use super::output::{self, Format};
+use super::output::{self, Format, Printing};
 use super::report::{Pictures, print_cells};
 use crate::answers::analysis::Study;
 use crate::backends::transport::event_loop;
 use crate::lab::run;
 use crate::lab::sweep::{BUILT_IN, Capacity, Lab, Plan, Progress, Runner, Scenario, Task};
 use crate::network::link::LinkKind;
+use crate::report::document::Document;
 use crate::report::text::printable;
-use crate::report::{rounded_time, with_unit, wrap};
+use crate::report::{rounded_time, with_unit};
 use crate::results::file::{Appender, Loaded};
 use crate::results::{Limit, RunResult};
 use crate::spec::{Choices, Repeat, RunSpec, Scope, SettingsFile, SweepOptions, acts_of_a_file};
@@ -30,7 +31,7 @@ const LONG: Duration = Duration::from_secs(300);
 #[command(after_help = "\
 Any setting of a run takes a list, such as 0ms,80ms. A size also takes a range, such as 128KiB..16MiB, which \
 doubles at each step. Each combination of values is a cell. A cell is compared with its baseline, which is the \
-same cell with the first value of the --compare setting.
+same cell with the first value of the --compare setting. --format json gives one line for each run.
 
 Examples:
   walsim sweep --max-wal-send 128KiB..16MiB --rtt 20ms,80ms
@@ -53,9 +54,8 @@ pub struct Args {
     /// Run each cell once more with the advised change, and show what it gained
     #[arg(long)]
     verify_advice: bool,
-    /// The format of the report on standard output; json gives one line for each run
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    format: Format,
+    #[command(flatten)]
+    printing: Printing,
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
@@ -130,7 +130,7 @@ pub fn run(args: Args) -> Result<()> {
     );
     if args.dry_run {
         let cells: String = (0..plan.cells.len())
-            .map(|cell| wrap("  ", &plan.label(cell)))
+            .map(|cell| format!("  {}\n", printable(&plan.label(cell))))
             .collect();
         return output::print(format_args!(
             "{}\n{cells}{}",
@@ -161,20 +161,12 @@ fn print(args: &Args, flags: &Choices) -> Result<()> {
 }
 
 fn list() -> Result<()> {
-    let width = BUILT_IN
-        .iter()
-        .map(|(name, _)| name.len() + 2)
-        .max()
-        .unwrap_or(0);
-    let entry = |&(name, text): &(&str, &str)| {
-        Ok(wrap(
-            &format!("{name:width$}"),
-            &SettingsFile::parse(text, Scope::Sweep)?
-                .description
-                .unwrap_or_default(),
-        ))
-    };
-    output::print(BUILT_IN.iter().map(entry).collect::<Result<String>>()?)
+    let mut document = Document::default();
+    for (name, text) in BUILT_IN {
+        let description = SettingsFile::parse(text, Scope::Sweep)?.description;
+        document.fact(*name, description.unwrap_or_default());
+    }
+    output::print(document.draw(output::terminal(), false))
 }
 
 /// Refuses before the first run what would fail hours later.
@@ -238,7 +230,7 @@ struct Log {
 fn carry_out(args: &Args, plan: &Plan, runner: Runner<RealLab>, mut log: Log) -> Result<()> {
     on_interrupt(runner.interrupter())?;
     // Modelled runs end in any order, so they are printed last, in one that repeats.
-    let streams = args.format == Format::Json
+    let streams = args.printing.format == Format::Json
         && plan
             .cells
             .iter()
@@ -292,19 +284,19 @@ fn carry_out(args: &Args, plan: &Plan, runner: Runner<RealLab>, mut log: Log) ->
         if let Err(failure) = study.choose_metric(plan.options.metric) {
             output::say(format_args!("note: {failure}"));
         }
-        match args.format {
+        match args.printing.format {
             Format::Json if streams => {}
             Format::Json => study
                 .cells
                 .iter()
                 .flat_map(|cell| &cell.runs)
                 .try_for_each(|run| output::print(run.to_json()))?,
-            format => {
+            _ => {
                 output::say("");
-                print_cells(&study, format)?;
+                print_cells(&study, args.printing)?;
             }
         }
-        args.pictures.write(&study)?;
+        args.pictures.write(&study, args.printing)?;
     }
     ended.map_err(|failure| with_way_to_resume(failure, &log))?;
     verdict_on(&log.runs)

@@ -70,10 +70,10 @@ pub fn csv(study: &Study) -> String {
         fields.extend(known.figures(cell));
         fields.extend(others.iter().map(|name| setting(name)));
         fields.push(("metric".to_owned(), json!(study.metric)));
-        let (of_cpu, of_others): (Vec<_>, Vec<_>) = known
-            .metrics(cell)
-            .partition(|(metric, _)| metric.is_cpu_time());
-        fields.extend(of_others.iter().flat_map(estimate_columns));
+        let metrics: Vec<_> = known.metrics(cell).collect();
+        let those = |test: fn(Metric) -> bool| metrics.iter().filter(move |it| test(it.0));
+        let of_others = those(|metric| !metric.is_cpu_time() && metric != Metric::Throughput);
+        fields.extend(of_others.flat_map(estimate_columns));
         let answer = json!(cell.answer());
         for name in [
             "verdict",
@@ -93,11 +93,14 @@ pub fn csv(study: &Study) -> String {
             }));
         }
         // Every measured run has these, so anywhere but last they would move the columns that scripts know.
-        let both_ends = of_cpu.iter().find(|(metric, _)| *metric == Metric::Cpu);
+        let both_ends = those(|metric| metric == Metric::Cpu).next();
         fields.extend(
             both_ends.map(|(metric, it)| (wording(*metric).key.to_owned(), it["mean"].clone())),
         );
-        fields.extend(of_cpu.iter().flat_map(estimate_columns));
+        fields.extend(those(Metric::is_cpu_time).flat_map(estimate_columns));
+        // The interval of throughput is among the figures.
+        let of_throughput = those(|metric| metric == Metric::Throughput).flat_map(estimate_columns);
+        fields.extend(of_throughput.skip(2));
         fields
     };
     let mut writer = ::csv::Writer::from_writer(Vec::new());

@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
+use super::advice::add_advice;
 use super::assumptions::{assumptions, assumptions_of_advice};
 use super::cluster::ClusterSection;
-use super::summary::{describe_advice, describe_host};
-use super::text::{MIB, mib, number, percent, size, wrap};
-use super::{servers, terminal};
+use super::document::{Document, Shown};
+use super::provenance::{describe_host, origin};
+use super::servers;
+use super::text::{MIB, mib, number, percent, size};
+use super::timeline::timeline;
+use crate::answers::analysis::Study;
 use crate::results::setup::Setup;
 use crate::results::{LoadVerdict, RunResult, StageLag};
 use crate::values::words;
@@ -14,15 +18,20 @@ use crate::values::words;
 /// A name and its text, if the run has any.
 type Row = (&'static str, Option<String>);
 
-pub fn run_details(run: &RunResult) -> String {
-    match ClusterSection::of_run(run) {
-        Some(section) => of_cluster(run, &section),
-        None => of_one_stream(run),
+/// `study` has that one run.
+pub fn run_document(run: &RunResult, study: &Study) -> Document {
+    let mut document = Document::new("One run");
+    match study.cells.first().and_then(ClusterSection::of_cell) {
+        Some(section) => of_cluster(&mut document, run, &section),
+        None => of_one_stream(&mut document, run),
     }
+    document.chart(timeline(&format!("The run, {}", origin(study)), run));
+    document.part(Shown::HandedOn, |part| super::recipe::add(part, study));
+    document
 }
 
 /// What is of one stream alone is left to the JSON.
-fn of_cluster(run: &RunResult, section: &ClusterSection) -> String {
+fn of_cluster(document: &mut Document, run: &RunResult, section: &ClusterSection) {
     let answer = run
         .answer
         .as_ref()
@@ -31,29 +40,27 @@ fn of_cluster(run: &RunResult, section: &ClusterSection) -> String {
         ("Answer", answer),
         ("Caveat", caveat(run)),
         ("Commits", commits(run)),
-        ("Stall", section.stall()),
     ];
-    let origin = run
-        .is_modelled()
-        .then_some("These figures are modelled, not measured.");
-    let notes: Vec<_> = section.legend().into_iter().chain(origin).collect();
-    let mut blocks = vec![
-        lines(head.into_iter().chain(limit_and_advice(run))),
-        terminal::cluster(section),
-    ];
-    blocks.extend((!notes.is_empty()).then(|| wrap("", &notes.join(" "))));
-    blocks.push(lines(
+    add(document, head);
+    add_limit_and_advice(document, run);
+    section.add_topology(document);
+    section.add_standbys(document);
+    section.add_commits(document);
+    section.add_other_limits(document);
+    if run.is_modelled() {
+        document.paragraph("These figures are modelled, not measured.");
+    }
+    add(
+        document,
         [(
             "Verified",
             run.received.as_ref().map(|it| it.verified.clone()),
-        )]
-        .into_iter()
-        .chain(closing(run)),
-    ));
-    blocks.join("\n")
+        )],
+    );
+    add(document, closing(run));
 }
 
-fn of_one_stream(run: &RunResult) -> String {
+fn of_one_stream(document: &mut Document, run: &RunResult) {
     let mut rows = vec![
         ("Failed", run.error.as_ref().map(ToString::to_string)),
         ("Answer", answer(run)),
@@ -81,7 +88,8 @@ fn of_one_stream(run: &RunResult) -> String {
         ];
         rows.extend(stages.map(|(name, stage)| (name, Some(stage_lag(stage)))));
     }
-    rows.extend(limit_and_advice(run));
+    add(document, rows.drain(..));
+    add_limit_and_advice(document, run);
     let waits = run
         .servers
         .wait_events
@@ -100,7 +108,7 @@ fn of_one_stream(run: &RunResult) -> String {
         ("CPU", cpu(run)),
         ("Each GiB", io(run)),
     ]);
-    lines(rows.into_iter().chain(closing(run)))
+    add(document, rows.into_iter().chain(closing(run)));
 }
 
 fn caveat(run: &RunResult) -> Option<String> {
@@ -110,20 +118,14 @@ fn caveat(run: &RunResult) -> Option<String> {
     assumptions(&[&Setup::of(run)])
 }
 
-fn limit_and_advice(run: &RunResult) -> Vec<Row> {
-    let advice = run.advice.as_ref();
+fn add_limit_and_advice(document: &mut Document, run: &RunResult) {
     let limit = join(
         ": ",
         [Some(run.limit.to_string()), Some(run.evidence.clone())],
     );
-    let mut rows = vec![
-        ("Limit", limit.filter(|_| run.error.is_none())),
-        ("Advice", advice.map(describe_advice)),
-    ];
-    let lines = advice.iter().flat_map(|advice| &advice.lines);
-    rows.extend(lines.map(|line| ("", Some(line.clone()))));
-    rows.push(("Caveat", assumptions_of_advice(run)));
-    rows
+    add(document, [("Limit", limit.filter(|_| run.error.is_none()))]);
+    add_advice(document, run.advice.as_ref());
+    add(document, [("Caveat", assumptions_of_advice(run))]);
 }
 
 fn closing(run: &RunResult) -> impl Iterator<Item = Row> {
@@ -133,20 +135,16 @@ fn closing(run: &RunResult) -> impl Iterator<Item = Row> {
         .map(|warning| ("Warning", Some(warning.clone())));
     [
         ("Settings", settings(run)),
-        ("Host", Some(describe_host(&run.host))),
+        ("Host", Some(describe_host(&run.host, true))),
     ]
     .into_iter()
     .chain(warnings)
 }
 
-fn lines(rows: impl Iterator<Item = Row>) -> String {
-    let line = |(name, text): Row| {
-        Some(wrap(
-            &format!("{name:0$}", if name.is_empty() { 16 } else { 12 }),
-            &text?,
-        ))
-    };
-    rows.filter_map(line).collect()
+fn add(document: &mut Document, rows: impl IntoIterator<Item = Row>) {
+    for (name, text) in rows {
+        document.fact(name, text.unwrap_or_default());
+    }
 }
 
 /// The parts that the run has; none if it has none.

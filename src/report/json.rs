@@ -33,8 +33,9 @@ pub fn json(study: &Study) -> String {
 
 /// What the cells of a study tell. Every cell has the same keys.
 pub struct Fields<'a> {
-    compare: &'a Option<String>,
-    /// Those besides throughput that some run has.
+    compare: Option<&'a str>,
+    metric: Metric,
+    /// Those that some run has.
     metrics: Vec<Metric>,
     optional: Vec<&'static OptionalFigure>,
     has_clusters: bool,
@@ -43,16 +44,15 @@ pub struct Fields<'a> {
 impl<'a> Fields<'a> {
     pub fn of(study: &'a Study) -> Self {
         Self {
-            compare: &study.compare,
-            metrics: present(study)
-                .filter(|&metric| metric != Metric::Throughput)
-                .collect(),
+            compare: study.compared().map(|axis| axis.name.as_str()),
+            metric: study.metric,
+            metrics: present(study).collect(),
             optional: OptionalFigure::present_in(study),
             has_clusters: study.has_clusters(),
         }
     }
 
-    /// The plain figures and words. The ratio and the verdict here are always those of throughput.
+    /// The plain figures and words. The ratio and the verdict here are those of the study's metric.
     pub fn figures(&self, cell: &Cell) -> Vec<(String, Value)> {
         let (throughput, run) = (cell.estimate(Metric::Throughput), cell.typical_run());
         let advice = run.and_then(|run| run.advice.as_ref());
@@ -62,7 +62,7 @@ impl<'a> Fields<'a> {
             ("bytes_per_second_low", json!(interval.map(|it| it.low))),
             ("bytes_per_second_high", json!(interval.map(|it| it.high))),
         ];
-        fields.extend(comparison(throughput.comparison));
+        fields.extend(comparison(cell.estimate(self.metric).comparison));
         fields.extend([
             ("compare", json!(self.compare)),
             ("limit", json!(cell.limit())),
@@ -106,7 +106,7 @@ impl<'a> Fields<'a> {
             .collect()
     }
 
-    /// An object for each metric besides throughput.
+    /// An object for each metric.
     pub fn metrics(&self, cell: &Cell) -> impl Iterator<Item = (Metric, Value)> {
         let entry = |&metric: &Metric| (metric, estimate(cell.estimate(metric)));
         self.metrics.iter().map(entry)

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
+use super::advice::describe_advice;
 use super::csv::field;
 use super::markdown::{code, escape};
-use super::summary::describe_advice;
 use super::text::{mib, milliseconds, number, printable, ratio, size, wrap};
 use crate::results::ProbeResult;
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::document::Document;
 use super::text::{mib, number, size};
 use crate::answers::analysis::{Cell, Study};
 use crate::results::setup::distinct;
@@ -171,49 +172,21 @@ pub fn mean_wait_events(cell: &Cell) -> Option<WaitEvents> {
     (!kinds.is_empty()).then_some(kinds)
 }
 
-/// A heading and its lines.
-pub struct ServerNote {
-    pub heading: String,
-    pub lines: Vec<String>,
-}
-
-/// What a reader needs to trust a study of real servers: which builds ran, and what their processes waited for.
-pub fn notes(study: &Study) -> Vec<ServerNote> {
-    let builds = builds(study);
-    let builds: Vec<_> = builds
-        .iter()
-        .map(|(bin, build)| format!("{bin} is {}", describe_build(build)))
-        .collect();
-    let mut notes = Vec::new();
-    if builds.len() > 1 {
-        notes.push(ServerNote {
-            heading: "Builds".to_owned(),
-            lines: builds,
-        });
-    }
-    let of_cell = |cell| {
-        let lines = wait_events(&mean_wait_events(cell)?);
-        let place = if study.axes.is_empty() {
-            String::new()
-        } else {
-            format!(" at {}", study.label(cell))
-        };
-        Some(ServerNote {
-            heading: format!("Wait events{place}"),
-            lines,
-        })
-    };
+/// What the processes of a study's first cells waited for.
+pub fn add_wait_events(document: &mut Document, study: &Study) {
+    let of_cell = |cell| Some((cell, mean_wait_events(cell)?));
     let mut cells = study.cells.iter().filter_map(of_cell);
-    notes.extend(cells.by_ref().take(MOST_CELLS));
-    let more = cells.count();
-    if more > 0 {
-        let lines = vec!["--format json has them.".to_owned()];
-        notes.push(ServerNote {
-            heading: format!("Wait events of {more} more cells"),
-            lines,
-        });
+    for (cell, events) in cells.by_ref().take(MOST_CELLS) {
+        let place = study
+            .compared()
+            .map(|_| format!("At {}:", study.label(cell)));
+        document
+            .paragraph(place.unwrap_or_default())
+            .list(wait_events(&events));
     }
-    notes
+    if cells.next().is_some() {
+        document.note("--format json has those of the other cells.");
+    }
 }
 
 /// Each directory that ran, with each build that it has held.

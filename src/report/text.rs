@@ -44,13 +44,41 @@ pub fn seconds(seconds: f64) -> String {
 
 pub fn ratio(value: f64) -> String {
     match value {
-        1e4.. => format!("{value:.0e}"),
-        100.0.. => format!("{value:.0}"),
+        1e6.. => ">1000000".to_owned(),
+        10.0.. => significant(value, None),
         0.0 | 0.095.. => format!("{value:.2}"),
-        0.0095.. => format!("{value:.3}"),
-        0.00095.. => format!("{value:.4}"),
-        _ => format!("{value:.0e}"),
+        0.00095.. => format!("{value:.3}"),
+        _ => "<0.001".to_owned(),
     }
+}
+
+/// Two to four digits, of which only the last is in doubt. `margin` is a share of the value. Without one
+/// there are three.
+pub fn significant(value: f64, margin: Option<f64>) -> String {
+    if value.abs() < 1e-6 {
+        return "0".to_owned();
+    }
+    let place_of = |number: f64| number.abs().log10().floor() as i32;
+    let first = place_of(value);
+    let last = margin.map_or(first - 2, |margin| place_of(value * margin));
+    let last = last.clamp(first - 3, first - 1);
+    let step = 10f64.powi(last);
+    format!(
+        "{:.*}",
+        (-last).max(0) as usize,
+        (value / step).round() * step
+    )
+}
+
+/// A time in the unit that suits it, with the digits that `margin` allows.
+pub fn time_within(ms: f64, margin: Option<f64>) -> String {
+    let (scale, unit) = match ms {
+        ..999.5 => (1.0, "ms"),
+        ..119.5e3 => (1e3, "s"),
+        ..7170e3 => (60e3, "min"),
+        _ => (3600e3, "h"),
+    };
+    format!("{} {unit}", significant(ms / scale, margin))
 }
 
 pub fn percent(share: f64) -> String {
@@ -100,23 +128,6 @@ pub fn wrap(lead: &str, text: &str) -> String {
     format!(
         "{lead}{}\n",
         fill(words, room).join(&format!("\n{:indent$}", ""))
-    )
-}
-
-/// Breaks only before a flag, so that the command can still be pasted.
-pub fn wrap_command(command: &str) -> String {
-    let command = printable(command);
-    let (mut pieces, mut start) = (Vec::new(), 0);
-    for (end, _) in command.match_indices(" --") {
-        if shlex::split(&command[start..end]).is_some() {
-            pieces.push(command[start..end].to_owned());
-            start = end + 1;
-        }
-    }
-    pieces.push(command[start..].to_owned());
-    format!(
-        "  {}\n",
-        fill(pieces.into_iter(), WIDTH - 6).join(" \\\n    ")
     )
 }
 

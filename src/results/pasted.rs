@@ -5,12 +5,10 @@ use super::RunResult;
 use super::setup::shell_word;
 use crate::spec::{Declaration, STANDBY_KEY, Setting};
 
-/// Stands in for a recipe that is not walsim's. That command asks before it obeys the file.
-const FROM_THE_FILE: &str = "walsim sweep RESULTS-FILE";
-
-/// The command, if it is one call of walsim that gives only settings, each quoted as walsim quotes it.
-pub fn checked_recipe(command: String) -> String {
-    let words = shlex::split(&command).unwrap_or_default();
+/// The words of a command, if it is one call of walsim that gives only settings, each quoted as walsim
+/// quotes it.
+pub fn recipe_words(command: &str) -> Option<Vec<String>> {
+    let words = shlex::split(command)?;
     let quoted: Vec<_> = words.iter().map(|word| shell_word(word)).collect();
     let is_setting = |flag: &str| {
         flag == STANDBY_KEY || Declaration::find(flag).is_ok_and(|it| it.setting != Setting::Output)
@@ -22,11 +20,7 @@ pub fn checked_recipe(command: String) -> String {
         }
         _ => false,
     };
-    if is_own && quoted.join(" ") == command.trim_end() {
-        command
-    } else {
-        FROM_THE_FILE.to_owned()
-    }
+    (is_own && quoted.join(" ") == command.trim_end()).then_some(words)
 }
 
 /// Takes out the lines of advice that walsim would not give, and says whether there were any.
@@ -69,7 +63,7 @@ mod tests {
             "walsim sweep fidelity --rtt 20ms,80ms --standby a.loss=1%",
             "walsim run --postgres '/my builds/bin' --synchronous-standby-names 'ANY 1 (*)'",
         ] {
-            assert_eq!(checked_recipe(own.to_owned()), own);
+            assert_eq!(recipe_words(own), shlex::split(own));
         }
         for foreign in [
             "touch x",
@@ -82,7 +76,7 @@ mod tests {
             "walsim sweep --output .profile",
             "walsim run '--html=.profile'",
         ] {
-            assert_eq!(checked_recipe(foreign.to_owned()), FROM_THE_FILE);
+            assert_eq!(recipe_words(foreign), None);
         }
     }
 

@@ -56,15 +56,8 @@ impl Setup {
         self.0.get(name).map_or("", String::as_str)
     }
 
-    /// A value for people to read. The steps of a long trace would fill pages.
     pub fn shown(&self, name: &str) -> Cow<'_, str> {
-        const LONGEST: usize = 100;
-        let value = self.get(name);
-        let is_long = name == Setting::WalRate.name() && value.len() > LONGEST;
-        match is_long.then(|| WalRate::parse(value)) {
-            Some(Ok(steps)) => steps.outline().into(),
-            _ => value.into(),
-        }
+        shown(name, self.get(name))
     }
 
     pub fn is_local(&self) -> bool {
@@ -153,14 +146,10 @@ impl Setup {
             .collect()
     }
 
-    /// Tells it from the others by the settings that vary. Of many, it leaves out those at their defaults.
+    /// Tells it from the others by the settings that vary.
     pub fn label(&self, varied: &[&str]) -> String {
-        let is_telling = |name: &str| {
-            varied.len() <= 3 || matches!(name, "rtt" | "max_wal_send") || !self.is_implied(name)
-        };
         let parts: Vec<_> = varied
             .iter()
-            .filter(|name| is_telling(name))
             .map(|name| format!("{name} {}", self.shown(name)))
             .collect();
         if parts.is_empty() {
@@ -195,6 +184,16 @@ impl Setup {
             firsts.push(firsts.get(first).copied().unwrap_or(index));
         }
         firsts
+    }
+}
+
+/// A value for people to read. The steps of a long trace would fill pages.
+pub fn shown<'a>(name: &str, value: &'a str) -> Cow<'a, str> {
+    const LONGEST: usize = 100;
+    let is_long = name == Setting::WalRate.name() && value.len() > LONGEST;
+    match is_long.then(|| WalRate::parse(value)) {
+        Some(Ok(steps)) => steps.outline().into(),
+        _ => value.into(),
     }
 }
 
@@ -239,6 +238,14 @@ pub fn declaration(name: &str) -> Option<&'static Declaration> {
 
 /// A setting's flag with its values, quoted for a shell.
 pub fn flag_text(name: &str, values: &[String]) -> String {
+    let words = flag_words(name, values).into_iter();
+    words
+        .map(|it| shell_word(&it))
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+pub fn flag_words(name: &str, values: &[String]) -> Vec<String> {
     let (flag, prefix) = match split_key(name) {
         (Some(_), _) => (format!("--{STANDBY_KEY}"), format!("{name}=")),
         (None, _) => (format!("--{}", name.replace('_', "-")), String::new()),
@@ -251,17 +258,8 @@ pub fn flag_text(name: &str, values: &[String]) -> String {
     } else {
         values
     };
-    lists
-        .iter()
-        .map(|list| {
-            format!(
-                "{} {}",
-                shell_word(&flag),
-                shell_word(&format!("{prefix}{list}"))
-            )
-        })
-        .collect::<Vec<_>>()
-        .join(" ")
+    let words = |list| [flag.clone(), format!("{prefix}{list}")];
+    lists.iter().flat_map(words).collect()
 }
 
 pub fn shell_word(text: &str) -> String {

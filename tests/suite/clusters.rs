@@ -237,31 +237,28 @@ fn a_sweep_varies_one_standby_or_the_rule_and_every_format_shows_each_standby() 
     )));
     let report = |more: &str| succeed(walsim(&format!("report {} {more}", file.display())));
     let cells = report("--format json").json_lines();
-    assert_eq!(cells[1]["metrics"]["flush_lag_ms"]["verdict"], "slower");
-    assert_eq!(of_each(&cells[1], "/verdict"), json!(["yes", "no"]));
+    assert_eq!(cells[0]["metrics"]["flush_lag_ms"]["verdict"], "slower");
+    assert_eq!(of_each(&cells[0], "/verdict"), json!(["yes", "no"]));
     let csv = report("--format csv").stdout;
     let rows = csv::Reader::from_reader(csv.as_bytes()).into_deserialize();
     let rows: Vec<std::collections::HashMap<String, String>> = rows.map(Result::unwrap).collect();
-    assert_eq!(rows[1]["far.bandwidth_bits_per_second"], "10000000");
+    assert_eq!(rows[0]["far.bandwidth_bits_per_second"], "10000000");
     assert_eq!(
-        [&rows[1]["near.verdict"], &rows[1]["far.verdict"]],
+        [&rows[0]["near.verdict"], &rows[0]["far.verdict"]],
         ["yes", "no"]
     );
     assert!(
-        report("--format markdown")
+        report("--format markdown --details")
             .stdout
             .contains("| far     | no     | bandwidth |")
     );
-    let table = report(&format!("--html {}", page.display())).stdout;
-    assert!(table.contains("At far.bandwidth 10Mbit:"), "{table}");
+    let table = report(&format!("--details --html {}", page.display())).stdout;
+    assert!(
+        table.contains("The standbys at far.bandwidth 10Mbit:"),
+        "{table}"
+    );
     let page = std::fs::read_to_string(page).unwrap();
-    for part in [
-        "<figure class=topology><svg",
-        "near: apply lag",
-        "far: apply lag",
-    ] {
-        assert_eq!(page.matches(part).count(), 2, "{part}");
-    }
+    assert_eq!(page.matches("<td>far</td>").count(), 2);
 
     let rules = with_rule(
         "ANY 1 (near, far),FIRST 1 (near, far)",
@@ -300,7 +297,7 @@ fn sixteen_long_names_in_a_chain_fit_the_terminal() {
     assert_eq!(
         std::fs::read_to_string(page)
             .unwrap()
-            .matches(": apply lag, s")
+            .matches(" away")
             .count(),
         16
     );

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use crate::support::*;
+use crate::sweep::within;
 
 const SAMPLE: &str = "tests/samples/results-format-1.jsonl";
 const HOSTILE: &str = "=1+1|*<script>document.title='owned'</script><img src=x>\u{1b}[2J\"&amp;";
@@ -134,14 +135,15 @@ fn a_file_reads_the_same_however_it_was_kept() {
 fn runs_from_no_sweep_are_compared_too() {
     let table = shown(
         &changed(|run| (run["sweep"], run["limit"]) = (Value::Null, json!("a-newer-limit"))),
-        "",
+        "--details",
     );
     assert!(
-        table.contains("Against max_wal_send 128KiB: 2 slower") && table.contains("unknown"),
+        table.contains("Against max_wal_send 128KiB, throughput is lower in both")
+            && table.contains("unknown"),
         "{table}"
     );
     assert!(
-        table.contains("walsim run ") && table.contains("--max-wal-send 16MiB"),
+        table.contains("walsim sweep ") && table.contains("--rtt 80ms,160ms"),
         "{table}"
     );
 }
@@ -203,20 +205,20 @@ fn a_live_load_leads_with_its_answer_and_claims_only_what_was_tried() {
         (json!("yes"), "one change mends both: tcp_wmem 64MiB."),
         (
             json!("marginal"),
-            "the advice below was tried, and is not enough.",
+            "the advice was tried, and is not enough.",
         ),
     ] {
-        let (text, answer) = (live_sample(tried), format!("2 of 4 fall behind; {remedy}"));
+        let (text, answer) = (
+            live_sample(tried),
+            format!("2 of 4 do not carry their load; {remedy}"),
+        );
         let table = shown(&text, "");
         assert!(table.starts_with(&answer), "{table}");
         assert!(
-            table.contains("16 min") && table.contains("No limit is reached"),
+            table.contains("16.06 min") && !table.contains("wal-supply"),
             "{table}"
         );
-        assert!(!table.contains("wal-supply") && !table.contains("A run with this change gave"));
-        let markdown = shown(&text, "--format markdown");
-        let at = |words: &str| markdown.find(words).unwrap();
-        assert!(at(&answer) < at("█") && at("█") < at("<details>") && at("<details>") < at("+/-"));
+        assert_eq!(table.matches("Raise it.").count(), 1);
     }
     let cell = &report(&live_sample(json!("yes")), "--format json").json_lines()[2];
     assert_eq!(
@@ -236,7 +238,7 @@ fn results_without_an_answer_are_judged_by_what_they_have() {
             1999
         });
     });
-    assert!(shown(&text, "").starts_with("3 of 4 fall behind"));
+    assert!(shown(&text, "").starts_with("3 of 4 do not carry their load"));
 }
 
 #[test]
@@ -285,7 +287,7 @@ fn two_directories_with_one_program_and_one_with_two_are_warned_of() {
 }
 
 #[test]
-fn a_table_fits_100_columns_whatever_was_swept() {
+fn a_report_fits_its_terminal_or_a_mail_whatever_was_swept() {
     let text = changed(|run| {
         let rtt = run["settings"]["rtt"].as_str().unwrap().to_owned();
         run["settings"]["postgres"] = json!(format!("/home/{}/{rtt}/bin", "deep/".repeat(30)));
@@ -299,24 +301,187 @@ fn a_table_fits_100_columns_whatever_was_swept() {
         run["commit_latency_ms"] = json!({"p50": 81.5, "p99": 123.4, "max": 200});
         run["standby"] = json!({"keeps_up": true, "headroom": 2.5, "catch_up_seconds": 3});
     });
-    for flags in ["", "--compare postgres"] {
-        let table = shown(&text, flags);
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    for (flags, columns, most) in [("", "", 100), ("", "60", 60), ("--format mail", "200", 72)] {
+        let mut command = walsim(&format!(
+            "report {} --compare postgres {flags}",
+            file.path().display()
+        ));
+        command.env("COLUMNS", columns);
+        let table = succeed(command).stdout;
+        let is_to_paste = |line: &str| line.contains("sysctl") && most != 72;
         assert!(
-            table.lines().all(|line| line.chars().count() <= 100),
-            "{table}"
-        );
-        // A comparison of builds starts with its table.
-        assert_eq!(
-            table.starts_with("All 4 keep up"),
-            flags.is_empty(),
+            table
+                .lines()
+                .all(|it| it.chars().count() <= most || is_to_paste(it)),
             "{table}"
         );
         assert!(
-            ["123 ms", "2.50", "160ms/bin"]
-                .iter()
-                .all(|words| table.contains(words)),
+            table.lines().any(|line| line.chars().count() > most - 12),
             "{table}"
         );
+    }
+}
+
+/// The sample's first run once for each combination of values, three times, with the figures that `fill` gives.
+fn swept(axes: &[(&str, &[&str])], fill: impl Fn(&mut Value)) -> String {
+    let mut runs = vec![sample_runs().remove(0)];
+    (runs[0]["series"], runs[0]["cpu"]) = (json!([]), Value::Null);
+    (runs[0]["sweep"]["axes"], runs[0]["sweep"]["command"]) =
+        (json!(axes), json!("walsim sweep mine.toml"));
+    for (name, values) in axes.iter().chain([&("seed", &["1", "2", "3"][..])]) {
+        let with = |run: &Value, value| {
+            let mut run = run.clone();
+            run["settings"][name] = json!(value);
+            run
+        };
+        runs = runs
+            .iter()
+            .flat_map(|run| values.iter().map(move |it| with(run, it)))
+            .collect();
+    }
+    runs.iter_mut().for_each(fill);
+    runs.iter().map(|run| format!("{run}\n")).collect()
+}
+
+/// Without its line breaks.
+fn in_one_line(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn the_verdict_starts_with_what_changed_in_any_metric() {
+    let text = swept(&[("max_wal_send", &["128KiB", "16MiB"])], |run| {
+        let seed: f64 = run["settings"]["seed"].as_str().unwrap().parse().unwrap();
+        let p50 = if run["settings"]["max_wal_send"] == "16MiB" {
+            13
+        } else {
+            10
+        };
+        (run["settings"]["clients"], run["settings"]["commit_rate"]) = (json!("4"), json!("100"));
+        run["commit_latency_ms"] = json!({"p50": p50, "p99": 20.0 * seed, "max": 90});
+    });
+    let said = in_one_line(&shown(&text, ""));
+    let verdict =
+        "Against max_wal_send 128KiB, commit p50 is worse (1.30x); commit p99 is inconclusive";
+    assert!(said.starts_with(verdict), "{said}");
+}
+
+#[test]
+fn rows_are_in_order_of_value_across_files_and_the_first_given_is_the_baseline() {
+    let part = |sizes: &[&str], rtt| swept(&[("rtt", &[rtt]), ("max_wal_send", sizes)], |_| {});
+    let text = part(&["16MiB", "128KiB"], "160ms") + &part(&["16MiB", "1MiB"], "20ms");
+    let cells = report(&text, "--format json").expect_status(0).json_lines();
+    let row = |cell: &Value| {
+        json!([
+            cell["settings"]["rtt"],
+            cell["settings"]["max_wal_send"],
+            cell["verdict"]
+        ])
+    };
+    assert_eq!(
+        json!(cells.iter().map(row).collect::<Vec<_>>()),
+        json!([
+            ["20ms", "1MiB", "no-difference"],
+            ["20ms", "16MiB", "baseline"],
+            ["160ms", "128KiB", "no-difference"],
+            ["160ms", "16MiB", "baseline"]
+        ])
+    );
+}
+
+/// 432 cells. A large chunk doubles the throughput with a small send buffer, and halves it with the
+/// default one on a long link.
+fn hundreds_of_cells() -> String {
+    let sizes = [
+        "128KiB", "256KiB", "512KiB", "1MiB", "2MiB", "4MiB", "8MiB", "16MiB",
+    ];
+    let axes: [(_, &[_]); 5] = [
+        ("rtt", &["20ms", "80ms", "160ms"]),
+        ("loss", &["0%", "0.01%", "0.1%"]),
+        ("tcp_wmem", &["256KiB", "4MiB", "32MiB"]),
+        ("tcp_rmem", &["1MiB", "32MiB"]),
+        ("max_wal_send", &sizes),
+    ];
+    swept(&axes, |run| {
+        let of = |name: &str| run["settings"][name].as_str().unwrap();
+        let factor = match (of("tcp_wmem"), of("rtt"), of("max_wal_send")) {
+            ("256KiB", _, "8MiB" | "16MiB") => 2.0,
+            ("4MiB", "80ms" | "160ms", "16MiB") => 0.5,
+            _ => 1.0,
+        };
+        run["bytes_per_second"] = json!(factor * 10.0 * 1_048_576.0);
+    })
+}
+
+#[test]
+fn hundreds_of_cells_say_where_a_change_helps_and_hurts() {
+    let home = scratch();
+    let page = home.path().join("page.html");
+    let text = shown(&hundreds_of_cells(), &format!("--html {}", page.display()));
+    assert!(text.lines().count() <= 70 && page.metadata().unwrap().len() < 1_000_000);
+    for words in [
+        "higher in 36 of 378 comparisons, lower in 12 and the same in 330",
+        "Helps In 36, all with tcp_wmem 256KiB and max_wal_send >=8MiB.",
+        "Hurts In 12, all with rtt >=80ms, tcp_wmem 4MiB and max_wal_send 16MiB.",
+        ">=80ms 4MiB 10.00 1.00= 1.00= 1.00= 1.00= 1.00= 1.00= 0.50-",
+        // A setting is named even at its default.
+        "loss 0%, tcp_wmem 256KiB",
+    ] {
+        assert!(in_one_line(&text).contains(words), "{words}\n{text}");
+    }
+}
+
+#[test]
+fn the_recipe_in_a_mail_repeats_the_sweep_without_its_files() {
+    let steps: Vec<_> = (1..40)
+        .map(|step| format!("{step},{}", step * 9000))
+        .collect();
+    for lists in [
+        "rtt = [2ms, 4ms]",
+        "[[grid]]\nrtt = [2ms, 4ms]\n[[grid]]\nfsync = 1ms\nmtu = 9000",
+    ] {
+        let (mine, theirs) = (scratch(), scratch());
+        let trace = mine.path().join("day.csv");
+        std::fs::write(
+            &trace,
+            format!("seconds,bytes_per_second\n{}", steps.join("\n")),
+        )
+        .unwrap();
+        let scenario = format!(
+            "link = model\nduration = 1s\nwal_rate = \"trace:{}:time=elapsed\"\n{lists}",
+            trace.display()
+        );
+        std::fs::write(mine.path().join("mine.toml"), scenario).unwrap();
+        let mail = succeed(within(
+            mine.path(),
+            "sweep mine.toml --format mail --output r",
+        ))
+        .stdout;
+        assert!(mail.lines().all(|line| line.len() <= 72), "{mail}");
+        assert!(
+            !mail.contains("mine.toml") && !mail.contains("day.csv"),
+            "{mail}"
+        );
+
+        let recipe = mail
+            .split_once("To repeat")
+            .unwrap()
+            .1
+            .split_once(":\n")
+            .unwrap()
+            .1;
+        let mut command = "walsim sweep study.toml";
+        match mail.contains("study.toml") {
+            true => std::fs::write(theirs.path().join("study.toml"), recipe).unwrap(),
+            false => command = recipe.trim(),
+        }
+        let mut shell = Command::new("sh");
+        let script = format!("walsim() {{ {WALSIM} \"$@\"; }}; {command} --format csv");
+        shell.args(["-c", &script]).current_dir(theirs.path());
+        let mine = succeed(within(mine.path(), "report r --format csv")).stdout;
+        assert_eq!(succeed(shell).stdout, mine);
     }
 }
 
@@ -358,10 +523,9 @@ fn csv_has_numbers_and_no_formulas() {
 fn text_stays_text_in_the_terminal_and_in_markdown() {
     assert!(!shown(&hostile_sample(), "").contains('\u{1b}'));
     let markdown = shown(&hostile_sample(), "--format markdown");
+    let outside_code = markdown.split("\n```").step_by(2);
     assert!(
-        markdown
-            .lines()
-            .all(|line| line.starts_with("    ") || !line.contains('<')),
+        !outside_code.collect::<String>().contains('<'),
         "{markdown}"
     );
     let rows = markdown.lines().filter(|line| line.starts_with('|'));
@@ -414,42 +578,46 @@ fn extreme_figures_break_no_format() {
     }
 }
 
-/// What a script finds in the page once Chromium has laid it out.
-fn inspect_in_chromium(results: &str) -> Value {
-    const PROBE: &str = "<script>onload = () => {
-        const all = (selector) => [...document.querySelectorAll(selector)];
-        document.body.textContent = encodeURIComponent(JSON.stringify({
-            title: document.title,
-            scripts: all('script').length - 1,
-            references: all('[src], [href]:not([href^=\"data:\"])').length,
-            overflows: document.documentElement.scrollWidth > innerWidth,
-            chartWidth: all('#chart svg')[0].getBoundingClientRect().width,
-            chartText: all('#chart text').map((text) => text.textContent.trim()),
-            map: all('#map td').map((tile) => tile.className),
-            timeCharts: all('details.cell').map((cell) => cell.querySelectorAll('svg').length),
-            text: document.body.innerText,
-            answerAboveChart: all('#answer').map((answer) => answer.getBoundingClientRect().bottom <= all('#chart')[0].getBoundingClientRect().top),
-        }));
+/// What a script finds in a page once Chromium has laid it out, 1280 and 400 pixels wide.
+fn inspect_in_chromium(results: &str) -> [Value; 2] {
+    const FRAMES: &str = "<iframe src=page.html width=1280></iframe><iframe src=page.html width=400></iframe>
+    <script>onload = () => {
+        const inspect = ({contentDocument: page, contentWindow: view}) => {
+            const all = (selector) => [...page.querySelectorAll(selector)].filter((it) => it.checkVisibility());
+            const box = (it) => it.getBoundingClientRect();
+            const labels = all('svg text').filter((it) => it.textContent != '×' && box(it).width > 0);
+            const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom - 3 && b.top < a.bottom - 3;
+            return {
+                title: page.title,
+                fetchesOrRuns: page.querySelectorAll('script, [src], [href]:not([href^=\"data:\"])').length,
+                overflows: page.documentElement.scrollWidth > view.innerWidth,
+                scrolls: all('.scroll').some((it) => it.scrollWidth > it.clientWidth),
+                labels: labels.map((it) => it.textContent),
+                readable: labels.every((a) => box(a).height >= 12 && box(a).left >= 0
+                    && labels.every((b) => a == b || !overlap(box(a), box(b)))),
+                text: page.body.innerText,
+            };
+        };
+        const found = [...document.querySelectorAll('iframe')].map(inspect);
+        document.body.textContent = encodeURIComponent(JSON.stringify(found));
     }</script>";
     let home = scratch();
-    let page = home.path().join("page.html");
-    shown(results, &format!("--html {}", page.display()));
-    std::fs::write(&page, std::fs::read_to_string(&page).unwrap() + PROBE).unwrap();
+    let frames = home.path().join("frames.html");
+    shown(
+        results,
+        &format!("--html {}/page.html", home.path().display()),
+    );
+    std::fs::write(&frames, format!("<meta charset=utf-8><body>{FRAMES}")).unwrap();
     let mut chromium = Command::new("chromium");
+    chromium.args(["--headless", "--no-sandbox", "--disable-gpu", "--dump-dom"]);
     chromium.args([
-        "--headless",
-        "--no-sandbox",
-        "--disable-gpu",
-        "--window-size=1100,900",
-        "--dump-dom",
-    ]);
-    chromium.args([
+        "--allow-file-access-from-files",
         "--disable-background-networking",
         "--host-resolver-rules=MAP * ~NOTFOUND",
     ]);
     chromium
         .arg(format!("--user-data-dir={}", home.path().display()))
-        .arg(&page);
+        .arg(&frames);
     let dom = succeed(chromium).stdout;
     let found = dom
         .split_once("<body>")
@@ -458,71 +626,37 @@ fn inspect_in_chromium(results: &str) -> Value {
         .split('<')
         .next()
         .unwrap();
-    serde_json::from_slice(&percent_encoding::percent_decode_str(found).collect::<Vec<_>>())
-        .unwrap()
+    let found: Vec<_> = percent_encoding::percent_decode_str(found).collect();
+    serde_json::from_slice(&found).unwrap()
 }
 
 #[test]
 #[ignore = "needs Chromium"]
-fn the_page_shows_the_sweep_in_chromium_and_runs_nothing() {
-    let page = inspect_in_chromium(&sample_text());
-    assert_eq!(
-        page["map"],
-        json!(["baseline", "slower", "baseline", "slower"])
-    );
-    assert!(page["chartWidth"].as_f64().unwrap() > 900.0);
-    for label in ["rtt 80ms", "rtt 160ms", "128KiB", "16MiB", "MiB/s"] {
-        assert!(
-            page["chartText"]
-                .as_array()
-                .unwrap()
-                .contains(&json!(label)),
-            "{label}"
-        );
-    }
-    assert!(
-        page["timeCharts"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|count| count.as_u64() >= Some(4))
-            .eq([true; 4])
-    );
-    for words in [
-        "walsim sweep --",
-        "2 cores",
-        "tcp_wmem = 4MiB",
-        "send-buffer",
+fn a_page_can_be_read_on_a_screen_and_a_phone_and_runs_nothing() {
+    for (results, words, label) in [
+        (hundreds_of_cells(), "Both ends are simulated", "16MiB"),
+        (live_sample(json!("yes")), "one change mends both", "1×"),
+        (
+            hostile_sample(),
+            "<script>document.title='owned'</script>",
+            "128KiB",
+        ),
     ] {
-        assert!(page["text"].as_str().unwrap().contains(words), "{words}");
-    }
-
-    let hostile = inspect_in_chromium(&hostile_sample());
-    assert!(
-        hostile["text"]
-            .as_str()
-            .unwrap()
-            .contains("<script>document.title='owned'</script>")
-    );
-    let live = inspect_in_chromium(&live_sample(json!("yes")));
-    let visible = live["text"].as_str().unwrap();
-    assert_eq!(live["answerAboveChart"], json!([true]));
-    assert!(
-        visible.contains("one change mends both") && !visible.contains("+/-"),
-        "{visible}"
-    );
-    assert!(
-        live["chartText"]
-            .as_array()
-            .unwrap()
-            .contains(&json!("100 ms"))
-    );
-    for page in [page, hostile, live] {
-        assert!(page["title"].as_str().unwrap().starts_with("walsim"));
-        assert_eq!(
-            [&page["scripts"], &page["references"], &page["overflows"]],
-            [&json!(0), &json!(0), &json!(false)]
+        let [wide, narrow] = inspect_in_chromium(&results);
+        assert!(
+            wide["labels"].as_array().unwrap().contains(&json!(label)),
+            "{wide}"
         );
+        assert_eq!(wide["scrolls"], false, "{words}");
+        for page in [wide, narrow] {
+            assert!(page["title"].as_str().unwrap().starts_with("walsim"));
+            assert!(page["text"].as_str().unwrap().contains(words), "{page}");
+            assert_eq!(
+                json!([page["fetchesOrRuns"], page["overflows"], page["readable"]]),
+                json!([0, false, true]),
+                "{words}"
+            );
+        }
     }
 }
 

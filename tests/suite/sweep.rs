@@ -13,7 +13,7 @@ use crate::support::*;
 
 const QUICK: &str = "sweep --link unix --max-wal-send 128KiB,1MiB --volume 8MiB";
 
-fn within(directory: &Path, arguments: &str) -> Command {
+pub fn within(directory: &Path, arguments: &str) -> Command {
     let mut command = walsim(arguments);
     command.current_dir(directory);
     command
@@ -294,7 +294,7 @@ fn a_sweep_of_commits_compares_their_latency() {
                  --duration 2s --output r.jsonl";
     let table = printed(sweep).stdout;
     assert!(
-        table.contains("Against rtt 2ms, by commit p99: 1 worse"),
+        table.contains("Against rtt 2ms, commit p99 is worse"),
         "{table}"
     );
 
@@ -308,8 +308,10 @@ fn a_sweep_of_commits_compares_their_latency() {
         median["ratio_low"].as_f64().unwrap() > 50.0 && median["verdict"] == "slower",
         "{median}"
     );
-    // The cell's own ratio is that of throughput, which the commit rate fixes.
-    assert!((0.7..1.4).contains(&far["ratio"].as_f64().unwrap()));
+    // The cell's own ratio is that of its metric. The commit rate fixes the throughput.
+    assert_eq!(far["ratio"], far["metrics"]["commit_p99_ms"]["ratio"]);
+    let throughput = &far["metrics"]["bytes_per_second"];
+    assert!((0.7..1.4).contains(&throughput["ratio"].as_f64().unwrap()));
     assert!(
         printed("report r.jsonl --format csv")
             .stdout
@@ -319,14 +321,14 @@ fn a_sweep_of_commits_compares_their_latency() {
     // The metric is no part of a cell, so nothing runs again.
     let again = printed(&format!("{sweep} --resume --metric lag"));
     assert!(
-        again.stderr.contains("0 runs") && again.stdout.contains("by flush lag"),
+        again.stderr.contains("0 runs") && again.stdout.contains("Against rtt 2ms, flush lag is"),
         "{}",
         again.stdout
     );
     assert!(
         printed("report r.jsonl --metric commits")
             .stdout
-            .contains("Commits a second by rtt")
+            .contains("commits/s")
     );
 }
 
@@ -338,7 +340,7 @@ fn a_modelled_sweep_says_so_and_repeats_byte_for_byte() {
     assert_eq!((first.lines().count(), &first), (4, &json()));
     let table = succeed(walsim(arguments)).stdout;
     assert!(
-        table.contains("modelled, not measured") && table.contains("known error"),
+        table.contains("Modelled, not measured") && table.contains("known error"),
         "{table}"
     );
 }

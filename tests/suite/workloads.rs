@@ -76,7 +76,7 @@ fn replay_that_waits_for_reads_is_named_and_a_sweep_prepares_once() {
     let load = "--link unix --workload random-index --scale 1 --volume 7MiB --data-read-latency 300us \
                 --postgres-conf 'shared_buffers=4MB;recovery_prefetch=off' --repeat 2";
     let swept = succeed(walsim(&format!(
-        "sweep {} --output {}",
+        "sweep {} --details --output {}",
         on(&installation, load),
         results.display()
     )));

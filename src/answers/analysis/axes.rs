@@ -4,20 +4,44 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::Cell;
-use crate::results::setup::{Setup, declaration, distinct};
+use crate::results::setup::{Setup, declaration, distinct, shown};
 use crate::results::{RunResult, SweptAxes};
 use crate::spec::{DECLARATIONS, Kind, split_key};
 use crate::values::units::{Rate, Share, Size, Spelling};
 
+/// A path of more letters is named by the part in which it differs from the others.
+const LONGEST_PATH: usize = 16;
+
+/// A setting that tells cells apart.
 pub struct Axis {
     pub name: String,
+    /// Amounts from the least. Words stay in the order given.
     pub values: Vec<String>,
-    ranks: HashMap<String, usize>,
+    /// What people read for each value.
+    pub names: Vec<String>,
+    pub is_of_amounts: bool,
+    /// For each value, its rank and its place in the order given.
+    places: HashMap<String, (usize, usize)>,
 }
 
 impl Axis {
+    /// The index of a set-up's value.
     pub fn rank(&self, setup: &Setup) -> usize {
-        self.ranks.get(setup.get(&self.name)).copied().unwrap_or(0)
+        self.places_of(setup).0
+    }
+
+    /// The value that was given first makes the baseline.
+    pub(super) fn place_as_given(&self, setup: &Setup) -> usize {
+        self.places_of(setup).1
+    }
+
+    pub fn shown(&self, cell: &Cell) -> &str {
+        &self.names[self.rank(&cell.setup)]
+    }
+
+    fn places_of(&self, setup: &Setup) -> (usize, usize) {
+        let places = self.places.get(setup.get(&self.name));
+        places.copied().unwrap_or_default()
     }
 }
 
@@ -55,14 +79,27 @@ pub fn find(runs: &[RunResult], cells: &[Cell]) -> Vec<Axis> {
         if values.len() < 2 || (given.is_empty() && only_follows) {
             return None;
         }
+        values.sort_unstable();
         sort_naturally(name, &mut values);
         let place: HashMap<_, _> = given.into_iter().zip(0..).collect();
         values.sort_by_key(|value| place.get(value).copied().unwrap_or(usize::MAX));
-        let values: Vec<_> = values.into_iter().map(str::to_owned).collect();
+        let as_given: HashMap<_, _> = values.iter().copied().zip(0..).collect();
+        let amounts = values
+            .iter()
+            .filter_map(|value| amount(name, value))
+            .count();
+        if amounts > 1 {
+            sort_naturally(name, &mut values);
+        }
+        let places = values.iter().enumerate();
         Some(Axis {
             name: name.to_owned(),
-            ranks: values.iter().cloned().zip(0..).collect(),
-            values,
+            names: names_of(name, &values),
+            is_of_amounts: amounts == values.len(),
+            places: places
+                .map(|(rank, &it)| (it.to_owned(), (rank, as_given[it])))
+                .collect(),
+            values: values.into_iter().map(str::to_owned).collect(),
         })
     };
     distinct(names).into_iter().filter_map(axis).collect()
@@ -71,15 +108,46 @@ pub fn find(runs: &[RunResult], cells: &[Cell]) -> Vec<Axis> {
 /// A default that is a word, then amounts from the least, then other words.
 fn sort_naturally(name: &str, values: &mut [&str]) {
     let default = declaration(split_key(name).1).map(|setting| setting.default);
-    let key = |value: &str| match magnitude(name, value)
-        .map(|(amount, _)| amount)
-        .or(value.parse().ok())
-    {
+    let key = |value: &str| match amount(name, value) {
         Some(amount) => amount,
         None if Some(value) == default => f64::NEG_INFINITY,
         None => f64::INFINITY,
     };
-    values.sort_by(|a, b| key(a).total_cmp(&key(b)).then(a.cmp(b)));
+    let mut keyed: Vec<_> = values.iter().map(|&value| (key(value), value)).collect();
+    keyed.sort_by(|a, b| a.0.total_cmp(&b.0));
+    values
+        .iter_mut()
+        .zip(keyed)
+        .for_each(|(place, (_, value))| *place = value);
+}
+
+fn amount(name: &str, value: &str) -> Option<f64> {
+    let with_unit = magnitude(name, value).map(|(amount, _)| amount);
+    with_unit.or(value.parse().ok())
+}
+
+fn names_of(name: &str, values: &[&str]) -> Vec<String> {
+    let is_path = declaration(name).is_some_and(|setting| setting.kind == Kind::Path);
+    if !is_path || values.iter().all(|value| value.len() <= LONGEST_PATH) {
+        return values
+            .iter()
+            .map(|value| shown(name, value).into_owned())
+            .collect();
+    }
+    let mut paths: Vec<Vec<_>> = values.iter().map(|it| it.split('/').collect()).collect();
+    // From the front, and then from the back.
+    for _ in 0..2 {
+        paths.iter_mut().for_each(|parts| parts.reverse());
+        while paths
+            .iter()
+            .all(|it| it.len() > 1 && it.last() == paths[0].last())
+        {
+            paths
+                .iter_mut()
+                .for_each(|parts| parts.truncate(parts.len() - 1));
+        }
+    }
+    paths.iter().map(|parts| parts.join("/")).collect()
 }
 
 /// A setting's value as a plain number, and that number's unit.

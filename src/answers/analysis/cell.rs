@@ -20,6 +20,7 @@ pub struct Cell<'a> {
     pub runs: Vec<&'a RunResult>,
     /// In the order of [`METRICS`].
     pub(super) estimates: [Estimate; METRICS.len()],
+    pub(super) is_baseline: bool,
 }
 
 /// One reason to doubt a cell's figures.
@@ -47,7 +48,18 @@ impl<'a> Cell<'a> {
             setup,
             runs,
             estimates,
+            is_baseline: false,
         }
+    }
+
+    /// Whether the other cells of its group are compared with it.
+    pub fn is_baseline(&self) -> bool {
+        self.is_baseline
+    }
+
+    /// That of its [answer](Self::answer).
+    pub fn verdict(&self) -> Option<LoadVerdict> {
+        self.answer().map(|answer| answer.verdict)
     }
 
     pub fn estimate(&self, metric: Metric) -> &Estimate {

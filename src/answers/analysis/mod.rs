@@ -13,9 +13,7 @@ use std::ops::Range;
 
 pub use axes::{Axis, magnitude};
 pub use cell::{Cell, CellWarning};
-pub use estimate::{
-    Comparison, Estimate, MODEL_ERROR, MODEL_ERROR_OF_P99, MODEL_ERROR_WITH_LOSS, Origin,
-};
+pub use estimate::{Comparison, Estimate, Origin};
 pub use metric::{METRICS, figure_of, metric_for, needed_for};
 pub use standbys::StandbySummary;
 
@@ -30,10 +28,11 @@ pub struct Study<'a> {
     pub runs: &'a [RunResult],
     /// The settings that tell the cells apart; the compared one is last.
     pub axes: Vec<Axis>,
-    pub compare: Option<String>,
-    /// Group by group, each with its baseline first.
+    /// Group by group, in the order of their values.
     pub cells: Vec<Cell<'a>>,
     groups: Vec<Range<usize>>,
+    /// Where a few settings at a time are varied from one set-up, that set-up's rank along each axis.
+    usual_ranks: HashMap<String, usize>,
     /// Reports ask this for every cell, so it is found once.
     has_clusters: bool,
     /// What the table, the chart and the headline compare.
@@ -74,44 +73,52 @@ impl<'a> Study<'a> {
                 .collect::<Vec<_>>()
         };
         // Baselines first, as each group gathers round its earliest cell.
-        cells.sort_by_cached_key(|cell| (compared.map(|axis| axis.rank(&cell.setup)), ranks(cell)));
+        let as_given = |cell: &Cell| compared.map(|axis| axis.place_as_given(&cell.setup));
+        cells.sort_by_cached_key(|cell| (as_given(cell), ranks(cell)));
         let setups: Vec<_> = cells.iter().map(|cell| &cell.setup).collect();
         let firsts = Setup::first_comparable(&setups, compare.as_deref());
-        let places: Vec<_> = firsts
-            .iter()
-            .map(|&first| (ranks(&cells[first]), first))
-            .collect();
-        let mut placed: Vec<_> = places.into_iter().zip(cells).collect();
-        placed.sort_by(|a, b| a.0.cmp(&b.0));
+        let mut places = Vec::new();
+        for (index, &first) in firsts.iter().enumerate() {
+            cells[index].is_baseline = index == first && was_given_first(&cells[index], compared);
+            let rank = compared.map(|axis| axis.rank(&cells[index].setup));
+            places.push((ranks(&cells[first]), first, rank));
+        }
+        let mut order: Vec<_> = (0..cells.len()).collect();
+        order.sort_by_key(|&index| &places[index]);
+        let mut positions = vec![0; cells.len()];
+        (0..)
+            .zip(&order)
+            .for_each(|(position, &index)| positions[index] = position);
+        // Cells are large, so they are sorted where they are.
+        let mut positions = positions.into_iter();
+        cells.sort_by_cached_key(|_| positions.next());
 
         let mut groups: Vec<Range<usize>> = Vec::new();
-        for group in placed.chunk_by(|a, b| a.0 == b.0) {
+        for group in order.chunk_by(|&a, &b| firsts[a] == firsts[b]) {
             let start = groups.last().map_or(0, |last| last.end);
             groups.push(start..start + group.len());
         }
-        let cells = placed.into_iter().map(|(_, cell)| cell).collect();
         let mut study = Self {
             runs,
             axes,
-            compare,
+            usual_ranks: HashMap::new(),
             cells,
             groups,
             has_clusters: runs.iter().any(|run| run.cluster.is_some()),
             metric: Metric::Throughput,
         };
-        METRICS
-            .into_iter()
-            .for_each(|metric| study.compare_cells(metric));
+        study.usual_ranks = study.find_usual_ranks();
         let metric = study
             .metric_of_the_sweep()
             .filter(|&metric| study.has(metric));
         study.metric = metric.unwrap_or_else(|| study.automatic_metric());
+        study.compare_cells();
         Ok(study)
     }
 
     /// Overrides what the runs' sweep asked for. None follows the workload.
     pub fn choose_metric(&mut self, metric: Option<Metric>) -> Result<()> {
-        self.metric = match metric {
+        let chosen = match metric {
             None => self.automatic_metric(),
             Some(metric) if self.has(metric) => metric,
             Some(metric) => {
@@ -127,6 +134,9 @@ impl<'a> Study<'a> {
                 )));
             }
         };
+        if std::mem::replace(&mut self.metric, chosen) != chosen {
+            self.compare_cells();
+        }
         Ok(())
     }
 
@@ -155,16 +165,69 @@ impl<'a> Study<'a> {
         self.axes.iter().map(|axis| axis.name.as_str()).collect()
     }
 
+    /// What is compared: the axis along which each cell has a baseline. None where there is only one cell.
+    pub fn compared(&self) -> Option<&Axis> {
+        self.axes.last()
+    }
+
     /// The axes that tell the groups apart.
-    pub fn group_axis_names(&self) -> Vec<&str> {
-        self.axis_names()
-            .into_iter()
-            .filter(|&name| Some(name) != self.compare.as_deref())
-            .collect()
+    pub fn group_axes(&self) -> &[Axis] {
+        self.axes.split_last().map_or(&[], |(_, others)| others)
     }
 
     pub fn label(&self, cell: &Cell) -> String {
-        cell.setup.label(&self.axis_names())
+        self.label_by(cell, &self.axes)
+    }
+
+    pub fn group_label(&self, cell: &Cell) -> String {
+        self.label_by(cell, self.group_axes())
+    }
+
+    /// Names a cell's value along each axis, unless it is among the [usual settings](Self::usual_settings).
+    pub fn label_by<'b>(&self, cell: &Cell, axes: impl IntoIterator<Item = &'b Axis>) -> String {
+        let axes = axes.into_iter();
+        let axes = axes.filter(|axis| !self.is_usual(axis, axis.rank(&cell.setup)));
+        let parts: Vec<_> = axes
+            .map(|it| format!("{} {}", it.name, it.shown(cell)))
+            .collect();
+        match parts.is_empty() && !self.usual_ranks.is_empty() {
+            true => "as usual".to_owned(),
+            false => parts.join(", "),
+        }
+    }
+
+    pub fn is_usual(&self, axis: &Axis, rank: usize) -> bool {
+        self.usual_ranks.get(&axis.name) == Some(&rank)
+    }
+
+    /// Empty unless the study varies a few of many settings at a time. A report names these once.
+    pub fn usual_settings(&self) -> Vec<String> {
+        let named = |axis: &Axis| {
+            let &rank = self.usual_ranks.get(&axis.name)?;
+            Some(format!("{} {}", axis.name, axis.names[rank]))
+        };
+        self.axes.iter().filter_map(named).collect()
+    }
+
+    fn find_usual_ranks(&self) -> HashMap<String, usize> {
+        let axes = self.group_axes();
+        let combinations = axes
+            .iter()
+            .map(|it| it.values.len())
+            .fold(1, usize::saturating_mul);
+        if axes.len() < 4 || combinations < 3 * self.groups.len() {
+            return HashMap::new();
+        }
+        let usual = |axis: &Axis| {
+            let mut counts = vec![0; axis.values.len()];
+            self.groups()
+                .for_each(|group| counts[axis.rank(&group[0].setup)] += 1);
+            let rank = counts
+                .iter()
+                .position(|count| 2 * count > self.groups.len())?;
+            Some((axis.name.clone(), rank))
+        };
+        axes.iter().filter_map(usual).collect()
     }
 
     /// What all cells have in common, where that is not a default. The round trip is always worth stating.
@@ -195,52 +258,64 @@ impl<'a> Study<'a> {
         self.has_clusters
     }
 
-    fn groups_with_baselines(&self) -> Vec<Range<usize>> {
-        let has_baseline = |group: &&Range<usize>| self.is_baseline(&self.cells[group.start]);
-        self.groups.iter().filter(has_baseline).cloned().collect()
-    }
-
     /// How many of a metric's ratios share the risk of a false winner.
     pub fn comparisons(&self, metric: Metric) -> usize {
-        let groups = self.groups_with_baselines().into_iter();
-        groups
-            .flat_map(|group| &self.cells[group][1..])
-            .filter(|cell| cell.run_count(metric) > 0)
-            .count()
+        let groups = self
+            .groups()
+            .filter(|group| group.iter().any(Cell::is_baseline));
+        let is_compared = |cell: &&Cell| !cell.is_baseline && cell.run_count(metric) > 0;
+        groups.flatten().filter(is_compared).count()
     }
 
-    fn compare_cells(&mut self, metric: Metric) {
-        let comparisons = self.comparisons(metric);
-        for group in self.groups_with_baselines() {
-            let Some((first, others)) = self.cells[group].split_first_mut() else {
-                continue;
+    /// The study's own metric has one risk of a false winner. A report speaks of the others too, so all of
+    /// them together share a second.
+    fn compare_cells(&mut self) {
+        let counts = METRICS.map(|metric| self.comparisons(metric));
+        let of_the_others = counts.iter().sum::<usize>() - counts[self.metric as usize];
+        for metric in METRICS {
+            let comparisons = match metric == self.metric {
+                true => counts[metric as usize],
+                false => of_the_others,
             };
-            let baseline = &mut first.estimates[metric as usize];
-            baseline.comparison = Comparison::of_baseline(baseline);
-            for cell in others {
-                let pairs = slices::pairs(&cell.runs, &first.runs, metric);
-                let estimate = &mut cell.estimates[metric as usize];
-                estimate.comparison =
-                    Comparison::new(estimate, baseline, pairs.as_deref(), comparisons);
+            for group in &self.groups {
+                compare_group(&mut self.cells[group.clone()], metric, comparisons);
             }
         }
     }
+}
 
-    /// In an unfinished sweep, a group's earliest cell may not be the one that its sweep named first.
-    fn is_baseline(&self, cell: &Cell) -> bool {
-        let Some(compare) = &self.compare else {
-            return true;
+fn compare_group(cells: &mut [Cell], metric: Metric, comparisons: usize) {
+    let Some(first) = cells.iter().position(Cell::is_baseline) else {
+        return;
+    };
+    let baseline = *cells[first].estimate(metric);
+    for index in 0..cells.len() {
+        let comparison = if index == first {
+            Comparison::of_baseline(&baseline)
+        } else {
+            let pairs = slices::pairs(&cells[index].runs, &cells[first].runs, metric);
+            Comparison::new(
+                cells[index].estimate(metric),
+                &baseline,
+                pairs.as_deref(),
+                comparisons,
+            )
         };
-        cell.runs.iter().any(|run| {
-            let axis = run
-                .sweep
-                .iter()
-                .flat_map(|place| place.axes.iter())
-                .find(|(name, _)| name == compare);
-            axis.and_then(|(_, values)| values.first())
-                .is_none_or(|first| first == cell.setup.get(compare))
-        })
+        cells[index].estimates[metric as usize].comparison = comparison;
     }
+}
+
+/// In an unfinished sweep, a group's earliest cell may not be the one that its sweep named first.
+fn was_given_first(cell: &Cell, compared: Option<&Axis>) -> bool {
+    let Some(Axis { name: compare, .. }) = compared else {
+        return true;
+    };
+    cell.runs.iter().any(|run| {
+        let mut axes = run.sweep.iter().flat_map(|place| place.axes.iter());
+        let axis = axes.find(|(name, _)| name == compare);
+        axis.and_then(|(_, values)| values.first())
+            .is_none_or(|first| first == cell.setup.get(compare))
+    })
 }
 
 #[cfg(test)]

@@ -144,13 +144,13 @@ fn the_baseline_is_the_first_value_given_even_when_it_is_missing_or_failed() {
     });
     assert_eq!(
         ratios(&Study::new(&all, None).unwrap()),
-        [1.0, 0.5, 0.25].map(Some)
+        [0.5, 0.25, 1.0].map(Some)
     );
     assert_eq!(ratios(&Study::new(&all[..2], None).unwrap()), [None, None]);
     all[2].error = Some(Failure::failed("no room"));
     let study = Study::new(&all, None).unwrap();
     assert_eq!(ratios(&study), [None, None, None]);
-    assert_eq!(study.cells[0].warnings()[0].text, "a run failed: no room");
+    assert_eq!(study.cells[2].warnings()[0].text, "a run failed: no room");
 }
 
 #[test]

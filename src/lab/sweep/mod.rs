@@ -11,6 +11,7 @@ mod slices;
 
 pub use capacity::{Capacity, Cost};
 pub use plan::{Plan, Task};
+pub use rerun::scenario_of;
 pub use runner::{Lab, Progress, Runner};
 pub use scenario::{BUILT_IN, Scenario};
 

@@ -1,6 +1,6 @@
 //! A results file as a scenario, which runs the same cells again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -50,8 +50,8 @@ pub fn adapt_comparison(file: &mut SettingsFile, flags: &Choices) -> Result<()> 
     Ok(())
 }
 
-/// Cells that are every combination of their values become lists. Otherwise each has a grid of its own.
-pub(super) fn scenario_of(runs: &[RunResult]) -> Result<SettingsFile, BadValue> {
+/// Cells that are every combination of their values become lists. Others are gathered into grids.
+pub fn scenario_of(runs: &[RunResult]) -> Result<SettingsFile, BadValue> {
     let setups = cells_in_order(runs);
     let keys = keys_in_order(runs, &setups);
     let values = |key: &str| distinct(setups.iter().map(|setup| setup.get(key)));
@@ -77,16 +77,39 @@ pub(super) fn scenario_of(runs: &[RunResult]) -> Result<SettingsFile, BadValue> 
             .iter()
             .partition(|key| values(key).len() > 1 || is_tied(key));
         file.choices = choices(shared.into_iter().map(|key| (key, values(key))))?;
+        let mut grids = Vec::new();
         for setup in &setups {
             let given = own.iter().filter(|key| {
                 is_chosen(setup, key) || is_axis(runs, key) && !setup.get(key).is_empty()
             });
-            file.grids
-                .push(choices(given.map(|&key| (key, vec![setup.get(key)])))?);
+            grids.push(given.map(|&key| (key, vec![setup.get(key)])).collect());
         }
+        for &key in own.iter().rev().filter(|&&key| key != STANDBY_KEY) {
+            grids = merged_along(key, grids);
+        }
+        let grids = grids.into_iter().map(|grid| choices(grid.into_iter()));
+        file.grids = grids.collect::<Result<_, _>>()?;
     }
     add_repeats(&mut file.choices, runs)?;
     Ok(file)
+}
+
+type Grid<'a> = Vec<(&'a str, Vec<&'a str>)>;
+
+/// Grids that differ only in their values of `key` become one, with a list of those.
+fn merged_along<'a>(key: &str, grids: Vec<Grid<'a>>) -> Vec<Grid<'a>> {
+    let (mut merged, mut places) = (Vec::<Grid>::new(), HashMap::new());
+    for mut grid in grids {
+        let Some(at) = grid.iter().position(|(name, _)| *name == key) else {
+            merged.push(grid);
+            continue;
+        };
+        let values = std::mem::take(&mut grid[at].1);
+        let place = *places.entry(grid.clone()).or_insert(merged.len());
+        merged.extend((place == merged.len()).then_some(grid));
+        merged[place][at].1.extend(values);
+    }
+    merged
 }
 
 /// A value that only follows from the others is left out, so that it follows a flag that changes them.

@@ -4,7 +4,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::plain::{self, Overlong};
 use super::table::Kind;
-use super::{Block, Document, Medium, SIGNATURE, Shown, Table, Tone, printable, svg};
+use super::{Block, Document, Medium, Node, SIGNATURE, Shown, Table, Tone, printable, svg};
 
 /// So many letters fit across the page, on a screen of 1280 pixels and on a sheet.
 const WIDTH: usize = 116;
@@ -53,6 +53,8 @@ fn block(block: &Block, details: bool) -> Markup {
         Block::Table(it) => table(it),
         Block::Chart(chart) => svg::figure(chart),
         Block::Paste(lines) => html! { pre { @for line in lines { (printable(line)) "\n" } } },
+        Block::Toml(text) => html! { pre { @for line in text.lines() { (printable(line)) "\n" } } },
+        Block::Tree(root) => html! { ul.tree { (tree(root)) } },
         Block::Command(words) => html! {
             pre.command { (plain::command(words, "", WIDTH - 16, Overlong::Kept).join("\n")) }
         },
@@ -65,6 +67,15 @@ fn block(block: &Block, details: bool) -> Markup {
         }
         Block::Part(shown, inner) if shown.is_in(Medium::Page, details) => blocks(inner, details),
         Block::Part(..) => html! {},
+    }
+}
+
+fn tree(node: &Node) -> Markup {
+    html! {
+        li {
+            div.(class(node.tone)) { b { (printable(&node.name)) } " " (printable(&node.caption)) }
+            @if !node.children.is_empty() { ul { @for child in &node.children { (tree(child)) } } }
+        }
     }
 }
 
@@ -81,7 +92,7 @@ fn table(table: &Table) -> Markup {
     let classes = |index: usize, width: usize, tone: Tone, text: &str| {
         let kind = match table.columns[index].kind {
             Kind::Number => Some("number"),
-            Kind::Prose => Some("prose"),
+            Kind::Prose | Kind::Label => Some("prose"),
             _ => (text.chars().count() > width).then_some("prose"),
         };
         let tone = (tone != Tone::Plain).then(|| class(tone));

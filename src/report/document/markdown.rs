@@ -35,7 +35,8 @@ fn lines(block: &Block) -> Vec<String> {
         Block::Table(it) => table(it),
         Block::Paste(texts) => fenced(texts.iter().map(|text| printable(text)).collect()),
         Block::Command(words) => fenced(plain::command(words, "", COMMAND_WIDTH, Overlong::Kept)),
-        Block::Chart(_) | Block::Part(..) => Vec::new(),
+        Block::Toml(text) => fenced(text.lines().map(printable).collect()),
+        Block::Chart(_) | Block::Tree(_) | Block::Part(..) => Vec::new(),
     }
 }
 

@@ -49,8 +49,19 @@ pub enum Shown {
     HandedOn,
     /// On a page, and with `--details`.
     OnPage,
+    /// On a page, and nowhere else, as a note on a chart is.
+    OnlyOnPage,
     /// In the short report on a terminal, and nowhere else.
     InBrief,
+}
+
+/// A box in a tree, with those that hang from it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub caption: String,
+    pub tone: Tone,
+    pub children: Vec<Node>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -67,6 +78,8 @@ enum Block {
     Chart(Chart),
     Paste(Vec<String>),
     Command(Vec<String>),
+    Toml(String),
+    Tree(Node),
     Part(Shown, Vec<Block>),
 }
 
@@ -144,6 +157,17 @@ impl Document {
         self
     }
 
+    /// Only a page draws it.
+    pub fn tree(&mut self, root: Node) -> &mut Self {
+        self.blocks.push(Block::Tree(root));
+        self
+    }
+
+    /// A file to save, in which each key has one line.
+    pub fn toml(&mut self, text: String) -> &mut Self {
+        self.text(Block::Toml, text)
+    }
+
     /// Lines to paste into a shell, psql or a file.
     pub fn paste(&mut self, lines: impl IntoIterator<Item = impl Into<String>>) -> &mut Self {
         self.texts(Block::Paste, lines)
@@ -213,6 +237,7 @@ impl Shown {
             Self::InDetail => details,
             Self::HandedOn => details || !is_terminal,
             Self::OnPage => details || medium == Medium::Page,
+            Self::OnlyOnPage => medium == Medium::Page,
             Self::InBrief => !details && is_terminal,
         }
     }
@@ -225,10 +250,18 @@ fn visible(blocks: &[Block], medium: Medium, details: bool) -> Vec<&Block> {
             visible(blocks, medium, details)
         }
         Block::Part(..) => Vec::new(),
-        Block::Chart(_) if medium != Medium::Page => Vec::new(),
+        Block::Chart(_) | Block::Tree(_) if medium != Medium::Page => Vec::new(),
         block => vec![block],
     });
-    opened.collect()
+    let mut opened: Vec<_> = opened.collect();
+    // A heading may have had only charts under it.
+    opened.dedup_by(|later, earlier| {
+        let is_bare = matches!((&earlier, &later), (Block::Heading(_), Block::Heading(_)));
+        *earlier = if is_bare { later } else { earlier };
+        is_bare
+    });
+    opened.pop_if(|last| matches!(last, Block::Heading(_)));
+    opened
 }
 
 /// Keeps text from a file or a server from moving the cursor, breaking a row or reversing a line.

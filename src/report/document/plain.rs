@@ -35,7 +35,7 @@ fn belongs_to(before: &Block, block: &Block) -> bool {
     use Block::*;
     match (before, block) {
         (_, Heading(_) | Title(_)) => false,
-        (Heading(_), _) | (_, Note(_) | Paste(_) | Command(_)) => true,
+        (Heading(_), _) | (_, Note(_) | Paste(_) | Command(_) | Toml(_)) => true,
         (Answer(..) | Paragraph(_), List(_)) | (Facts(_), Facts(_)) => true,
         (Answer(..) | List(_) | Warnings(_), Warnings(_)) => true,
         _ => false,
@@ -83,7 +83,15 @@ fn lines(block: &Block, width: usize, overlong: Overlong) -> Vec<String> {
             indented(lines.flatten().collect())
         }
         Block::Command(words) => command(words, PASTE_INDENT, width, overlong),
-        Block::Chart(_) | Block::Part(..) => Vec::new(),
+        Block::Toml(text) => {
+            let room = width - PASTE_INDENT.len();
+            indented(
+                text.lines()
+                    .flat_map(|line| toml(&printable(line), room))
+                    .collect(),
+            )
+        }
+        Block::Chart(_) | Block::Tree(_) | Block::Part(..) => Vec::new(),
     }
 }
 
@@ -155,6 +163,45 @@ fn continued(line: &str, room: usize) -> Vec<String> {
     let end = if line.ends_with(';') { "" } else { " \\" };
     fill(words, room - 4)
         .join(&format!("{end}\n  "))
+        .lines()
+        .map(String::from)
+        .collect()
+}
+
+/// Breaks an array between its items, and a long string with TOML's own backslash.
+fn toml(line: &str, room: usize) -> Vec<String> {
+    let Some((key, value)) = line
+        .split_once(" = ")
+        .filter(|_| display_width(line) > room)
+    else {
+        return vec![line.to_owned()];
+    };
+    let item = |item: &str| {
+        let (start, rest) = item.split_once('"')?;
+        let (text, end) = rest.rsplit_once('"')?;
+        // A break would swallow the spaces after it, or part an escape.
+        let parts = text.split_inclusive(['+', ',', ';', '/', ' ']);
+        let mut lines = vec![format!("{start}\"\"\"\\")];
+        let mut line = String::new();
+        for part in parts {
+            if display_width(&line) + display_width(part) > room - 8 && !part.starts_with(' ') {
+                lines.push(std::mem::take(&mut line) + "\\");
+            }
+            line += part;
+        }
+        lines.push(format!("{line}\"\"\"{end}"));
+        Some(lines.join("\n  "))
+    };
+    let items = value
+        .split_inclusive("\", ")
+        .map(str::trim_end)
+        .map(|text| {
+            let is_long = display_width(text) + 2 > room || !value.starts_with('[');
+            let broken = is_long.then(|| item(text)).flatten();
+            broken.unwrap_or_else(|| text.to_owned())
+        });
+    let lines = fill(items, room.saturating_sub(key.len() + 3)).join("\n  ");
+    format!("{key} = {lines}")
         .lines()
         .map(String::from)
         .collect()

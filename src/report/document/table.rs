@@ -1,5 +1,7 @@
 //! A table, and how it is fitted into a width.
 
+use std::cmp::Reverse;
+
 use textwrap::core::display_width;
 
 use super::{Tone, printable};
@@ -12,6 +14,7 @@ const NARROWEST_PROSE: usize = 24;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Key,
+    Label,
     Text,
     Number,
     Prose,
@@ -21,12 +24,26 @@ pub(super) enum Kind {
 pub struct Column {
     pub(super) heading: String,
     pub(super) kind: Kind,
+    /// None if it must be shown.
+    worth: Option<usize>,
 }
 
 impl Column {
     /// Names the row. It is repeated where a wide table goes on in a second one.
     pub fn key(heading: impl AsRef<str>) -> Self {
         Self::new(heading, Kind::Key)
+    }
+
+    /// A key of several words, which are wrapped to fit.
+    pub fn label(heading: impl AsRef<str>) -> Self {
+        Self::new(heading, Kind::Label)
+    }
+
+    /// Lets the column be left out where the table would not fit otherwise. The one of least `worth` goes
+    /// first, and of equals the last.
+    pub fn spare(self, worth: usize) -> Self {
+        let worth = Some(worth);
+        Self { worth, ..self }
     }
 
     /// A word or two.
@@ -46,7 +63,11 @@ impl Column {
 
     fn new(heading: impl AsRef<str>, kind: Kind) -> Self {
         let heading = printable(heading.as_ref());
-        Self { heading, kind }
+        Self {
+            heading,
+            kind,
+            worth: None,
+        }
     }
 }
 
@@ -129,8 +150,19 @@ impl Table {
             .map(|index| self.widths(index))
             .unzip();
         let total = |part: &[usize]| -> usize { part.iter().map(|&at| least[at] + GAP).sum() };
-        let (keys, others): (Vec<_>, Vec<_>) =
-            (0..self.columns.len()).partition(|&index| self.columns[index].kind == Kind::Key);
+        let mut kept: Vec<_> = (0..self.columns.len()).collect();
+        let mut spare: Vec<_> = kept
+            .iter()
+            .filter_map(|&at| Some((self.columns[at].worth?, Reverse(at))))
+            .collect();
+        spare.sort_unstable();
+        for (_, Reverse(index)) in spare {
+            if total(&kept) > room + GAP {
+                kept.retain(|&at| at != index);
+            }
+        }
+        let is_key = |&at: &usize| matches!(self.columns[at].kind, Kind::Key | Kind::Label);
+        let (keys, others): (Vec<_>, Vec<_>) = kept.into_iter().partition(is_key);
         let mut parts = vec![keys.clone()];
         for index in others {
             match parts.last_mut() {
@@ -165,11 +197,11 @@ impl Table {
 
     /// The least that a column needs, and the most that it can use.
     fn widths(&self, index: usize) -> (usize, usize) {
-        let Column { heading, kind } = &self.columns[index];
+        let Column { heading, kind, .. } = &self.columns[index];
         let widest = self.texts(index).map(display_width).max().unwrap_or(0);
         let longest_word = heading.split(' ').map(display_width).max().unwrap_or(0);
         let needed = match kind {
-            Kind::Prose => widest.min(NARROWEST_PROSE),
+            Kind::Prose | Kind::Label => widest.min(NARROWEST_PROSE),
             _ => widest,
         };
         (

@@ -1,11 +1,15 @@
 //! The warnings of a study, each said once for all the cells that have it.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use crate::answers::analysis::{Cell, CellWarning, Study};
+use crate::report::document::Document;
+use crate::report::servers::build_warnings;
+use crate::report::text::count;
 
+const MOST_IN_BRIEF: usize = 3;
 const MOST_WARNINGS: usize = 20;
-const MOST_NAMED_CELLS: usize = 3;
 
 /// Warnings of one kind.
 struct Group<'a> {
@@ -15,7 +19,24 @@ struct Group<'a> {
     cells: Vec<&'a Cell<'a>>,
 }
 
-pub fn warnings(study: &Study) -> Vec<String> {
+/// Adds the first few, and gives the others.
+pub fn add_first(document: &mut Document, study: &Study) -> Vec<String> {
+    let mut first = [build_warnings(study), warnings(study)].concat();
+    let mut others = Vec::new();
+    if first.len() > MOST_IN_BRIEF {
+        others = first.split_off(MOST_IN_BRIEF - 1);
+        first.push(format!(
+            "The details have {}.",
+            count(others.len(), "more warning")
+        ));
+    }
+    for warning in first {
+        document.warning(warning);
+    }
+    others
+}
+
+fn warnings(study: &Study) -> Vec<String> {
     let (mut groups, mut places) = (Vec::<Group>::new(), HashMap::new());
     for cell in &study.cells {
         for CellWarning { kind, text } in cell.warnings() {
@@ -38,8 +59,8 @@ pub fn warnings(study: &Study) -> Vec<String> {
             }
         }
     }
-    // A failure must not be among those that are left out.
-    groups.sort_by_key(|group| group.cells[0].failed_count() == 0);
+    // A failure must not be among those that are left out, nor what touches most cells.
+    groups.sort_by_key(|it| (it.cells[0].failed_count() == 0, Reverse(it.cells.len())));
     let mut lines: Vec<_> = groups
         .iter()
         .take(MOST_WARNINGS)
@@ -68,10 +89,6 @@ impl Group<'_> {
         let place = match count {
             1 => first,
             _ if self.is_same_text && count == study.cells.len() => cells,
-            ..=MOST_NAMED_CELLS if self.is_same_text => {
-                let labels: Vec<_> = self.cells.iter().map(|cell| study.label(cell)).collect();
-                labels.join("; ")
-            }
             _ => format!("{cells}, such as {first}"),
         };
         format!("{place}: {}", self.text)

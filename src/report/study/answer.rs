@@ -2,20 +2,18 @@
 
 use std::cmp::Reverse;
 
-use super::assumptions::{assumptions, assumptions_of_advice};
-use super::text::{listed, milliseconds, sentence};
 use crate::answers::analysis::{Cell, Study};
+use crate::report::document::{Column, Field, Table, Tone};
+use crate::report::metrics::tone_of_answer;
+use crate::report::text::{listed, milliseconds, sentence};
 use crate::results::setup::distinct;
 use crate::results::{Advice, Answer, LoadVerdict, RunResult};
 use crate::spec::Texts;
 
-/// The table has the answers of the rest.
-const MOST_REASONS: usize = 5;
-
 pub struct Headline {
-    pub worst: LoadVerdict,
+    pub tone: Tone,
     pub text: String,
-    /// Why, for the cells that are not a plain yes, the worst first. Then what a yes takes for granted.
+    /// Why, for the worst cell.
     pub reasons: Vec<String>,
 }
 
@@ -34,7 +32,7 @@ impl Answered<'_> {
 
 impl Headline {
     /// None unless some cell had a live load.
-    pub fn new(study: &Study) -> Option<Self> {
+    pub fn of(study: &Study) -> Option<Self> {
         let answered = |cell| {
             Some(Answered {
                 cell,
@@ -76,24 +74,27 @@ impl Headline {
             1 => text += " One more cell has no answer.",
             others => text += &format!(" {others} more cells have no answer."),
         }
-        let hopeful = cells
-            .iter()
-            .filter(|it| it.answer.verdict != LoadVerdict::No);
-        let hopeful: Vec<_> = hopeful.map(|it| &it.cell.setup).collect();
         let mut reasons = reasons(study, &cells);
         reasons.extend(longest_stall(study));
-        if !hopeful.is_empty() {
-            reasons.extend(assumptions(&hopeful));
-        } else {
-            let mut runs = cells.iter().filter_map(|it| it.cell.typical_run());
-            reasons.extend(runs.find_map(assumptions_of_advice));
-        }
         Some(Self {
-            worst,
+            tone: tone_of_answer(worst),
             text,
             reasons,
         })
     }
+}
+
+/// Each target that was missed, and how often.
+pub fn targets(study: &Study) -> Table {
+    let answers: Vec<_> = study.cells.iter().filter_map(Cell::answer).collect();
+    let missed = || answers.iter().flat_map(|answer| &answer.missed_targets);
+    let row = |target: &str| {
+        let count = missed().filter(|it| *it == target).count();
+        let result = format!("missed in {count} of {}", answers.len());
+        [target.into(), Field::toned(Tone::Bad, result)]
+    };
+    let targets = distinct(missed().map(String::as_str)).into_iter();
+    Table::new([Column::key("target"), Column::text("result")]).with_rows(targets.map(row))
 }
 
 /// A standby whose lag has a peak is not falling behind, even if that peak is too high.
@@ -122,7 +123,7 @@ fn tally(cells: &[Answered], subject: &str) -> String {
     };
     let behind = with(LoadVerdict::No).count() - missing().count();
     let troubles = [
-        clause(behind, "falls behind", "fall behind"),
+        clause(behind, "does not carry its load", "do not carry their load"),
         clause(
             missing().count(),
             &format!("misses {targets}"),
@@ -167,9 +168,9 @@ fn remedy(failing: &[&Cell]) -> Option<String> {
     let change = common_change(&advised).filter(|_| advised.len() == failing.len());
     Some(match change {
         Some(change) if mended == failing.len() => format!("one change mends {them}: {change}"),
-        None if mended == failing.len() => format!("the changes advised below mend {them}"),
-        _ if mended > 0 => format!("the advice below mends {mended} of them"),
-        _ if !verdicts.is_empty() => "the advice below was tried, and is not enough".to_owned(),
+        None if mended == failing.len() => format!("the advised changes mend {them}"),
+        _ if mended > 0 => format!("the advice mends {mended} of them"),
+        _ if !verdicts.is_empty() => "the advice was tried, and is not enough".to_owned(),
         Some(change) if failing.len() == 1 => format!("the advice is {change}"),
         Some(change) => format!("the same change is advised for {them}: {change}"),
         None => return None,
@@ -236,17 +237,9 @@ fn reasons(study: &Study, cells: &[Answered]) -> Vec<String> {
         true => sentence(&it.answer.reason),
         false => format!("{}: {}", study.label(it.cell), sentence(&it.answer.reason)),
     };
-    let mut reasons: Vec<_> = cells
-        .iter()
-        .filter(|it| {
-            !it.answer.reason.is_empty()
-                && (is_alone || it.has_stalled() || it.answer.verdict != LoadVerdict::Yes)
-        })
-        .map(reason)
-        .collect();
-    if reasons.len() > MOST_REASONS + 1 {
-        let more = reasons.split_off(MOST_REASONS).len();
-        reasons.push(format!("And {more} more."));
-    }
-    reasons
+    let has_news = |it: &&Answered| {
+        !it.answer.reason.is_empty()
+            && (is_alone || it.has_stalled() || it.answer.verdict != LoadVerdict::Yes)
+    };
+    cells.iter().filter(has_news).map(reason).take(1).collect()
 }
