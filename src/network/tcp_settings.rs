@@ -1,5 +1,7 @@
 //! TCP's settings, which mean the same to the kernel and to the model.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::values::units::{BadValue, Size, Spelling, keywords};
@@ -115,6 +117,8 @@ pub struct TcpSettings {
     pub rcvbuf: SocketBuffer,
     pub nodelay: bool,
     pub slow_start_after_idle: bool,
+    /// Only a receiver's socket has it.
+    pub user_timeout: Option<Duration>,
 }
 
 impl TcpSettings {
@@ -127,6 +131,7 @@ impl TcpSettings {
         rcvbuf: SocketBuffer::Auto,
         nodelay: true,
         slow_start_after_idle: true,
+        user_timeout: None,
     };
 
     /// Whether the two differ only in what a receiver uses.
@@ -134,6 +139,7 @@ impl TcpSettings {
         Self {
             tcp_rmem: other.tcp_rmem,
             rcvbuf: other.rcvbuf,
+            user_timeout: other.user_timeout,
             ..*self
         } == *other
     }

@@ -168,6 +168,8 @@ settings! {
         WalReceiverStatusInterval(wal_receiver_status_interval): Duration = "10s", "TIME", [Run, Receiver];
         /// Time between attempts to connect
         WalRetrieveRetryInterval(wal_retrieve_retry_interval): Duration = "5s", "TIME", [Run, Receiver];
+        /// As in a standby's primary_conninfo: give up a connection, or an attempt at one, that TCP has retried for this long; 0 leaves it to the kernel
+        TcpUserTimeout(tcp_user_timeout): Duration = "0ms", "TIME", [Run];
         /// How many standbys share the one link. The figures are for the first. --standby gives each a link of its own
         Standbys(standbys): u32 = "1", "COUNT", [Run];
         /// In a [[standby]] table: the standby that this one streams from

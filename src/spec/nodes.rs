@@ -8,10 +8,10 @@ use crate::backends::transport::Wait;
 use crate::backends::transport::server::RowSupply;
 use crate::protocol::wire::Compression;
 use crate::replication::primary::{Load, SendFrom, SynchronousCommit};
-use crate::replication::receiver::{self, Claims, Fsync, MessageRules, ReceiverFlush};
+use crate::replication::receiver::{self, Claims, Fsync, MessageRules, ReceiverFlush, Reconnect};
 use crate::replication::sender::{self, Boundary, ChunkRule};
 use crate::values::units::{RateLimit, Size, keywords};
-use crate::wal::lsn::Lsn;
+use crate::wal::lsn::{Lsn, PAGE_SIZE};
 use crate::wal::{Mix, PgVersion, SegmentSize};
 
 /// The nodes that can stream WAL.
@@ -40,6 +40,17 @@ pub struct SocketNodes {
     pub directory: Option<PathBuf>,
 }
 
+impl SocketNodes {
+    /// Bytes that are compressed or stored must be those of `records`.
+    pub fn source_to_serve(&self) -> SourceSpec {
+        if self.server.compression == Compression::None && self.directory.is_none() {
+            self.source.fitted_to(&self.server.load)
+        } else {
+            self.source.clone()
+        }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct PostgresNodes {
     pub bin: PathBuf,
@@ -65,6 +76,23 @@ pub struct SourceSpec {
     pub volume: Option<Size>,
     /// Where a volume may end.
     pub boundary: Boundary,
+}
+
+impl SourceSpec {
+    /// The same for a run in which nobody sees the bytes, so that only their amount counts. A commit takes whole
+    /// records, and the page images of `oltp` would make some many times as large as `load` says.
+    pub fn fitted_to(&self, load: &Load) -> Self {
+        let mut fitted = self.clone();
+        if let WalOrigin::Synthetic { records, .. } = &mut fitted.origin
+            && *records == Mix::Oltp
+            && let Some(size) = load.commit_size()
+        {
+            let pieces = size.bytes().div_ceil(PAGE_SIZE.bytes()).max(1);
+            let length = (size.bytes() / pieces) as u32;
+            *records = Mix::Fixed(length.max(*Mix::FIXED_LENGTHS.start()));
+        }
+        fitted
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -140,6 +168,7 @@ impl StandbySpec {
             timeout: self.timeout,
             status_interval: self.status_interval,
             retry_interval: Some(self.retry_interval),
+            reconnect: Reconnect::AsStandby,
             end,
         }
     }

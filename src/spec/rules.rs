@@ -66,6 +66,7 @@ const EXCLUSIONS: &[Exclusion] = &[
             S::TcpRmem,
             S::Nodelay,
             S::TcpSlowStartAfterIdle,
+            S::TcpUserTimeout,
             S::Tls,
         ],
         reason: "a Unix socket has neither TCP nor TLS; use --link loopback",
@@ -139,6 +140,7 @@ const EXCLUSIONS: &[Exclusion] = &[
             S::WalReceiverTimeout,
             S::WalReceiverStatusInterval,
             S::WalRetrieveRetryInterval,
+            S::TcpUserTimeout,
             S::Standbys,
             S::Directory,
             S::Records,
@@ -326,6 +328,15 @@ pub fn check_ranges(settings: &Settings) -> Result<()> {
             S::WalRetrieveRetryInterval,
             settings.wal_retrieve_retry_interval.as_millis() > 0,
             "at least 1ms".to_owned(),
+        ),
+        (
+            S::TcpUserTimeout,
+            settings
+                .tcp_user_timeout
+                .subsec_nanos()
+                .is_multiple_of(1_000_000)
+                && i32::try_from(settings.tcp_user_timeout.as_millis()).is_ok(),
+            "whole milliseconds, and under 24 days".to_owned(),
         ),
         (
             S::Standbys,

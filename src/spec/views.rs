@@ -39,6 +39,7 @@ impl Settings {
             rcvbuf: self.rcvbuf,
             nodelay: self.nodelay,
             slow_start_after_idle: self.tcp_slow_start_after_idle,
+            user_timeout: Some(self.tcp_user_timeout).filter(|time| !time.is_zero()),
         }
     }
 
@@ -127,11 +128,10 @@ impl Settings {
     }
 
     pub fn receiver(&self, end: Lsn) -> receiver::Config {
-        self.standby().receiver(
-            self.sender().rule,
-            self.synchronous_commit,
-            self.send_from,
-            end,
-        )
+        let (rule, level) = (self.sender().rule, self.synchronous_commit);
+        receiver::Config {
+            reconnect: receiver::Reconnect::AsArchiver,
+            ..self.standby().receiver(rule, level, self.send_from, end)
+        }
     }
 }

@@ -99,10 +99,9 @@ fn has_room_for_page_images(run: &Observed, load: &LoadBalance) -> bool {
 /// needs a core for each.
 pub fn unlimited_cores(run: &Observed) -> Option<Warning> {
     let load = run.spec.live_load()?;
-    let outline = Outline::of(&load.script).filter(|_| run.spec.postgres_nodes().is_none())?;
+    Outline::of(&load.script).filter(|_| run.spec.postgres_nodes().is_none())?;
     let waiting = run.measurement.clients_waiting_for_rows?;
-    let cores =
-        run.measurement.commits_per_second? * outline.cpu_time(waiting, load.scale).as_secs_f64();
+    let cores = run.measurement.commits_per_second? * load.cpu_time(waiting).as_secs_f64();
     if cores >= 0.5 {
         return Some(Warning::CommitsNeedCores { cores });
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
+use crate::network::shaper::Impairments;
 use crate::network::tcp::Timing;
 use crate::network::topology::{NodeId, Topology};
 
@@ -21,6 +22,9 @@ pub struct Chance {
     /// which keeps HyStart from ending slow start early.
     pub(super) first_message: Duration,
     pub(super) tcp: Timing,
+    /// The end of a pause releases a whole window. If that leaves at once, the link's queue must hold it all. If a
+    /// host spreads it over a round trip, the wire holds its share.
+    spreads_bursts: bool,
 }
 
 impl Chance {
@@ -34,6 +38,20 @@ impl Chance {
         Self::new(8700, 206, 108),
         Self::new(10_100, 234, 100),
     ];
+    /// The worst and the best that befall a standby which syncs for a round trip or more.
+    pub const IN_PAUSES: [Self; 2] = [
+        Self {
+            tcp: Timing {
+                has_spurts: false,
+                ..Self::USUAL.tcp
+            },
+            ..Self::USUAL
+        },
+        Self {
+            spreads_bursts: true,
+            ..Self::USUAL
+        },
+    ];
 
     const fn new(first_message_micros: u64, slow_start_percent: u64, round_percent: u64) -> Self {
         Self {
@@ -41,7 +59,22 @@ impl Chance {
             tcp: Timing {
                 slow_start_percent,
                 round_percent,
+                has_spurts: true,
             },
+            spreads_bursts: false,
+        }
+    }
+
+    /// The link as the model's bursts, which take no time to send, must find it.
+    pub(super) fn link(self, link: &Impairments) -> Impairments {
+        let on_the_wire = link.bandwidth.rate().map(|rate| rate.size_in(link.rtt));
+        let both = link
+            .queue_size()
+            .zip(on_the_wire)
+            .filter(|_| self.spreads_bursts);
+        Impairments {
+            queue: both.map(|(queue, wire)| queue + wire).or(link.queue),
+            ..link.clone()
         }
     }
 

@@ -1,22 +1,15 @@
 //! The state of the TCP connection between one standby and its upstream node.
 
 use std::ops::{Index, IndexMut};
-use std::time::Duration;
 
 use super::message_queue::MessageQueue;
-use crate::network::tcp::{Config, Socket};
+use crate::network::tcp::{Config, Handshake, Socket};
 use crate::network::tcp_settings::Role;
 use crate::network::topology::LinkId;
 use crate::protocol::wire::stream::{Message, Reply};
 use crate::replication::streaming::Break;
 use crate::values::units::{Moment, Size};
 use crate::wal::lsn::Lsn;
-
-const SYN_INTERVAL: Duration = Duration::from_secs(1);
-/// This many SYNs are a second apart (`tcp_syn_linear_timeouts`). After them the interval doubles.
-const LINEAR_SYNS: u32 = 5;
-/// `tcp_syn_retries` more follow before `connect` fails.
-pub const MOST_SYNS: u32 = LINEAR_SYNS + 6;
 
 /// Counts a standby's attempts to connect, so that the packets of an old connection can be told apart.
 pub type Generation = u32;
@@ -28,7 +21,8 @@ pub enum SocketState {
     Opening {
         /// When the last SYN or SYN-ACK was sent.
         since: Moment,
-        syns: u32,
+        /// None at the end that answers.
+        handshake: Option<Handshake>,
     },
     Open(Box<Socket>),
 }
@@ -78,9 +72,9 @@ impl Endpoint {
         match self.state {
             SocketState::Open(ref socket) => socket.next_timer(),
             SocketState::Opening {
-                since,
-                syns: syns @ 1..,
-            } => since + SYN_INTERVAL * (1 << syns.saturating_sub(LINEAR_SYNS)),
+                handshake: Some(handshake),
+                ..
+            } => handshake.next_timer(),
             _ => Moment::NEVER,
         }
     }
@@ -95,6 +89,9 @@ pub struct Connection {
     pub messages: MessageQueue<Message>,
     pub replies: MessageQueue<Reply>,
     pub requested_start: Lsn,
+    /// The model drops a connection when the next begins. A real one lasts until its next retransmission is
+    /// answered with a reset.
+    pub old_sender_is_reset_at: Moment,
     /// What the standby has read, over all generations.
     pub received: Size,
 }
@@ -108,6 +105,7 @@ impl Connection {
             messages: MessageQueue::default(),
             replies: MessageQueue::default(),
             requested_start: Lsn::default(),
+            old_sender_is_reset_at: Moment::START,
             received: Size::ZERO,
         }
     }

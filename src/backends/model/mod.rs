@@ -20,7 +20,7 @@ pub use simulation::{Pair, Simulation};
 
 use crate::values::units::Size;
 
-/// What a standby asks before it streams, and the answers: start-up, `IDENTIFY_SYSTEM`, `SHOW wal_segment_size`
+/// What a standby asks before it streams, and the answers: start-up, the two steps of SCRAM, `IDENTIFY_SYSTEM`
 /// and `START_REPLICATION`. Each fits in a segment, so only their number matters.
-const OPENING_EXCHANGES: usize = 4;
+const OPENING_EXCHANGES: usize = 5;
 const OPENING_MESSAGE: Size = Size(64);

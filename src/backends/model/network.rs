@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::agenda::Agenda;
-use super::connection::{Connection, Generation, MOST_SYNS, SocketState};
+use super::connection::{Connection, Generation, SocketState};
 use super::leap::LinkClock;
 use super::{Chance, sockets};
 use crate::network::shaper::{Counters, Direction, Packet, PerDirection, Pipe};
-use crate::network::tcp::{Segment, Socket};
+use crate::network::tcp::{Handshake, Segment, Socket};
 use crate::network::tcp_settings::Role;
 use crate::network::topology::{LinkId, NodeId, Topology};
 use crate::values::units::{Moment, Size};
@@ -89,7 +89,7 @@ impl Network {
         };
         let pipes = |link| {
             PerDirection::from_fn(|direction| {
-                let mut pipe = Pipe::new(topology.link(link), direction);
+                let mut pipe = Pipe::new(&chance.link(topology.link(link)), direction);
                 pipe.start_clock(Moment::START);
                 pipe
             })
@@ -165,18 +165,20 @@ impl Network {
         let endpoint = &mut self.connection_mut(standby).receiver;
         endpoint.generation += 1;
         let generation = endpoint.generation;
-        self.send_syn(standby, 0, now);
+        let handshake = Handshake::begin(&endpoint.config, now);
+        self.send_syn(standby, Some(handshake), now);
         generation
     }
 
-    fn send_syn(&mut self, standby: NodeId, syns_before: u32, now: Moment) {
+    /// Without a handshake, the attempt has failed.
+    fn send_syn(&mut self, standby: NodeId, handshake: Option<Handshake>, now: Moment) {
         let endpoint = &mut self.connection_mut(standby).receiver;
         let generation = endpoint.generation;
         endpoint.state = SocketState::Closed;
-        if syns_before < MOST_SYNS {
+        if handshake.is_some() {
             endpoint.state = SocketState::Opening {
                 since: now,
-                syns: syns_before + 1,
+                handshake,
             };
             let from = EndpointId {
                 standby,
@@ -236,10 +238,13 @@ impl Network {
                     };
                     pipe.offer(now, &packet)
                 });
+                if socket.has_given_up() {
+                    endpoint.state = SocketState::Closed;
+                }
                 self.note_next_arrival(link);
             }
-            SocketState::Opening { syns, .. } if timer <= now => {
-                self.send_syn(id.standby, syns, now)
+            SocketState::Opening { handshake, .. } if timer <= now => {
+                self.send_syn(id.standby, handshake.and_then(Handshake::repeat), now)
             }
             _ => {}
         }
@@ -290,12 +295,16 @@ impl Network {
                 if generation > endpoint.generation || (is_current && endpoint.is_opening()) =>
             {
                 if !is_current {
+                    let reset = endpoint
+                        .socket()
+                        .map(|it| it.next_timer() + it.report(now).least_rtt);
                     endpoint.generation = generation;
                     endpoint.state = SocketState::Opening {
                         since: now,
-                        syns: 0,
+                        handshake: None,
                     };
                     endpoint.needs_transmit = false;
+                    connection.old_sender_is_reset_at = reset.unwrap_or(now);
                     (connection.messages, connection.replies) = Default::default();
                 }
                 self.send_control(at, generation, PacketKind::SynAck, now);

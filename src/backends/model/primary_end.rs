@@ -8,7 +8,7 @@ use crate::replication::primary::Records;
 use crate::replication::sender::{Downstream, Ending, Extent, Sender};
 use crate::replication::streaming::{Break, Clock, Leapt};
 use crate::values::failure::Result;
-use crate::values::units::Size;
+use crate::values::units::{Moment, Size};
 use crate::wal::lsn::{Lsn, Span};
 
 /// Serves one standby's connections, one after another, until the sender is stopped or fails.
@@ -115,6 +115,15 @@ impl<R: Records> Downstream for PrimaryEnd<'_, R> {
 
     fn leapt(&self) -> Leapt {
         self.context.leaps.leapt.get()
+    }
+
+    fn unnoticed_until(&self) -> Moment {
+        let connection = self.context.connection();
+        if connection.sender.generation > self.generation {
+            connection.old_sender_is_reset_at
+        } else {
+            Moment::START
+        }
     }
 
     async fn ready(&mut self) {

@@ -35,6 +35,7 @@ pub fn config(topology: &Topology, standby: NodeId, role: Role, timing: Timing) 
         offload: link.offload,
         seed: link.seed.wrapping_add(standby.standby_index() as u64),
         timing,
+        user_timeout: tcp.user_timeout.filter(|_| role == Role::Receiver),
     }
 }
 

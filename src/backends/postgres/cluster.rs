@@ -75,6 +75,7 @@ pub struct StandbyConfig {
     pub upstream: NodeId,
     /// Where its upstream listens for it. Without it, it uses that server's Unix socket.
     pub upstream_address: Option<SocketAddr>,
+    pub tcp_user_timeout: Option<Duration>,
     /// Whether it finds old segments to reuse. The primary always does.
     pub recycles_segments: bool,
     /// They override those that all servers share.
@@ -270,8 +271,12 @@ impl Cluster {
             self.port(config.upstream),
             if self.tls { "require" } else { "disable" },
         );
+        let timeout = config.tcp_user_timeout.map_or_else(String::new, |time| {
+            format!(" tcp_user_timeout={}", time.as_millis())
+        });
         format!(
-            "host={host} port={port} user=standby password={} sslmode={sslmode} application_name='{}'",
+            "host={host} port={port} user=standby password={} sslmode={sslmode} \
+             application_name='{}'{timeout}",
             self.password, config.application_name
         )
     }

@@ -249,6 +249,7 @@ impl Probe {
         let mut config = receiver::Config {
             claims: Claims::Write,
             retry_interval: None,
+            reconnect: receiver::Reconnect::AsArchiver,
             ..wal.receiver(NodeId::FIRST_STANDBY, Lsn::MAX)
         };
         let mut scratch = None;

@@ -33,6 +33,9 @@ impl TcpSettings {
             socket
                 .set_tcp_nodelay(self.nodelay)
                 .or_fail("cannot set nodelay")?;
+            if let Some(timeout) = self.user_timeout.filter(|_| role == Role::Receiver) {
+                sys::set_user_timeout(&socket, timeout).or_fail("cannot set tcp_user_timeout")?;
+            }
             // A lab's route imposes it. Elsewhere, one that was asked for has passed
             // `check_congestion`, and a mere default gives way to the host's.
             let _ = sys::set_congestion(&socket, &self.congestion.spell());

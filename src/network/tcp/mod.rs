@@ -7,6 +7,7 @@
 //! This arithmetic runs millions of times a second, so inside this module times and sizes are plain integers.
 
 mod congestion;
+mod handshake;
 mod memory;
 mod ranges;
 mod receive;
@@ -15,9 +16,12 @@ mod send;
 mod socket;
 
 pub use congestion::Algorithm;
+pub use handshake::Handshake;
 pub use segment::Segment;
 pub use send::Report;
 pub use socket::Socket;
+
+use std::time::Duration;
 
 use crate::values::units::Size;
 
@@ -33,9 +37,18 @@ const NEVER: Nanos = Nanos::MAX;
 /// The kernel's clock ticks 250 times a second, as Debian's does (`CONFIG_HZ`).
 const JIFFY: Nanos = 4 * MILLISECOND;
 
-/// A timer counts whole ticks, and fires on the tick after the last.
+/// The first level of the timer wheel holds this many ticks. Each further one is eight times as long and as coarse.
+const FINEST_LEVEL: u64 = 63;
+
+/// A timer counts whole ticks, and fires at the end of its slot in the wheel (`calc_wheel_index`). So one of a
+/// second is up to 32 ms late, and one of a minute up to 2 s.
 fn timer_expiry(now: Nanos, delay: Nanos) -> Nanos {
-    (now / JIFFY + delay.div_ceil(JIFFY) + 1) * JIFFY
+    let ticks = delay.div_ceil(JIFFY);
+    let level = (ticks / FINEST_LEVEL)
+        .checked_ilog(8)
+        .map_or(0, |it| it + 1);
+    let shift = 3 * level;
+    ((((now / JIFFY + ticks) >> shift) + 1) << shift) * JIFFY
 }
 
 /// The congestion window of a new connection (RFC 6928).
@@ -54,6 +67,8 @@ pub struct Config {
     /// BBR picks its first phase at random, from this seed.
     pub seed: u64,
     pub timing: Timing,
+    /// `TCP_USER_TIMEOUT`.
+    pub user_timeout: Option<Duration>,
 }
 
 /// Where the timing of single packets, which differs from run to run on a real host, has a lasting effect.
@@ -65,6 +80,9 @@ pub struct Timing {
     /// A round of the receiver's autotuning lasts this percentage of its round trip. That decides whether the
     /// first packets of a flight count in this round or in the next.
     pub round_percent: u64,
+    /// The receive buffer leaps ahead when a round reads much more than any before. Without such rounds it only
+    /// keeps up.
+    pub has_spurts: bool,
 }
 
 /// A socket's buffer, with the kernel's overhead.

@@ -50,7 +50,10 @@ impl Socket {
 
     pub fn receive(&mut self, segment: &Segment, now: Moment) {
         self.echo = segment.timestamp;
-        self.sending.acknowledge(&segment.ack, now.as_nanos());
+        // A segment that lies wholly before the window is answered, but its header is not read (`tcp_sequence`).
+        if !self.receiving.is_before_window(segment.data) {
+            self.sending.acknowledge(&segment.ack, now.as_nanos());
+        }
         self.receiving
             .receive(segment, self.sending.rtt(), now.as_nanos());
     }
@@ -80,7 +83,7 @@ impl Socket {
             });
         };
         sending.transmit(now, &mut |data| emit(receiving, data));
-        if receiving.must_acknowledge(now) {
+        if !sending.has_given_up() && receiving.must_acknowledge(now) {
             emit(receiving, Data::default());
         }
     }
@@ -88,6 +91,11 @@ impl Socket {
     /// The connection has been sending without loss for `time` more than its caller's clock shows.
     pub fn age(&mut self, time: Duration) {
         self.sending.age(time.as_nanos() as Nanos);
+    }
+
+    /// Its retransmissions have gone unanswered for too long. It must be closed, and tells the peer nothing.
+    pub fn has_given_up(&self) -> bool {
+        self.sending.has_given_up()
     }
 
     pub fn report(&self, now: Moment) -> Report {

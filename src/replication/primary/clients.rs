@@ -8,7 +8,7 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 
 use super::CommitLog;
-use super::transactions::{Outline, Transaction, Transactions};
+use super::transactions::{HAND_OVER, Outline, Transaction, Transactions};
 use super::{LatencyTap, Load};
 use crate::protocol::wire::stream::Positions;
 use crate::values::units::{Moment, Size, keywords};
@@ -40,6 +40,19 @@ pub struct Commits {
     /// The WAL of each, if the workload is messages.
     pub size: Size,
     pub level: SynchronousCommit,
+}
+
+impl Load {
+    /// The WAL of a commit, without page images. None if there are no clients.
+    pub fn commit_size(&self) -> Option<Size> {
+        let size = Outline::of(&self.script).map_or(self.commits.size, |it| it.records);
+        (self.commits.clients > 0).then_some(size)
+    }
+
+    /// The CPU time that a real server and its client spend on a transaction, while `waiting` others wait for rows.
+    pub fn cpu_time(&self, waiting: f64) -> Duration {
+        Outline::of(&self.script).map_or(TRANSACTION_TIME, |it| it.cpu_time(waiting, self.scale))
+    }
 }
 
 /// An empty histogram of microseconds, exact to 0.1%.
@@ -74,6 +87,8 @@ pub struct Clients {
     /// Those under way, if the workload updates rows.
     transactions: Option<Transactions>,
     waiting: VecDeque<WaitingCommit>,
+    /// The hand-overs on a synchronous commit's way that no thread makes. They are counted when it returns.
+    pub hand_overs: u32,
     completed: u64,
     pub log: CommitLog,
     pub tap: Option<LatencyTap>,
@@ -92,6 +107,8 @@ impl Clients {
                 Transactions::new(outline, load.scale, load.commits.level, load.seed)
             }),
             waiting,
+            // The walsender wakes the backend.
+            hand_overs: 1,
             completed: 0,
             log: CommitLog::default(),
             tap: None,
@@ -175,6 +192,10 @@ impl Clients {
         let count = self
             .waiting
             .partition_point(|commit| commit.record_end <= durable);
+        let now = match self.commits.level {
+            SynchronousCommit::Local => now,
+            _ => now + HAND_OVER * self.hand_overs,
+        };
         for WaitingCommit { commit, .. } in self.waiting.drain(..count) {
             let woken = self
                 .idle

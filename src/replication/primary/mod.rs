@@ -143,6 +143,12 @@ impl Primary {
         (self.syncrep, self.awaited, self.clients.log) = (SyncRep::new(rule), awaited, log);
     }
 
+    /// For loops that take no time. A commit wakes the walsender, its WAL the walreceiver, and the reply the
+    /// walsender again.
+    pub fn charge_for_waking_the_loops(&mut self) {
+        self.clients.hand_overs += 3;
+    }
+
     /// Sets `latch` whenever the next event may have moved.
     pub fn attach(&mut self, latch: &Latch, now: Moment) {
         latch.join(&mut self.senders);
@@ -158,6 +164,7 @@ impl Primary {
             self.wake_senders();
         }
         self.awaited.retain(|&awaited| awaited != standby);
+        self.syncrep.expire(now);
         self.syncrep.connect(standby)
     }
 
@@ -166,8 +173,9 @@ impl Primary {
         self.syncrep.caught_up(slot);
     }
 
-    pub fn disconnect(&mut self, slot: SenderSlot) {
-        self.syncrep.disconnect(slot);
+    /// The sender ends at `moment`. Until then it can stand in the way of its standby's next one.
+    pub fn disconnect(&mut self, slot: SenderSlot, moment: Moment) {
+        self.syncrep.disconnect(slot, moment);
     }
 
     pub fn start(&mut self, now: Moment) {
@@ -280,6 +288,7 @@ impl Primary {
         if self.load.send_from == SendFrom::Written {
             check_durable(positions.flush.max(positions.apply), self.flushed)?;
         }
+        self.syncrep.expire(now);
         let confirmed = self.syncrep.reply(slot, positions);
         if confirmed.is_some() {
             // What was due before this reply came must not see the new positions.
@@ -310,6 +319,7 @@ impl Primary {
     }
 
     pub fn observe(&mut self, now: Moment) -> Result<Observation> {
+        self.syncrep.expire(now);
         let flushed = self.advance(now)?;
         Ok(Observation {
             flushed,

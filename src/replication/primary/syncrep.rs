@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 
 use crate::network::topology::NodeId;
 use crate::protocol::wire::stream::Positions;
-use crate::values::units::keywords;
+use crate::values::units::{Moment, keywords};
 use crate::wal::lsn::Lsn;
 
 keywords! {
@@ -56,6 +56,8 @@ struct WalSender {
     /// Its state in `pg_stat_replication` has gone from `catchup` to `streaming`, and never goes back.
     is_streaming: bool,
     positions: Positions,
+    /// Known once its connection is gone.
+    ends_at: Moment,
 }
 
 impl WalSender {
@@ -67,6 +69,7 @@ impl WalSender {
 pub struct SyncRep {
     rule: SyncRule,
     slots: Vec<Option<WalSender>>,
+    next_end: Moment,
     /// How far commits may return, at each level. It never moves back.
     pub confirmed: Positions,
 }
@@ -76,6 +79,7 @@ impl SyncRep {
         Self {
             rule,
             slots: Vec::new(),
+            next_end: Moment::NEVER,
             confirmed: Positions::default(),
         }
     }
@@ -94,12 +98,27 @@ impl SyncRep {
             priority: self.rule.priorities.get(&standby).copied(),
             is_streaming: false,
             positions: Positions::default(),
+            ends_at: Moment::NEVER,
         });
         SenderSlot(free)
     }
 
-    pub fn disconnect(&mut self, slot: SenderSlot) {
-        self.slots[slot.0] = None;
+    /// The sender keeps its place until `moment`, when [`Self::expire`] frees it.
+    pub fn disconnect(&mut self, slot: SenderSlot, moment: Moment) {
+        self.sender(slot).ends_at = moment;
+        self.next_end = self.next_end.min(moment);
+    }
+
+    /// Frees the places of the senders that have ended by `now`.
+    pub fn expire(&mut self, now: Moment) {
+        if self.next_end <= now {
+            for slot in &mut self.slots {
+                slot.take_if(|sender| sender.ends_at <= now);
+            }
+            while self.slots.pop_if(|slot| slot.is_none()).is_some() {}
+            let ends = self.slots.iter().flatten().map(|sender| sender.ends_at);
+            self.next_end = ends.min().unwrap_or(Moment::NEVER);
+        }
     }
 
     fn sender(&mut self, slot: SenderSlot) -> &mut WalSender {
@@ -225,8 +244,10 @@ mod tests {
         let (mut syncrep, [a, b, c]) = three(SyncMethod::Any, 2);
         assert_eq!(confirmed_after(&mut syncrep, c, 30), 1);
         assert_eq!(confirmed_after(&mut syncrep, b, 20), 20);
-        syncrep.disconnect(b);
-        syncrep.disconnect(c);
+        syncrep.disconnect(b, Moment::START);
+        syncrep.expire(Moment::START);
+        syncrep.disconnect(c, Moment::START);
+        syncrep.expire(Moment::START);
         assert_eq!(confirmed_after(&mut syncrep, a, 40), 20);
     }
 
@@ -234,7 +255,8 @@ mod tests {
     fn first_is_taken_over_at_the_next_reply_and_given_back_after_catching_up() {
         let (mut syncrep, [a, b, c]) = three(SyncMethod::First, 1);
         assert_eq!(confirmed_after(&mut syncrep, b, 20), 1);
-        syncrep.disconnect(a);
+        syncrep.disconnect(a, Moment::START);
+        syncrep.expire(Moment::START);
         assert_eq!(confirmed_after(&mut syncrep, c, 20), 1);
         assert_eq!(confirmed_after(&mut syncrep, b, 20), 20);
         let a = syncrep.connect(NodeId::FIRST_STANDBY);

@@ -64,7 +64,7 @@ fn acknowledge(
     let slot = primary.connect(standby, now);
     primary.caught_up(slot);
     primary.acknowledge(slot, positions, now)?;
-    primary.disconnect(slot);
+    primary.disconnect(slot, Moment::START);
     Ok(())
 }
 

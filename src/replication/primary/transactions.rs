@@ -22,6 +22,9 @@ const BUSY_STATEMENT_TIME: Duration = Duration::from_micros(50);
 /// The same after a pause, when cores have to wake and their caches are cold. `pgbench -r --rate 200`, with one
 /// client and no standby, shows a mean of 127 µs.
 const RESTED_STATEMENT_TIME: Duration = Duration::from_micros(125);
+/// From when one process wakes another until that has done its part. On a 2-core VM, a lone client's synchronous
+/// commit takes 0.27 ms longer for its four.
+pub const HAND_OVER: Duration = Duration::from_micros(60);
 /// A waiter that wakes, finds the row locked again and goes back to sleep: two context switches and a few locks.
 const FUTILE_WAKE_TIME: Duration = Duration::from_micros(20);
 
@@ -57,7 +60,7 @@ pub struct Outline {
     /// Each table in which it updates a row, with the statements from that update to the next, or to the commit.
     updates: &'static [(Table, u32)],
     /// Its WAL where every page has room and needs no image, pruning included.
-    records: Size,
+    pub(super) records: Size,
 }
 
 impl Outline {
@@ -196,8 +199,15 @@ impl Transactions {
     /// Frees the rows of a transaction whose commit is confirmed.
     ///
     /// The tuple lock keeps waiters in order only for one version of a row. Once that is updated,
-    /// `heapam_tuple_lock` has them all wait for the next holder, wake together and race. So any of them may win.
+    /// `heapam_tuple_lock` has them all wait for the next holder, wake together and race. So any of them may win,
+    /// and the winner gets on only when the others are out of its way.
     pub fn end(&mut self, transaction: Transaction, now: Moment) {
+        let waiters = transaction
+            .held
+            .iter()
+            .filter_map(|row| self.locks.get(row));
+        let woken: usize = waiters.map(Vec::len).sum();
+        let now = now + HAND_OVER * woken as u32;
         for row in transaction.held {
             let waiters = self.locks.get_mut(&row).filter(|it| !it.is_empty());
             let Some(waiters) = waiters else {

@@ -10,7 +10,7 @@
 //! has flushed it. The receiver then writes and syncs it as usual, but it reports as flushed, replays and
 //! forwards only what the primary has said is flushed there too.
 //!
-//! When the connection is lost it flushes what it has written and asks again from there.
+//! When the connection is lost it flushes what it has written. [`Reconnect`] says when it asks again, and from where.
 
 mod flusher;
 mod fsync;
@@ -36,8 +36,8 @@ use crate::wal::lsn::{Lsn, SegmentSize, Span};
 
 /// The socket that WAL comes from, and the sink that it goes to.
 pub trait Upstream {
-    /// Connects and starts streaming. `resume` is the flush position, or `None` on the first call. The
-    /// stream may start before it, if the server's timeline has branched off earlier.
+    /// Connects and starts streaming. `resume` is the flush position or lies before it, and is `None` until a
+    /// stream has begun. The stream may start earlier, if the server's timeline has branched off.
     async fn connect(&mut self, resume: Option<Lsn>) -> Result<Connected, Break>;
     fn disconnect(&mut self);
     /// After [`Message::Done`], starts streaming the next timeline, and says from where.
@@ -84,6 +84,16 @@ pub enum Claims {
     Apply,
 }
 
+/// How a receiver goes on after it has lost its connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reconnect {
+    /// It asks for the WAL after its flush position, and gives up an attempt at `wal_receiver_timeout`.
+    AsArchiver,
+    /// A standby's startup process starts a receiver only when it has no WAL left to replay, and has it ask for
+    /// the whole of the current segment (`RequestXLogStreaming`). Only TCP ends an attempt to connect.
+    AsStandby,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Config {
     pub rules: MessageRules,
@@ -104,6 +114,7 @@ pub struct Config {
     pub status_interval: Duration,
     /// With `None`, the receiver fails when the connection is lost.
     pub retry_interval: Option<Duration>,
+    pub reconnect: Reconnect,
     /// The receiver stops once the WAL before this position is flushed.
     pub end: Lsn,
 }
@@ -120,6 +131,7 @@ impl Receiver {
     /// Receives until `end` is flushed or the latch says stop, through any number of connections.
     pub async fn follow(&self, upstream: &mut impl Upstream, clock: &impl Clock) -> Result<()> {
         let mut state = None;
+        let mut is_first_attempt = true;
         loop {
             let attempt = clock.now();
             let outcome = self.one_connection(&mut state, upstream, clock).await;
@@ -129,19 +141,45 @@ impl Receiver {
                 Err(Break::Fatal(failure)) => return Err(failure),
                 Err(Break::Lost(reason)) => reason,
             };
-            // A first attempt that fails is more likely a wrong address than an outage.
-            let Some((interval, state)) = self.config.retry_interval.zip(state.as_ref()) else {
-                return Err(Failure::failed(reason));
-            };
             self.stats.lock().is_disconnected = true;
-            tracing::warn!("{reason}; will resume from {}", state.flushed);
             // As in PostgreSQL, the interval lies between attempts: after a long stream the next is at once.
+            let next_attempt = match (self.config.retry_interval, self.config.reconnect, &state) {
+                // A first attempt that fails is more likely a wrong address than an outage.
+                (None, ..) | (_, Reconnect::AsArchiver, None) => {
+                    return Err(Failure::failed(reason));
+                }
+                (Some(interval), Reconnect::AsArchiver, _) => attempt + interval,
+                (Some(interval), Reconnect::AsStandby, _) => {
+                    let replayed = state
+                        .as_ref()
+                        .map_or(attempt, |it| it.replay.catches_up_at());
+                    // The startup process counts from its last failure, so the first costs no wait.
+                    if std::mem::take(&mut is_first_attempt) {
+                        replayed
+                    } else {
+                        replayed.max(attempt + interval)
+                    }
+                }
+            };
+            if let Some(resume) = self.resume_position(state.as_ref(), upstream.leapt()) {
+                tracing::warn!("{reason}; will resume from {resume}");
+            }
             tokio::select! {
                 biased;
                 () = self.latch.stopped() => return Ok(()),
-                () = clock.sleep_until(attempt + interval) => {}
+                () = clock.sleep_until(next_attempt) => {}
             }
         }
+    }
+
+    fn resume_position(&self, state: Option<&StandbyState>, leapt: Leapt) -> Option<Lsn> {
+        let state = state?;
+        if self.config.reconnect == Reconnect::AsArchiver {
+            return Some(state.flushed);
+        }
+        let flushed = state.flushed + leapt.flushed;
+        let again = flushed - flushed.segment_start(state.segment_size).max(state.origin);
+        Some(Lsn(state.flushed.0.saturating_sub(again.0)))
     }
 
     async fn one_connection(
@@ -150,18 +188,24 @@ impl Receiver {
         upstream: &mut impl Upstream,
         clock: &impl Clock,
     ) -> Result<(), Break> {
-        let resume = state.as_ref().map(|state| state.flushed);
+        let resume = self.resume_position(state.as_ref(), upstream.leapt());
+        let gives_up_at = match self.config.reconnect {
+            Reconnect::AsArchiver => deadline(clock.now(), self.config.timeout),
+            Reconnect::AsStandby => Moment::NEVER,
+        };
         let connected = tokio::select! {
             biased;
             () = self.latch.stopped() => return Ok(()),
             connected = upstream.connect(resume) => connected?,
-            () = clock.sleep_until(deadline(clock.now(), self.config.timeout)) => {
+            () = clock.sleep_until(gives_up_at) => {
                 return Err(Break::Lost("no stream started within wal_receiver_timeout".to_owned()));
             }
         };
         let state = state.get_or_insert_with(|| StandbyState::new(connected, &self.config));
-        let durable = connected.start.min(state.primary_flushed);
-        self.stats.lock().connected(durable, clock.now());
+        if resume != Some(connected.start) {
+            state.go_to(connected.start, clock.now());
+        }
+        self.stats.lock().connected(state.durable(), clock.now());
         let mut receiver_loop = ReceiverLoop {
             receiver: self,
             upstream,
@@ -179,8 +223,13 @@ impl Receiver {
 /// What lasts from one connection to the next.
 struct StandbyState {
     segment_size: SegmentSize,
+    /// Where the first stream began.
+    origin: Lsn,
+    /// It lies before `flushed` while a segment comes again.
     written: Lsn,
     flushed: Lsn,
+    /// The start of what has been written since the last fsync.
+    dirty_from: Lsn,
     /// How far the primary is known to have flushed. [`Lsn::MAX`] if it sends nothing else.
     primary_flushed: Lsn,
     flusher: Flusher,
@@ -204,6 +253,8 @@ impl StandbyState {
     ) -> Self {
         Self {
             segment_size,
+            origin: start,
+            dirty_from: start,
             written: start,
             flushed: start,
             primary_flushed: match config.send_from {
@@ -225,9 +276,22 @@ impl StandbyState {
         self.flushed.min(self.primary_flushed)
     }
 
+    /// Forgets any WAL after `start`, which a timeline switch has abandoned.
+    fn go_to(&mut self, start: Lsn, now: Moment) {
+        if start < self.flushed {
+            self.replay.rewind(start, now);
+        }
+        self.flushed = start;
+    }
+
+    /// WAL that has come again is synced only together with new WAL.
     fn unsynced(&self) -> Span {
         Span {
-            start: self.flushed,
+            start: if self.written > self.flushed {
+                self.dirty_from
+            } else {
+                self.written
+            },
             end: self.written,
         }
     }
@@ -301,10 +365,7 @@ impl<U: Upstream, C: Clock> ReceiverLoop<'_, U, C> {
     }
 
     fn begin_at(&mut self, start: Lsn) -> Result<(), Break> {
-        if start < self.state.flushed {
-            self.state.replay.rewind(start, self.clock.now());
-        }
-        (self.state.written, self.state.flushed) = (start, start);
+        (self.state.written, self.state.dirty_from) = (start, start);
         (self.state.last_message, self.state.pinged) = (self.clock.now(), false);
         self.reply(ReplyKind::Forced)
     }
@@ -355,10 +416,11 @@ impl<U: Upstream, C: Clock> ReceiverLoop<'_, U, C> {
         let verified = self.upstream.verify(span)?;
         config.rules.check_end(span.end, verified.place)?;
         let end = span.end.min(config.end);
+        let new = end - span.start.max(self.state.flushed);
         self.receiver
             .stats
             .lock()
-            .received(span.size(), end - span.start, verified.coverage);
+            .received(span.size(), new, verified.coverage);
         // The verifier has seen the whole message, so all of it is written even if no reply can be sent.
         let mut replies = Ok(());
         self.run_flusher();
@@ -445,7 +507,7 @@ impl<U: Upstream, C: Clock> ReceiverLoop<'_, U, C> {
             .stats
             .lock()
             .synced(up_to - self.state.flushed, now);
-        self.state.flushed = up_to;
+        (self.state.flushed, self.state.dirty_from) = (up_to, up_to);
         self.release(now);
     }
 
@@ -541,6 +603,7 @@ impl<U: Upstream, C: Clock> ReceiverLoop<'_, U, C> {
                 return Err(Break::Lost("the next timeline did not start within wal_receiver_timeout".to_owned()));
             }
         };
+        self.state.go_to(start, self.clock.now());
         self.begin_at(start)
     }
 }

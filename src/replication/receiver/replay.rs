@@ -57,13 +57,18 @@ impl Replay {
         self.target = flushed;
     }
 
-    /// Replay forces a reply whenever it catches up, whatever the status interval.
-    fn reply_after(&self, now: Moment) -> Moment {
+    /// When it has replayed all that is flushed. A paused replay never asks for more.
+    pub fn catches_up_at(&self) -> Moment {
         if self.rate == RateLimit::At(Rate::ZERO) {
             return Moment::NEVER;
         }
-        let caught_up = self.resumed_at + self.rate.time_for(self.target - self.resumed_from);
-        if self.reports_commits {
+        self.resumed_at + self.rate.time_for(self.target - self.resumed_from)
+    }
+
+    /// Replay forces a reply whenever it catches up, whatever the status interval.
+    fn reply_after(&self, now: Moment) -> Moment {
+        let caught_up = self.catches_up_at();
+        if self.reports_commits && caught_up != Moment::NEVER {
             caught_up.min(now + COMMIT_REPORT_INTERVAL)
         } else {
             caught_up

@@ -48,7 +48,7 @@ impl Stats {
         }
     }
 
-    /// `kept` is less than `message` only for the message in which the receiver reaches its end position.
+    /// `kept` leaves out WAL that has come before, and WAL after the end position.
     pub(super) fn received(&mut self, message: Size, kept: Size, coverage: Option<Coverage>) {
         self.bytes += kept;
         self.messages += 1;

@@ -69,6 +69,11 @@ pub trait Downstream: Records {
     fn leapt(&self) -> Leapt {
         Leapt::default()
     }
+
+    /// When a real sender would learn that this connection is gone, if that is later than this one has.
+    fn unnoticed_until(&self) -> Moment {
+        Moment::START
+    }
     /// Waits until the socket is readable, or writable if bytes are pending.
     async fn ready(&mut self);
 }
@@ -168,7 +173,7 @@ impl Sender {
             last_reply,
             ..LoopState::default()
         };
-        let sender_loop = SenderLoop {
+        let mut sender_loop = SenderLoop {
             sender: self,
             tracked,
             downstream,
@@ -178,7 +183,11 @@ impl Sender {
         };
         let ending = sender_loop.run().await;
         if let Some((primary, slot)) = tracked {
-            primary.lock().disconnect(slot);
+            let noticed = sender_loop.downstream.unnoticed_until();
+            let ends = noticed.min(sender_loop.gives_up_at());
+            primary
+                .lock()
+                .disconnect(slot, sender_loop.downstream.leapt().run_time(ends));
         }
         ending
     }
@@ -220,7 +229,7 @@ struct SenderLoop<'a, D, C> {
 }
 
 impl<D: Downstream, C: Clock> SenderLoop<'_, D, C> {
-    async fn run(mut self) -> Result<Ending, Break> {
+    async fn run(&mut self) -> Result<Ending, Break> {
         loop {
             self.config = self.sender.config();
             self.read_replies()?;

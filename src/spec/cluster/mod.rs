@@ -44,6 +44,7 @@ const OF_A_STANDBY: &[Setting] = &[
     S::WalReceiverTimeout,
     S::WalReceiverStatusInterval,
     S::WalRetrieveRetryInterval,
+    S::TcpUserTimeout,
 ];
 
 /// The settings of a standby's connection that are made at its upstream's end.

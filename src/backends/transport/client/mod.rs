@@ -220,6 +220,11 @@ impl<D: Dial> Upstream for Client<D> {
         session.channel.count_on(self.meter.clone());
         self.retry.is_resuming |= resume.is_some();
         self.retry.server_is_walsim = session.is_walsim;
+        if let Some((resume, sink)) = resume.zip(self.sink.as_mut())
+            && resume < sink.position()
+        {
+            sink.begin(resume, sink.timeline());
+        }
         let connected = self.start_session(session).await;
         connected.map_err(|error| self.judge(error))
     }

@@ -82,7 +82,7 @@ struct Connection {
 impl<'a> ThreadNodes<'a> {
     pub fn start(spec: &'a RunSpec, nodes: &SocketNodes) -> Result<Self> {
         let network = Arc::new(LabNetwork::open(spec)?);
-        let mut source = open_source(&nodes.source)?;
+        let mut source = open_source(&nodes.source_to_serve())?;
         source.freeze();
         let source_warnings = source.warnings().into_iter().map(Warning::Wal).collect();
         // Any user of this machine can reach a port on loopback.

@@ -208,7 +208,9 @@ impl<'a> Recorder<'a> {
             .flat_map(doubts_of)
             .collect();
         if let Some(model) = &mut facts.model {
-            if let Some(window) = &streams[0].window {
+            if let Some(window) = &streams[0].window
+                && window.following.is_none()
+            {
                 model.outcomes = model
                     .outcomes
                     .map(|outcomes| outcomes.including(window.bytes_per_second));

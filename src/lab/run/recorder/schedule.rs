@@ -10,7 +10,7 @@ use crate::network::topology::NodeId;
 use crate::replication::sender::ChunkSize;
 use crate::spec::RunSpec;
 use crate::values::failure::{Failure, Result};
-use crate::values::units::{Moment, Size};
+use crate::values::units::{Moment, Rate, Size};
 
 /// The window runs on until it holds this many deliveries.
 pub const ENOUGH_DELIVERIES: u64 = 4;
@@ -192,7 +192,17 @@ impl<'a> Schedule<'a> {
                 + standby
                     .disk_rate
                     .time_for(ChunkSize::LARGEST.size().max(wal.segment_size.size()));
-            syncing * 3 + wal.sender.read_latency + wal.load.fsync
+            // Before it connects again a standby replays all that it has, and then its segment comes again.
+            let replaying = (standby.apply_rate.rate().filter(|&rate| rate > Rate::ZERO))
+                .map_or(Duration::ZERO, |rate| {
+                    rate.time_for(stream.last.progress.bytes)
+                });
+            let repeating = link.bandwidth.time_for(wal.segment_size.size()) * 2;
+            let reconnecting = Some(replaying + repeating).filter(|_| !self.silence.is_zero());
+            reconnecting.unwrap_or_default()
+                + syncing * 3
+                + wal.sender.read_latency
+                + wal.load.fsync
         });
         // A load may begin with a step that writes nothing.
         let has_wal = stream

@@ -13,14 +13,16 @@ pub struct Autotune {
     round_start: Nanos,
     /// How much had been read by then.
     taken_before_round: Bytes,
+    has_spurts: bool,
 }
 
 impl Autotune {
-    pub fn new(window: Bytes, mss: Bytes, now: Nanos) -> Self {
+    pub fn new(window: Bytes, mss: Bytes, has_spurts: bool, now: Nanos) -> Self {
         Self {
             best: window.clamp(1, INITIAL_WINDOW * mss),
             round_start: now,
             taken_before_round: 0,
+            has_spurts,
         }
     }
 
@@ -48,7 +50,9 @@ impl Autotune {
             return None;
         }
         self.best = read;
-        let extra = if rtt < LOW_RTT {
+        let extra = if !self.has_spurts {
+            0
+        } else if rtt < LOW_RTT {
             self.steady_need() * rtt / LOW_RTT
         } else {
             // A sender in slow start will grow as much again before it hears of the new window.

@@ -43,7 +43,12 @@ impl ReceiveHalf {
             peer_mss: DEFAULT_MSS.min(config.mss.into()) - 1,
             latest: Arrival::default(),
             queue: Reassembly::default(),
-            autotune: Autotune::new(window.offered(), config.mss.into(), now),
+            autotune: Autotune::new(
+                window.offered(),
+                config.mss.into(),
+                config.timing.has_spurts,
+                now,
+            ),
             window,
             rtt: ReceiverRtt::default(),
             round_percent: config.timing.round_percent,
@@ -62,6 +67,10 @@ impl ReceiveHalf {
 
     pub fn next_timer(&self) -> Nanos {
         self.acks.due()
+    }
+
+    pub fn is_before_window(&self, data: Data) -> bool {
+        data.length > 0 && data.end() < self.window.acknowledged()
     }
 
     pub fn receive(&mut self, segment: &Segment, rtt: &Rtt, now: Nanos) {

@@ -17,7 +17,7 @@ use report::ActivityTimes;
 pub use report::Report;
 pub use rtt::Rtt;
 use scoreboard::{AckOutcome, Scoreboard};
-use timers::Timers;
+use timers::{LONGEST_RETRYING, Timers};
 use validation::Validation;
 
 use super::congestion::{Control, Feedback, Window};
@@ -42,6 +42,7 @@ pub struct SendHalf {
     validation: Validation,
     phase: Phase,
     timers: Timers,
+    longest_retrying: Nanos,
     peer_window: Bytes,
     largest_peer_window: Bytes,
     last_sent_at: Nanos,
@@ -71,6 +72,9 @@ impl SendHalf {
             validation: Validation::new(config.timing),
             phase: Phase::Open,
             timers: Timers::default(),
+            longest_retrying: config
+                .user_timeout
+                .map_or(LONGEST_RETRYING, |time| time.as_nanos() as Nanos),
             // This window is enough to send a first message. The peer's first packet gives the real
             // one.
             peer_window: mss,
@@ -90,6 +94,10 @@ impl SendHalf {
 
     pub fn age(&mut self, time: Nanos) {
         self.control.age(time);
+    }
+
+    pub fn has_given_up(&self) -> bool {
+        self.timers.has_given_up
     }
 
     pub fn is_writable(&self) -> bool {
@@ -139,7 +147,7 @@ impl SendHalf {
         self.delivery.count(outcome.delivered, now);
         self.change_phase(&outcome, ack, now);
         self.control_congestion(&outcome, in_flight_before, now);
-        if outcome.advanced {
+        if outcome.advanced && !self.board.is_stranded() {
             self.restart_timers(now);
         }
     }
@@ -170,6 +178,10 @@ impl SendHalf {
         match &mut self.control {
             Control::LossBased(control) => {
                 control.acknowledged(&feedback, &mut self.window);
+                // A window that is little used keeps its size for as long as acknowledgements come (`tcp_cong_avoid`).
+                if outcome.advanced {
+                    self.validation.valid_at = now;
+                }
                 self.reduce_in_proportion(outcome);
             }
             Control::Bbr(bbr) => {

@@ -31,6 +31,9 @@ impl SendHalf {
     pub fn transmit(&mut self, now: Nanos, emit: &mut impl FnMut(Data)) {
         if self.timers.alarm() <= now {
             self.ring(now, emit);
+            if self.timers.has_given_up {
+                return;
+            }
         }
         self.timers.pacing = NEVER;
         let sent_before = self.sent_segments;
@@ -183,7 +186,7 @@ impl SendHalf {
         if was_idle {
             self.restart_timers(now);
         } else {
-            self.schedule_loss_probe(now);
+            self.schedule_loss_probe(self.board.oldest_sent_at().unwrap_or(now), now);
         }
         data
     }

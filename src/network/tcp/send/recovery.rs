@@ -33,6 +33,8 @@ pub struct Timeout {
     /// The window to go back to, for as long as the timeout may prove needless.
     window_before: Option<Window>,
     resent_up_to: Bytes,
+    /// The serial of the last transmission before the timeout.
+    last_serial: u64,
 }
 
 impl Phase {
@@ -152,10 +154,12 @@ impl SendHalf {
     /// Starts again from one segment (RFC 5681).
     pub(super) fn time_out(&mut self, now: Nanos) {
         let is_first = self.timers.failures == 0;
-        let window_before = match &mut self.phase {
-            Phase::Open => Some(self.window),
-            Phase::TimedOut(timeout) if !is_first => timeout.window_before.take(),
-            _ => None,
+        let (window_before, last_serial) = match &mut self.phase {
+            Phase::Open if is_first => (Some(self.window), self.board.serial),
+            Phase::TimedOut(timeout) if !is_first => {
+                (timeout.window_before.take(), timeout.last_serial)
+            }
+            _ => (None, self.board.serial),
         };
         if is_first && !self.phase.is_in_recovery() {
             self.control.note_loss(&mut self.window);
@@ -168,19 +172,22 @@ impl SendHalf {
             until: self.board.next,
             window_before,
             resent_up_to: 0,
+            last_serial,
         });
     }
 
-    /// If more is acknowledged than was sent again, the first flight did arrive (F-RTO, RFC 5682).
-    /// An outage that swallowed the acknowledgements ends this way.
+    /// The first flight did arrive if more is acknowledged than was sent again (F-RTO, RFC 5682), or if the
+    /// acknowledgement echoes its timestamp (RFC 3522). An outage that swallowed acknowledgements ends this way.
     pub(super) fn undo_needless_timeout(&mut self, ack: &Ack) {
         if let Phase::TimedOut(timeout) = &mut self.phase
             && ack.cumulative > self.board.acknowledged
             && let Some(window) = timeout.window_before.take()
-            && ack.cumulative > timeout.resent_up_to
+            && (ack.cumulative > timeout.resent_up_to
+                || ack.latest.is_duplicate
+                || ack.latest.serial <= timeout.last_serial)
         {
             self.window = window;
-            self.board.take_back_giving_up();
+            self.board.take_back_giving_up(timeout.resent_up_to);
             self.phase = Phase::Open;
         }
     }

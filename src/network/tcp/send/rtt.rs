@@ -1,6 +1,6 @@
 //! The round-trip time and the retransmission timeout (RFC 6298).
 
-use crate::network::tcp::{MILLISECOND, Nanos, SECOND};
+use crate::network::tcp::{JIFFY, MILLISECOND, Nanos, SECOND};
 
 /// Linux puts this floor under the variance term, not under the sum (`TCP_RTO_MIN`).
 pub const LEAST_MARGIN: Nanos = 200 * MILLISECOND;
@@ -48,6 +48,7 @@ impl Rtt {
     /// The retransmission timeout. It doubles each time that it expires without an answer.
     pub fn timeout_after(&self, failures: u32) -> Nanos {
         self.timeout()
+            .next_multiple_of(JIFFY)
             .saturating_mul(1 << failures.min(16))
             .min(LONGEST_TIMEOUT)
     }

@@ -42,9 +42,11 @@ pub struct Scoreboard {
     pub in_flight: Segments,
     pub lost: Ranges,
     flight: VecDeque<Burst>,
-    serial: u64,
+    pub serial: u64,
     /// The bursts that a timeout counted as lost. They are kept in case the timeout was spurious.
     given_up: VecDeque<Burst>,
+    /// Only a timeout sends the bytes before this again. See [`Self::take_back_giving_up`].
+    stranded_up_to: Bytes,
 }
 
 impl Scoreboard {
@@ -119,6 +121,8 @@ impl Scoreboard {
         while let Some(burst) = self.flight.front() {
             let (bytes, sent_at, stamp) = (burst.bytes.clone(), burst.sent_at, burst.stamp);
             let passed = match burst.serial.cmp(&ack.latest.serial) {
+                // A needless retransmission proves no loss (`tcp_skb_spurious_retrans`).
+                _ if ack.latest.is_duplicate => 0,
                 std::cmp::Ordering::Less => bytes.end,
                 std::cmp::Ordering::Equal => ack.latest.end,
                 std::cmp::Ordering::Greater => 0,
@@ -202,17 +206,30 @@ impl Scoreboard {
             self.lost
                 .insert(burst.bytes.start.max(self.acknowledged)..burst.bytes.end);
         }
+        let stranded = self.acknowledged..std::mem::take(&mut self.stranded_up_to);
+        if !stranded.is_empty() {
+            self.lost.insert(stranded);
+        }
         self.in_flight = 0;
         if is_first_timeout {
             self.given_up = flight;
         }
     }
 
-    pub fn take_back_giving_up(&mut self) {
-        self.lost = Ranges::default();
-        while let Some(burst) = self.given_up.pop_back() {
-            self.in_flight += burst.segments;
-            self.flight.push_front(burst);
+    /// The packet that the timeout sent again, which ends at `resent_up_to`, keeps its mark as a retransmission.
+    /// If part of it was lost after all, Linux passes it over in fast recovery (`tcp_mark_skb_lost`), and the
+    /// timer runs on with its backoff. That befalls a standby, whose replies are joined into one packet.
+    pub fn take_back_giving_up(&mut self, resent_up_to: Bytes) {
+        (self.lost, self.stranded_up_to) = (Ranges::default(), resent_up_to);
+        self.flight = std::mem::take(&mut self.given_up);
+        self.flight.retain(|burst| burst.bytes.end > resent_up_to);
+        self.in_flight = self.flight.iter().map(|burst| burst.segments).sum();
+        if let Some(first) = self.flight.front_mut() {
+            first.bytes.start = first.bytes.start.max(resent_up_to);
         }
+    }
+
+    pub fn is_stranded(&self) -> bool {
+        self.acknowledged < self.stranded_up_to
     }
 }

@@ -3,10 +3,12 @@
 use super::rtt::LEAST_MARGIN;
 use super::{AckOutcome, Phase, SendHalf};
 use crate::network::tcp::segment::Data;
-use crate::network::tcp::{MILLISECOND, NEVER, Nanos, timer_expiry};
+use crate::network::tcp::{JIFFY, MILLISECOND, NEVER, Nanos, timer_expiry};
 
 /// `TCP_TIMEOUT_MIN_US`.
 const PROBE_MARGIN: Nanos = 2 * MILLISECOND;
+/// Without a user timeout, a socket retransmits for this long (`tcp_retries2`).
+pub const LONGEST_RETRYING: Nanos = 924_600 * MILLISECOND;
 
 #[derive(Debug)]
 pub struct Timers {
@@ -16,6 +18,9 @@ pub struct Timers {
     timeout: Nanos,
     /// Timeouts in a row.
     pub failures: u32,
+    /// When the socket is closed, if the timeouts go on.
+    gives_up_at: Nanos,
+    pub has_given_up: bool,
     loss_probe: Nanos,
     may_probe: bool,
     /// The serial of a loss probe that repeated a segment.
@@ -31,6 +36,8 @@ impl Default for Timers {
             reorder_timeout: NEVER,
             timeout: NEVER,
             failures: 0,
+            gives_up_at: NEVER,
+            has_given_up: false,
             loss_probe: NEVER,
             may_probe: true,
             resent_probe: None,
@@ -61,37 +68,45 @@ impl SendHalf {
     pub(super) fn restart_timers(&mut self, now: Nanos) {
         (self.timers.failures, self.timers.may_probe) = (0, true);
         (self.timers.timeout, self.timers.loss_probe) = (NEVER, NEVER);
+        self.timers.gives_up_at = NEVER;
         if self.board.outstanding() > 0 {
             self.restart_timeout(now);
-            self.schedule_loss_probe(now);
+            self.schedule_loss_probe(now, now);
         }
     }
 
     pub(super) fn restart_timeout(&mut self, now: Nanos) {
-        self.timers.timeout = now + self.rtt.timeout_after(self.timers.failures);
+        let left = self.timers.gives_up_at.saturating_sub(now).max(JIFFY);
+        let wait = self.rtt.timeout_after(self.timers.failures);
+        self.timers.timeout = timer_expiry(now, wait.min(left));
     }
 
-    /// The acknowledgement of a lone segment may be delayed, so the probe waits longer for it (RFC
-    /// 8985).
-    pub(super) fn schedule_loss_probe(&mut self, now: Nanos) {
-        if self.timers.may_probe && matches!(self.phase, Phase::Open) {
-            let margin = if self.board.in_flight == 1 {
-                LEAST_MARGIN
-            } else {
-                PROBE_MARGIN
-            };
-            self.timers.loss_probe = self
-                .timers
-                .timeout
-                .min(timer_expiry(now, 2 * self.rtt.smoothed() + margin));
+    /// The probe comes no later than a timeout that counts from `since`, unless that has passed. The two share a
+    /// timer, so each new segment puts the timeout off (`tcp_schedule_loss_probe`).
+    pub(super) fn schedule_loss_probe(&mut self, since: Nanos, now: Nanos) {
+        if !matches!(self.phase, Phase::Open) || self.board.is_stranded() {
+            return;
         }
+        // The acknowledgement of a lone segment may be delayed (RFC 8985).
+        let margin = if self.board.in_flight == 1 {
+            LEAST_MARGIN
+        } else {
+            PROBE_MARGIN
+        };
+        let wait = match (since + self.rtt.timeout()).saturating_sub(now) {
+            0 => NEVER,
+            left => left,
+        };
+        self.timers.loss_probe = timer_expiry(now, wait.min(2 * self.rtt.smoothed() + margin));
+        self.timers.timeout = self.timers.timeout.max(self.timers.loss_probe);
     }
 
     pub(super) fn watch_closed_window(&mut self, is_closed: bool, now: Nanos) {
         if !is_closed || self.board.outstanding() > 0 {
             (self.timers.window_probe, self.timers.window_probes) = (NEVER, 0);
         } else if self.timers.window_probe == NEVER {
-            self.timers.window_probe = now + self.rtt.timeout_after(self.timers.window_probes);
+            let wait = self.rtt.timeout_after(self.timers.window_probes);
+            self.timers.window_probe = timer_expiry(now, wait);
         }
     }
 
@@ -106,6 +121,9 @@ impl SendHalf {
             self.probe_for_loss(now).map(&mut *emit);
         }
         if self.timers.timeout <= now {
+            self.timers.has_given_up = now >= self.timers.gives_up_at;
+            let gives_up_at = now.saturating_add(self.longest_retrying);
+            self.timers.gives_up_at = self.timers.gives_up_at.min(gives_up_at);
             self.time_out(now);
             self.timers.cancel_probes();
             self.timers.failures += 1;
@@ -119,13 +137,16 @@ impl SendHalf {
     /// A tail loss probe: one more segment makes the peer acknowledge, which reveals a loss at the
     /// end of a flight.
     fn probe_for_loss(&mut self, now: Nanos) -> Option<Data> {
-        (self.timers.loss_probe, self.timers.may_probe) = (NEVER, false);
+        self.timers.loss_probe = NEVER;
+        let may_probe = std::mem::take(&mut self.timers.may_probe);
         self.restart_timeout(now);
         let fresh = self.buffer.unsent.min(self.mss);
-        if !matches!(self.phase, Phase::Open) {
+        if !may_probe || !matches!(self.phase, Phase::Open) {
             return None;
         } else if (1..=self.peer_room()).contains(&fresh) {
-            return Some(self.send_new(fresh, now));
+            let probe = self.send_new(fresh, now);
+            self.timers.loss_probe = NEVER;
+            return Some(probe);
         }
         let last = self.board.recall_last_segment()?;
         let probe = self.resend(last, now);

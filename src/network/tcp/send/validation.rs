@@ -1,4 +1,4 @@
-//! Congestion window validation (RFC 2861): a window that is not used neither grows nor lasts.
+//! Congestion window validation (RFC 2861): a window that is not used does not grow, and shrinks in silence.
 
 use super::Scoreboard;
 use crate::network::tcp::congestion::Window;
@@ -13,7 +13,7 @@ pub struct Validation {
     round_end: Bytes,
     most_in_round: Segments,
     /// When the window was last validated. `most_since` is the most that was in flight since then.
-    valid_at: Nanos,
+    pub valid_at: Nanos,
     most_since: Segments,
 }
 
@@ -50,8 +50,8 @@ impl Validation {
         (self.valid_at, self.most_since) = (now, 0);
     }
 
-    /// After each retransmission timeout of light use, the window goes halfway down to what was
-    /// used. That does not happen while the send buffer is what holds the program back.
+    /// After each retransmission timeout of light use with no acknowledgement, the window goes halfway down to
+    /// what was used. That does not happen while the send buffer is what holds the program back.
     pub fn decay(
         &mut self,
         window: &mut Window,

@@ -46,7 +46,7 @@ struct LoopStats {
 
 impl<'a> ModelNodes<'a> {
     pub fn start(spec: &'a RunSpec, wal: &'a WalStream, source: &SourceSpec) -> Result<Self> {
-        let mut source = open_source(source)?;
+        let mut source = open_source(&source.fitted_to(&wal.load))?;
         source.freeze();
         let (chance, outcomes) = outcomes::explore(spec, wal, &source)?;
         Ok(Self {
@@ -57,6 +57,9 @@ impl<'a> ModelNodes<'a> {
 
     fn new(spec: &'a RunSpec, wal: &'a WalStream, source: &Source, chance: Chance) -> Self {
         let primary = primary_for(&wal.load, source);
+        if let Some(primary) = &primary {
+            primary.lock().charge_for_waking_the_loops();
+        }
         let (topology, cascades) = (&spec.topology, join_cluster(spec, primary.as_ref()));
         let stats: BTreeMap<_, _> = topology
             .standbys()

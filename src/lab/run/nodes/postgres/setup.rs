@@ -62,6 +62,13 @@ impl ServerSetup {
                 nodes.bin.display()
             )));
         }
+        let has_user_timeout = |standby| spec.topology.tcp(standby).user_timeout.is_some();
+        if spec.topology.standbys().any(has_user_timeout) && installation.version.major() < 12 {
+            return Err(Failure::input(format!(
+                "tcp_user_timeout cannot be obeyed: the server in {} is older than version 12",
+                nodes.bin.display()
+            )));
+        }
         let mut server_settings = server_settings(spec, nodes);
         if let Some(wal) = spec.wal() {
             server_settings.extend(chunk_setting(wal.sender.rule.size, nodes, &installation)?);

@@ -41,6 +41,7 @@ pub fn addresses_and_configs(
         application_name: spec.name(standby),
         upstream: topology.uplink(standby).upstream,
         upstream_address: addresses.get(&standby).copied(),
+        tcp_user_timeout: topology.tcp(standby).user_timeout,
         recycles_segments: own.recycles_segments,
         settings: timers(own).into(),
     };
