@@ -8,7 +8,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 use super::output;
 use crate::lab::sweep::Scenario;
 use crate::network::link;
-use crate::spec::{Choices, DECLARATIONS, Declaration, Kind, Scope, Setting, Settings};
+use crate::spec::{Choices, DECLARATIONS, Declaration, Kind, RunSpec, Scope, Setting, Settings};
 use crate::values::failure::{Context, Result};
 
 /// Names a [`Scope`] in a type, which is how clap's derive passes things in.
@@ -85,6 +85,15 @@ impl StandbyFlags {
 
 /// Says how the values were read, and which link `auto` chose.
 pub fn announce(choices: &Choices, scope: Scope) -> Result<()> {
+    announce_link(choices, scope, false)
+}
+
+/// The same for a `run` whose story may be too long for any link but the model.
+pub fn announce_a_run(choices: &Choices, run: Option<&RunSpec>) -> Result<()> {
+    announce_link(choices, Scope::Run, run.is_some_and(RunSpec::is_modelled))
+}
+
+fn announce_link(choices: &Choices, scope: Scope, is_modelled: bool) -> Result<()> {
     choices
         .notices
         .iter()
@@ -93,6 +102,13 @@ pub fn announce(choices: &Choices, scope: Scope) -> Result<()> {
     let is_auto = links.is_empty() || links.iter().any(|kind| kind == "auto");
     if is_auto && Setting::Link.declaration().applies_to(scope) {
         let choice = link::choose(link::LinkKind::Auto)?;
+        if is_modelled && choice.kind != link::LinkKind::Model {
+            output::say(format_args!(
+                "link: model (the story lasts over two minutes; --link {} plays it in real time)",
+                choice.kind
+            ));
+            return Ok(());
+        }
         let why = choice
             .note
             .map(|note| format!(" ({note})"))

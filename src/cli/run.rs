@@ -4,19 +4,20 @@ use super::consent::Consent;
 use super::flags::{self, ForRun, SettingFlags, StandbyFlags};
 use super::output::{self, Printing};
 use super::report::Pictures;
-use crate::answers::judge::FollowUp;
-use crate::lab::run::{self, Event};
+use crate::answers::judge::WhatIf;
+use crate::lab::run::{self, Asked, DataSets, Event};
 use crate::lab::sweep::Scenario;
-use crate::network::link::LinkKind;
-use crate::results::Second;
-use crate::spec::{RunSpec, Scope};
+use crate::results::{Answer, LoadVerdict, Second};
+use crate::spec::{LONGEST_UNASKED_WAIT, RunSpec};
 use crate::values::failure::{Failure, Result};
 use crate::values::units::{Rate, Size};
+use crate::values::words;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 Without --wal-rate or --clients, the standby starts far behind, and the run measures how fast it catches up. \
 With either, the primary writes during the run, and the result says whether the standby keeps up. \
+The verdict no exits with status 4. \
 Both ends are simulated unless you give --postgres.
 
 Examples:
@@ -34,9 +35,15 @@ pub struct Args {
     print: bool,
     #[command(flatten)]
     printing: Printing,
-    /// Run a second time with the advised change, and show what it gained
+    /// Try the advice on this run's own link and servers, and not only on the model
     #[arg(long)]
     verify_advice: bool,
+    /// Exit with status 4 on a marginal verdict too
+    #[arg(long)]
+    strict: bool,
+    /// Leave out the replays that find how much worse each cost may be
+    #[arg(long)]
+    no_margins: bool,
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
@@ -56,7 +63,7 @@ pub fn run(args: Args) -> Result<()> {
             .check(scenario, std::slice::from_ref(&choices), &flags)?;
     }
     let spec = RunSpec::resolve(&choices.single()?)?;
-    flags::announce(&choices, Scope::Run)?;
+    flags::announce_a_run(&choices, Some(&spec))?;
     if args.print {
         return output::print(Scenario::print_run(&choices)?);
     }
@@ -65,32 +72,49 @@ pub fn run(args: Args) -> Result<()> {
     run::check(&spec)?
         .iter()
         .for_each(|warning| output::say(format_args!("warning: {warning}")));
-    // Modelled seconds pass by the hundred.
-    let is_real_time = spec.link != LinkKind::Model;
-    let result = run::measure(&spec, args.verify_advice, &mut |event| match event {
-        Event::Second(second) if is_real_time => output::say(progress_line(second)),
-        Event::FollowingUp(FollowUp::Backlog) if is_real_time => {
-            output::say("running with a backlog, for the headroom")
-        }
-        Event::FollowingUp(FollowUp::LongBacklog | FollowUp::LongLoad) => {
-            output::say("running on for some minutes on the model, since a short run cannot tell")
-        }
-        Event::Preparing(step) => output::say(step),
-        Event::FollowingUp(FollowUp::BaseBackup) if is_real_time => {
-            output::say("running with a backlog and no replies, for the rate of the copy")
-        }
-        Event::TryingAdvice => output::say("running again with the advice"),
-        Event::Second(_) | Event::FollowingUp(_) => {}
-    })?;
+    if let Some(length) = spec
+        .planned_length()
+        .filter(|&it| it > LONGEST_UNASKED_WAIT && !spec.is_modelled())
+    {
+        let length = words::time(length);
+        output::say(format_args!(
+            "this takes {length} in real time, and then any recovery"
+        ));
+    }
+    let asked = Asked {
+        verify_advice: args.verify_advice,
+        margins: !args.no_margins,
+    };
+    let result = run::measure(
+        &DataSets::default(),
+        &spec,
+        asked,
+        &mut |event| match event {
+            Event::Second(second) => output::say(progress_line(second)),
+            Event::Preparing(step) => output::say(step),
+            Event::Playing(WhatIf::Advice) => output::say("running again with the advice"),
+            Event::Playing(WhatIf::BaseBackup) => {
+                output::say("running with a backlog and no replies, for the rate of the copy")
+            }
+            Event::Playing(_) => output::say("running with a backlog, for the headroom"),
+        },
+    )?;
     super::report::show_run(&result, args.printing, &args.pictures)?;
     if args.verify_advice && result.advice.is_none() {
         output::say("note: there is no advice to try");
     }
-    match result.missed_targets() {
-        [] => Ok(()),
-        missed => Err(Failure::target_missed(format!(
+    let answer = result.answer.as_ref();
+    answer.map_or(Ok(()), |answer| exit_status(answer, args.strict))
+}
+
+fn exit_status(answer: &Answer, is_strict: bool) -> Result<()> {
+    match (answer.verdict, answer.missed_targets.as_slice()) {
+        (LoadVerdict::Yes, _) => Ok(()),
+        (LoadVerdict::Marginal, _) if !is_strict => Ok(()),
+        (verdict, []) => Err(Failure::target_missed(format!("the verdict is {verdict}"))),
+        (_, missed) => Err(Failure::target_missed(format!(
             "the run missed {}",
-            missed.join(" and ")
+            words::list(missed)
         ))),
     }
 }

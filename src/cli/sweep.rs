@@ -20,7 +20,9 @@ use crate::report::text::printable;
 use crate::report::{rounded_time, with_unit};
 use crate::results::file::{Appender, Loaded};
 use crate::results::{Limit, RunResult};
-use crate::spec::{Choices, Repeat, RunSpec, Scope, SettingsFile, SweepOptions, acts_of_a_file};
+use crate::spec::{
+    Choices, Repeat, RunSpec, Scope, Setting, SettingsFile, SweepOptions, acts_of_a_file,
+};
 use crate::values::failure::{Context, Failure, FailureKind, Result};
 use crate::values::stats::stopping;
 
@@ -71,7 +73,11 @@ struct RealLab(run::DataSets);
 
 impl Lab for RealLab {
     fn measure(&self, spec: &RunSpec, verify_advice: bool) -> Result<RunResult> {
-        run::measure_reusing(&self.0, spec, verify_advice, &mut |event| {
+        let asked = run::Asked {
+            verify_advice,
+            margins: false,
+        };
+        run::measure(&self.0, spec, asked, &mut |event| {
             if let run::Event::Preparing(step) = event {
                 output::say(step);
             }
@@ -102,7 +108,7 @@ pub fn run(args: Args) -> Result<()> {
         consent => consent?,
     }
     let plan = Plan::new(&scenario)?;
-    flags::announce(&scenario.common, Scope::Sweep)?;
+    flags::announce_a_run(&scenario.common, plan.cells.first().map(|cell| &cell.spec))?;
     // Checking real servers runs their programs, which a dry run does only if flags say it all.
     let may_run = !args.dry_run || acts_of_a_file(&scenario.grids, &flags).is_empty();
     check_cells(&plan, may_run)?;
@@ -299,7 +305,7 @@ fn carry_out(args: &Args, plan: &Plan, runner: Runner<RealLab>, mut log: Log) ->
         args.pictures.write(&study, args.printing)?;
     }
     ended.map_err(|failure| with_way_to_resume(failure, &log))?;
-    verdict_on(&log.runs)
+    verdict_on(&log.runs, plan)
 }
 
 fn progress_bar(done: usize, left: usize) -> ProgressBar {
@@ -363,7 +369,9 @@ fn with_way_to_resume(mut failure: Failure, log: &Log) -> Failure {
 }
 
 /// A broken invariant outranks any other failure, and a failure outranks a missed target.
-fn verdict_on(runs: &[RunResult]) -> Result<()> {
+fn verdict_on(runs: &[RunResult], plan: &Plan) -> Result<()> {
+    // A sweep is meant to find cells that fail, so a target that is only a default does not count.
+    let is_set = |target: &String| plan.limits_stalls || target != Setting::MaxCommitStall.name();
     let failures: Vec<_> = runs.iter().filter_map(|run| run.error.as_ref()).collect();
     let tally = format!("{} of {} runs failed", failures.len(), runs.len());
     match (
@@ -376,7 +384,7 @@ fn verdict_on(runs: &[RunResult]) -> Result<()> {
         (None, Some(first)) => Err(Failure::failed(first).within(tally)),
         (None, None) => match runs
             .iter()
-            .filter(|run| !run.missed_targets().is_empty())
+            .filter(|run| run.missed_targets().iter().any(is_set))
             .count()
         {
             0 => Ok(()),

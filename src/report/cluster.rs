@@ -53,9 +53,6 @@ impl<'a> ClusterSection<'a> {
             let answer = it
                 .verdict
                 .map(|it| Field::toned(tone_of_answer(it), it.to_string()));
-            let computed = it
-                .computed_catch_up_seconds
-                .map(|it| format!("~{}", seconds(it)));
             let figures = [
                 Some(limit),
                 it.bytes_per_second
@@ -66,7 +63,7 @@ impl<'a> ClusterSection<'a> {
                     .or(it.most_lag_bytes.map(size)),
                 it.lacked_bytes.map(size),
                 it.lacked_seconds.map(seconds),
-                computed.or(it.catch_up_seconds.map(seconds)),
+                it.catch_up_seconds.map(seconds),
             ];
             let upstream = if has_cascade { it.upstream } else { "" };
             [it.name.into(), upstream.into(), answer.unwrap_or_default()]

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::advice::add_advice;
-use super::assumptions::{assumptions, assumptions_of_advice};
 use super::cluster::ClusterSection;
 use super::document::{Document, Shown};
 use super::provenance::{describe_host, origin};
@@ -12,7 +11,7 @@ use super::text::{MIB, mib, number, percent, size};
 use super::timeline::timeline;
 use crate::answers::analysis::Study;
 use crate::results::setup::Setup;
-use crate::results::{LoadVerdict, RunResult, StageLag};
+use crate::results::{RunResult, StageLag};
 use crate::values::words;
 
 /// A name and its text, if the run has any.
@@ -38,7 +37,7 @@ fn of_cluster(document: &mut Document, run: &RunResult, section: &ClusterSection
         .map(|it| format!("{}: {}", it.verdict, it.reason));
     let head = [
         ("Answer", answer),
-        ("Caveat", caveat(run)),
+        ("Margins", margins(run)),
         ("Commits", commits(run)),
     ];
     add(document, head);
@@ -64,7 +63,7 @@ fn of_one_stream(document: &mut Document, run: &RunResult) {
     let mut rows = vec![
         ("Failed", run.error.as_ref().map(ToString::to_string)),
         ("Answer", answer(run)),
-        ("Caveat", caveat(run)),
+        ("Margins", margins(run)),
         ("Catch-up", servers::catch_up(run)),
         ("Seeding", run.seeding.as_ref().map(|it| it.summary.clone())),
         ("Backup", run.seeding.as_ref().map(|it| it.advice.clone())),
@@ -111,11 +110,8 @@ fn of_one_stream(document: &mut Document, run: &RunResult) {
     add(document, rows.into_iter().chain(closing(run)));
 }
 
-fn caveat(run: &RunResult) -> Option<String> {
-    run.answer
-        .as_ref()
-        .filter(|answer| answer.verdict != LoadVerdict::No)?;
-    assumptions(&[&Setup::of(run)])
+fn margins(run: &RunResult) -> Option<String> {
+    run.answer.as_ref()?.margins.as_ref()?.sentence()
 }
 
 fn add_limit_and_advice(document: &mut Document, run: &RunResult) {
@@ -125,7 +121,6 @@ fn add_limit_and_advice(document: &mut Document, run: &RunResult) {
     );
     add(document, [("Limit", limit.filter(|_| run.error.is_none()))]);
     add_advice(document, run.advice.as_ref());
-    add(document, [("Caveat", assumptions_of_advice(run))]);
 }
 
 fn closing(run: &RunResult) -> impl Iterator<Item = Row> {
@@ -157,16 +152,8 @@ fn join<const N: usize>(separator: &str, parts: [Option<String>; N]) -> Option<S
     (!parts.is_empty()).then(|| parts.join(separator))
 }
 
-/// A result from before verdicts has only the summary.
 fn answer(run: &RunResult) -> Option<String> {
-    let verdict = run.answer.as_ref().map(|answer| answer.verdict.to_string());
-    join(
-        ": ",
-        [
-            verdict,
-            run.standby.as_ref().map(|standby| standby.summary.clone()),
-        ],
-    )
+    (run.answer.as_ref()).map(|it| format!("{}: {}", it.verdict, it.reason))
 }
 
 fn model(run: &RunResult) -> Option<String> {

@@ -6,6 +6,8 @@
 //! terms from the manual's page of them.
 
 use super::document::Document;
+use crate::answers::judge::limit_glossary;
+use crate::results::EventKind;
 use crate::spec::DECLARATIONS;
 use crate::values::failure::{Failure, Result};
 use crate::values::glossary::Entry;
@@ -15,6 +17,8 @@ use crate::values::metric::Metric;
 fn topics() -> Vec<(&'static str, Vec<Entry>)> {
     vec![
         // One line for each kind, in the order of the alphabet.
+        ("event", EventKind::GLOSSARY.to_vec()),
+        ("limit", limit_glossary()),
         ("metric", Metric::GLOSSARY.to_vec()),
     ]
 }

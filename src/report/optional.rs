@@ -42,7 +42,7 @@ pub const FIGURES: &[OptionalFigure] = &[
     figure("commit_p99_ms", "commit p99", |run| Some(run.commit_latency()?.p99), milliseconds).when(|_| false),
     figure("flush_lag_ms", "flush lag", |run| figure_of(run, Metric::Lag), milliseconds).when(|_| false),
     figure("peak_apply_lag_bytes", "most lag seen", most_lag_seen, size),
-    figure("keeps_up", "keeps up", |run| run.outlooks().map(|it| u8::from(it.keeps_up)).min().map(f64::from), number).when(|_| false),
+    figure("keeps_up", "keeps up", |run| Some(u8::from(!run.answer.as_ref()?.falls_behind).into()), number).when(|_| false),
     figure("headroom", "headroom", |run| run.outlooks().filter_map(|it| it.headroom).reduce(f64::min), ratio),
     figure("catch_up_seconds", "catch-up", |run| run.outlooks().filter_map(|it| it.catch_up_seconds).reduce(f64::max), seconds),
     figure("longest_stall_ms", "longest stall", |run| Some(commits(run)?.longest_stall_ms), milliseconds),

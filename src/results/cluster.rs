@@ -21,8 +21,8 @@ objects! {
         pub limit: Limit,
         pub evidence: String,
         pub advice: Option<Advice>,
-        /// What a result calls `standby`. Null outside a cluster.
-        pub outlook: Option<StandbyOutlook>,
+        #[serde(flatten, serialize_with = "StandbyOutlook::write", deserialize_with = "StandbyOutlook::read")]
+        pub outlook: Option<Box<StandbyOutlook>>,
         pub reconnects: Option<u64>,
         pub failover: Option<Failover>,
         /// Empty outside a cluster, where the result's own serves.

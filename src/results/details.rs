@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Limit, LoadVerdict, SharedTexts, SweptAxes};
+use super::{Limit, LoadVerdict, Margins, SharedTexts, SweptAxes};
 use crate::spec::Texts;
 use crate::values::metric::Metric;
 
@@ -20,11 +20,25 @@ objects! {
     pub struct Answer {
         pub verdict: LoadVerdict,
         pub reason: String,
+        /// The lag grows without end, so it has no peak.
+        pub falls_behind: bool,
         /// The names of the target settings that were missed.
         pub missed_targets: Vec<String>,
-        /// The apply lag at its worst, seen or worked out. Null if it grows without end.
+        pub targets: Vec<TargetOutcome>,
+        /// The apply lag at its worst.
         pub peak_lag_ms: Option<f64>,
         pub peak_lag_bytes: Option<u64>,
+        /// Only `walsim run` looks for them, and only for a `yes`.
+        pub margins: Option<Box<Margins>>,
+    }
+
+    /// A target, or the commit rate that was asked for.
+    pub struct TargetOutcome {
+        pub setting: String,
+        pub value: String,
+        pub verdict: LoadVerdict,
+        /// What the run showed in its place, in words.
+        pub seen: String,
     }
 
     pub struct Advice {
@@ -44,16 +58,28 @@ objects! {
 
     pub struct AdviceOutcome {
         pub bytes_per_second: f64,
-        /// The second run's `metric` over the first's. For latency and lag, less is better.
-        pub ratio: f64,
+        /// The second run's `metric` over the first's. For latency and lag, less is better. Null where the
+        /// first has no finite figure.
+        pub ratio: Option<f64>,
         pub limit: Limit,
         pub metric: Metric,
         /// The settings in which the second run differed, with its values.
         pub changed: Texts,
         /// That of the second run, under a live load.
         pub verdict: Option<LoadVerdict>,
-        /// What was changed and what it gave, in a sentence.
+        pub worse: Vec<WorseFigure>,
+        /// What it gave and what it harmed, in words.
         pub summary: String,
+    }
+
+    /// A figure that a change harms. It is in bytes a second, commits a second or milliseconds.
+    pub struct WorseFigure {
+        pub metric: Metric,
+        /// In a cluster, the standby whose figure it is.
+        pub standby: Option<String>,
+        pub before: f64,
+        /// Null for a lag that then grows without end.
+        pub after: Option<f64>,
     }
 
     pub struct Percentiles {
@@ -91,27 +117,6 @@ objects! {
         pub max_bytes: u64,
         pub mean_ms: Option<f64>,
         pub max_ms: Option<f64>,
-    }
-
-    /// The operator's answer, under a live load.
-    pub struct StandbyOutlook {
-        pub keeps_up: bool,
-        /// Whether the lag before replay rose while it was measured.
-        pub flush_lag_grew: bool,
-        /// The stage that falls behind: `network`, `disk`, `replay` or `cpu`.
-        pub behind: Option<String>,
-        pub wal_bytes_per_second: f64,
-        /// What the same set-up carries and replays when it has a backlog.
-        pub capacity_bytes_per_second: Option<f64>,
-        /// Capacity over the WAL rate.
-        pub headroom: Option<f64>,
-        /// The most WAL that the primary had to keep for this standby, over the whole run.
-        pub retained_wal_bytes: u64,
-        /// From the end of the last outage until the standby had caught up.
-        pub catch_up_seconds: Option<f64>,
-        /// The same, worked out from the capacity, where the run ended first.
-        pub computed_catch_up_seconds: Option<f64>,
-        pub summary: String,
     }
 
     /// Copying a base backup, and catching up afterwards. It is computed from rates, not run.

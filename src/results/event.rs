@@ -2,14 +2,19 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::values::units::keywords;
+use crate::values::glossary::explained;
 
-keywords! {
+explained! {
     pub enum EventKind {
+        /// The link to the standby went down.
         OutageBegan = "outage-began",
+        /// The link carries packets again. TCP may take as long again to notice.
         OutageEnded = "outage-ended",
+        /// The standby lost its connection, or hung up after `wal_receiver_timeout`.
         Disconnected = "disconnected",
+        /// The standby streams again, on a new connection.
         Reconnected = "reconnected",
+        /// After an outage, the standby's lag is back to what its round trip and its disk explain.
         CaughtUp = "caught-up",
     }
 }

@@ -2,12 +2,17 @@
 
 use std::collections::HashMap;
 
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{FORMAT, Limit, RunResult, SharedTexts, SweptAxes};
+use super::{
+    EventKind, FORMAT, Limit, LoadVerdict, Regime, RunResult, SharedTexts, SweptAxes, Work,
+    format_1,
+};
 use crate::spec::Declaration;
-use crate::values::failure::{Context, Failure, Result};
-use crate::values::units::Spelling;
+use crate::values::failure::{Context, Failure, FailureKind, Result};
+use crate::values::metric::Metric;
 
 const LINE_START: &[u8] = b"{\"format\":";
 /// Faster than any link, and small enough to square.
@@ -114,21 +119,41 @@ fn parse_mending(line: &[u8]) -> Result<RunResult> {
             );
         }
     }
-    // A newer walsim may know more kinds of limit.
-    for pointer in ["/limit", "/second_limit", "/advice/verified/limit"] {
-        if let Some(limit) = run
-            .pointer_mut(pointer)
-            .filter(|it| pointer != "/second_limit" || !it.is_null())
-        {
-            *limit = limit
-                .as_str()
-                .and_then(|word| Limit::parse(word).ok())
-                .unwrap_or_default()
-                .spell()
-                .into();
+    if run["format"] == 1 {
+        format_1::migrate(&mut run);
+    }
+    forget_unknown_words(&mut run);
+    serde_json::from_value(run).or_refuse("a field has the wrong type")
+}
+
+/// A newer walsim may know more words. Each is read as the one that claims least, and an event of an unknown kind
+/// is left out.
+fn forget_unknown_words(value: &mut Value) {
+    fn keep_if_known<T: DeserializeOwned>(word: &mut Value, otherwise: &str) {
+        if word.is_string() && T::deserialize(&*word).is_err() {
+            *word = otherwise.into();
         }
     }
-    serde_json::from_value(run).or_refuse("a field has the wrong type")
+    let fields = match value {
+        Value::Array(items) => return items.iter_mut().for_each(forget_unknown_words),
+        Value::Object(fields) => fields,
+        _ => return,
+    };
+    for (name, field) in fields {
+        match (name.as_str(), field) {
+            ("settings" | "changed" | "sweep" | "series", _) => {}
+            ("events", Value::Array(events)) => {
+                events.retain(|event| EventKind::deserialize(&event["kind"]).is_ok())
+            }
+            ("limit" | "second_limit", word) => keep_if_known::<Limit>(word, "unknown"),
+            ("verdict", word) => keep_if_known::<LoadVerdict>(word, "marginal"),
+            ("metric", word) => keep_if_known::<Metric>(word, "throughput"),
+            ("regime", word) => keep_if_known::<Regime>(word, "other"),
+            ("waits_for", word) => keep_if_known::<Work>(word, "other"),
+            ("kind", word) => keep_if_known::<FailureKind>(word, "failed"),
+            (_, field) => forget_unknown_words(field),
+        }
+    }
 }
 
 /// Data frames write 3 back as 3.0.

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::network::shaper::Counters;
 use crate::network::topology::NodeId;
+use crate::spec::RunSpec;
 use crate::values::units::Size;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -142,6 +143,16 @@ impl Measurement {
         self.warnings
             .iter()
             .any(|warning| warning.doubt() == Doubt::Starvation)
+    }
+}
+
+impl StreamMeasurement {
+    /// In bytes a second. Simulated replay follows the flushes, at its own rate at most.
+    pub fn applied(&self, spec: &RunSpec) -> Option<f64> {
+        let window = self.window.as_ref()?;
+        let most = spec.wal()?.standbys[&self.standby].apply_rate.rate();
+        let most = most.map_or(f64::MAX, |rate| rate.bytes_per_second());
+        Some((window.applied_bytes_per_second).unwrap_or(window.bytes_per_second.min(most)))
     }
 }
 

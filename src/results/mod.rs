@@ -1,14 +1,17 @@
 //! The result of a run: one JSON object, and one line of a results file.
 //!
-//! Users keep these files and read them with their own programs, so fields are only ever added. Numbers
+//! Users keep these files and read them with their own programs, so an older format is migrated as it
+//! is read. Numbers
 //! are plain, with the unit in the field's name. A field is null where a run cannot tell.
 
 mod cluster;
 mod details;
 mod event;
 pub mod file;
+mod format_1;
 mod host;
 mod line;
+mod margins;
 mod measurement;
 mod model;
 pub mod observation;
@@ -20,12 +23,15 @@ pub mod setup;
 mod shared_texts;
 mod warning;
 
+use std::time::SystemTime;
+
 use serde::{Deserialize, Serialize};
 
 pub use cluster::*;
 pub use details::*;
 pub use event::{Event, EventKind};
 pub use host::Host;
+pub use margins::Margins;
 pub use measurement::{
     Activity, CompressedShares, Following, MeasuredWindow, Measurement, Recovered,
     StreamMeasurement,
@@ -43,7 +49,7 @@ use crate::spec::RunSpec;
 use crate::values::failure::Failure;
 use crate::values::units::{Rate, Size, Spelling, keywords};
 
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 keywords! {
     /// The thing whose relief would help.
@@ -63,6 +69,7 @@ keywords! {
         PrimaryFlush = "primary-flush",
         RowLocks = "row-locks",
         Decoding = "decoding",
+        Outage = "outage",
         #[default]
         Unknown = "unknown",
     }
@@ -94,9 +101,17 @@ pub struct RunResult {
     pub bytes_per_second: Option<f64>,
     /// WAL that the standby replayed, a second.
     pub applied_bytes_per_second: Option<f64>,
-    #[serde(flatten, with = "Window")]
+    #[serde(
+        flatten,
+        serialize_with = "Window::write",
+        deserialize_with = "Window::read"
+    )]
     pub window: Option<Box<Window>>,
-    #[serde(flatten, with = "Received")]
+    #[serde(
+        flatten,
+        serialize_with = "Received::write",
+        deserialize_with = "Received::read"
+    )]
     pub received: Option<Box<Received>>,
 
     /// Under a live load.
@@ -110,7 +125,11 @@ pub struct RunResult {
 
     /// In order of time.
     pub events: Vec<Event>,
-    #[serde(flatten, with = "Commits")]
+    #[serde(
+        flatten,
+        serialize_with = "Commits::write",
+        deserialize_with = "Commits::read"
+    )]
     pub commits: Option<Box<Commits>>,
     pub lag: Option<Box<Lag>>,
     pub standby: Option<Box<StandbyOutlook>>,
@@ -118,8 +137,7 @@ pub struct RunResult {
     pub seeding: Option<Box<Seeding>>,
     pub round_trips: Option<Box<RoundTrips>>,
 
-    /// Every standby that streams WAL. The other figures describe the first, but the answer, the limit and the
-    /// advice are for them all.
+    /// Every standby that streams WAL. The other figures describe the one that decides the answer.
     pub standbys: Vec<StandbyResult>,
     /// Null where the standbys are all alike.
     pub cluster: Option<Box<ClusterResult>>,
@@ -147,15 +165,12 @@ pub struct RunResult {
 }
 
 impl RunResult {
-    /// A result that has no figures yet.
+    /// A result that has no figures yet. Where and when it ran is for the lab to say.
     pub fn new(spec: &RunSpec) -> Self {
-        let now = || humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
         Self {
             format: FORMAT,
             settings: spec.texts().into(),
             link: spec.link.spell(),
-            host: Host::this(),
-            started_at: (spec.link != LinkKind::Model).then(now),
             ..Self::default()
         }
     }
@@ -206,11 +221,7 @@ impl RunResult {
                 .iter()
                 .map(|warning| warning.kind().to_owned())
                 .collect(),
-            applied_bytes_per_second: window.and_then(|window| {
-                window
-                    .applied_bytes_per_second
-                    .or_else(|| applied(spec, standby, window.bytes_per_second))
-            }),
+            applied_bytes_per_second: stream.applied(spec),
             servers: RealServers {
                 replay: stream.replay.clone().map(Box::new),
                 catch_up: servers.and_then(|servers| servers.catch_up.clone().map(Box::new)),
@@ -233,9 +244,23 @@ impl RunResult {
             host: Host {
                 postgres: servers.map(|servers| servers.major_version.clone()),
                 postgres_build: servers.map(|servers| servers.build.clone().into()),
-                ..Host::this()
+                ..Host::default()
             },
             ..Self::new(spec)
+        }
+    }
+
+    /// It ran on this machine, from `started` on.
+    pub fn made_here(self, started: SystemTime) -> Self {
+        let started = humantime::format_rfc3339_seconds(started).to_string();
+        Self {
+            started_at: (!self.is_modelled()).then_some(started),
+            host: Host {
+                postgres: self.host.postgres,
+                postgres_build: self.host.postgres_build,
+                ..Host::this()
+            },
+            ..self
         }
     }
 
@@ -267,11 +292,9 @@ impl RunResult {
 
     /// That of each standby which was judged.
     pub fn outlooks(&self) -> impl Iterator<Item = &StandbyOutlook> {
-        let others = self.cluster_standbys().iter().skip(1);
-        self.standby
-            .as_deref()
-            .into_iter()
-            .chain(others.filter_map(|it| it.outlook.as_ref()))
+        let others = self.cluster_standbys().iter();
+        let others = others.filter_map(|standby| standby.outlook.as_deref());
+        self.standby.as_deref().into_iter().chain(others)
     }
 
     pub fn commits_per_second(&self) -> Option<f64> {
@@ -295,11 +318,4 @@ impl RunResult {
     pub fn is_modelled(&self) -> bool {
         LinkKind::parse(&self.link) == Ok(LinkKind::Model)
     }
-}
-
-/// Simulated replay follows the flushes, at its own rate at most.
-fn applied(spec: &RunSpec, standby: NodeId, flushed: f64) -> Option<f64> {
-    let wal = spec.wal().filter(|_| spec.postgres_nodes().is_none())?;
-    let most = wal.standbys[&standby].apply_rate.rate();
-    Some(most.map_or(flushed, |rate| rate.bytes_per_second().min(flushed)))
 }

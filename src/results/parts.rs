@@ -10,7 +10,7 @@ use super::{
 };
 use crate::network::shaper::Counters;
 
-/// Declares structs for `#[serde(flatten, with = "Name")]`. A run without the part has null in each of its fields,
+/// Declares structs for `#[serde(flatten)]`, with their `write` and `read`. A run without the part has null in each of its fields,
 /// where serde alone would leave them out.
 macro_rules! optional_parts {
     ($($(#[$meta:meta])* pub struct $name:ident {
@@ -21,7 +21,7 @@ macro_rules! optional_parts {
         pub struct $name { $($(#[$doc])* pub $field: $type,)+ }
 
         impl $name {
-            pub(super) fn serialize<S: Serializer>(
+            pub(super) fn write<S: Serializer>(
                 part: &Option<Box<Self>>,
                 serializer: S,
             ) -> Result<S::Ok, S::Error> {
@@ -30,7 +30,7 @@ macro_rules! optional_parts {
                 map.end()
             }
 
-            pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+            pub(super) fn read<'de, D: Deserializer<'de>>(
                 deserializer: D,
             ) -> Result<Option<Box<Self>>, D::Error> {
                 #[derive(Deserialize)]
@@ -75,6 +75,23 @@ optional_parts! {
         pub longest_commit_stall: Option<CommitStall>,
         /// How many wait for a row lock, on average.
         pub clients_waiting_for_rows: Option<f64>,
+    }
+
+    /// A live load against what the standby can take.
+    #[derive(Serialize, Deserialize)]
+    #[serde(default)]
+    pub struct StandbyOutlook {
+        pub wal_bytes_per_second: f64,
+        /// That of the load's busiest step.
+        pub peak_wal_bytes_per_second: f64,
+        /// What the same set-up carries and replays when it has a backlog.
+        pub capacity_bytes_per_second: Option<f64>,
+        /// The capacity over the peak rate.
+        pub headroom: Option<f64>,
+        /// The most WAL that the primary had to keep for this standby.
+        pub retained_wal_bytes: u64,
+        /// From the end of the last outage until the standby had caught up.
+        pub catch_up_seconds: Option<f64>,
     }
 }
 

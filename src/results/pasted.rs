@@ -31,7 +31,16 @@ pub fn drop_foreign_advice(run: &mut RunResult) -> bool {
     dropped.sum::<usize>() > 0
 }
 
-/// A sysctl of TCP, a line of `postgresql.conf` that names no program, or the call that resumes replay.
+/// Copies the route to one address, and gives the copy BBR. The shell refuses it until the variable is set.
+pub const BBR_FOR_A_ROUTE: &str = "ip route replace $(ip -o route get \"${STANDBY_IP:?}\" \
+                                   | sed 's/ uid .*//; s/\\\\.*//') congctl bbr";
+
+/// Ends a `sysctl -w`, which prints its setting in the form of a configuration file. So it outlasts a reboot.
+pub fn kept_after_a_reboot(sysctl: &str) -> String {
+    format!(" | tee /etc/sysctl.d/90-{sysctl}.conf")
+}
+
+/// A sysctl of TCP, a line of `postgresql.conf` that names no program, or the route with BBR.
 fn is_advice(line: &str) -> bool {
     let has_only = |text: &str, marks: &str| {
         text.chars()
@@ -43,14 +52,17 @@ fn is_advice(line: &str) -> bool {
     };
     let (line, comment) = line.split_once("  # ").unwrap_or((line, ""));
     let setting = match line.strip_prefix("sysctl -w net.ipv4.") {
-        Some(sysctl) => sysctl.split_once('='),
+        Some(sysctl) => sysctl.split_once('=').map(|(name, value)| {
+            let kept = value.strip_suffix(&kept_after_a_reboot(name));
+            (name, kept.unwrap_or(value))
+        }),
         None => line.split_once(" = "),
     };
     let is_setting = setting.is_some_and(|(name, value)| {
         let names_code = name.contains("command") || name.contains("librar");
         name.contains('_') && has_only(name, "_") && !names_code && is_value(value)
     });
-    (is_setting || line == "SELECT pg_wal_replay_resume();") && has_only(comment, " _-.,'")
+    (is_setting || line == BBR_FOR_A_ROUTE) && has_only(comment, " _-.,'")
 }
 
 #[cfg(test)]
@@ -85,8 +97,8 @@ mod tests {
         for own in [
             "sysctl -w net.ipv4.tcp_wmem='4096 16384 33554432'  # on the primary",
             "synchronous_standby_names = 'ANY 1 (a, \"us-east\")'",
-            "max_wal_send = 16384kB",
-            "SELECT pg_wal_replay_resume();",
+            "sysctl -w net.ipv4.tcp_rmem='1 2 3' | tee /etc/sysctl.d/90-tcp_rmem.conf  # on far",
+            BBR_FOR_A_ROUTE,
         ] {
             assert!(is_advice(own), "{own}");
         }
@@ -96,6 +108,7 @@ mod tests {
             "sysctl -w net.ipv4.tcp_wmem='1' '2'",
             "sysctl -w net.ipv4.tcp_wmem=1  # on\ntouch x",
             "archive_command = 'touch x'",
+            "sysctl -w net.ipv4.tcp_wmem=1 | tee /etc/passwd",
         ] {
             assert!(!is_advice(foreign), "{foreign}");
         }

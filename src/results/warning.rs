@@ -76,10 +76,6 @@ pub enum Warning {
     EndedBeforeOutage {
         start: Duration,
     },
-    PartOfPeriod {
-        covered: Duration,
-        period: Duration,
-    },
 
     WaitedForCore {
         share: f64,
@@ -94,16 +90,9 @@ pub enum Warning {
         low: Rate,
         high: Rate,
     },
-    CommitsNeedCores {
-        cores: f64,
-    },
-    CommitsAreShort {
-        time: Duration,
-    },
 
     WhileMeasuringHeadroom(Box<Warning>),
     HeadroomRunFailed(Failure),
-    LongRunFailed(Failure),
     WhileMeasuringTheCopy(Box<Warning>),
     SeedingIsUnknown(Option<Failure>),
     AdviceRunFailed(Failure),
@@ -143,18 +132,14 @@ impl Warning {
             Self::FewRoundTrips => "few-round-trips",
             Self::FewLosses { .. } => "few-losses",
             Self::EndedBeforeOutage { .. } => "ended-before-outage",
-            Self::PartOfPeriod { .. } => "part-of-period",
             Self::WaitedForCore { .. } => "waited-for-core",
             Self::LinkFellBehind(_) => "link-fell-behind",
             Self::BusyWritingBacklog { .. } => "busy-writing-backlog",
             Self::MachineWasTheLimit => "machine-was-the-limit",
             // Scripts know the warning about these set-ups by this word.
             Self::SettlesByChance { .. } => "model-misses-autotuning",
-            Self::CommitsNeedCores { .. } => "commits-need-cores",
-            Self::CommitsAreShort { .. } => "commits-are-short",
             Self::WhileMeasuringHeadroom(_) => "while-measuring-headroom",
             Self::HeadroomRunFailed(_) => "headroom-run-failed",
-            Self::LongRunFailed(_) => "long-run-failed",
             Self::AdviceRunFailed(_) => "advice-run-failed",
             Self::AdviceCannotBeTried => "advice-cannot-be-tried",
         }
@@ -176,17 +161,13 @@ impl Warning {
             | Self::FewDeliveries { .. }
             | Self::FewRoundTrips
             | Self::FewLosses { .. }
-            | Self::EndedBeforeOutage { .. }
-            | Self::PartOfPeriod { .. } => Doubt::Length,
+            | Self::EndedBeforeOutage { .. } => Doubt::Length,
             Self::WaitedForCore { .. } | Self::LinkFellBehind(_) => Doubt::Starvation,
             Self::BusyWritingBacklog { .. }
             | Self::MachineWasTheLimit
-            | Self::CommitsNeedCores { .. }
-            | Self::CommitsAreShort { .. }
             | Self::SettlesByChance { .. } => Doubt::Fidelity,
             Self::WhileMeasuringHeadroom(_)
             | Self::HeadroomRunFailed(_)
-            | Self::LongRunFailed(_)
             | Self::WhileMeasuringTheCopy(_)
             | Self::SeedingIsUnknown(_)
             | Self::AdviceRunFailed(_)
@@ -315,12 +296,6 @@ impl fmt::Display for Warning {
                     start.spell()
                 )
             }
-            Self::PartOfPeriod { covered, period } => write!(
-                f,
-                "the run covers only {:.0} s of wal_rate's {}, and so do its throughput and lag figures; give a longer duration to see the rest in them",
-                seconds(covered),
-                period.spell()
-            ),
             Self::WaitedForCore { share } => write!(
                 f,
                 "a thread of the lab waited for a core {:.0}% of the time; free a core",
@@ -338,26 +313,10 @@ impl fmt::Display for Warning {
                 "chance decides how fast Linux runs here: with slightly different timing the model settled at \
                  as little as {low} and as much as {high}; plan for the lower, or measure several runs"
             ),
-            Self::CommitsAreShort { time } => write!(
-                f,
-                "a commit that waits for no row takes only {} here, and real servers can add a millisecond or \
-                 more of their own to that; they would then commit less, so check with --postgres",
-                words::time(*time)
-            ),
-            Self::CommitsNeedCores { cores } => write!(
-                f,
-                "the simulated primary never waits for a core, but at this commit rate a real one and its \
-                 clients keep about {cores:.1} busy; with fewer than {:.0} it commits less, so check with --postgres",
-                (cores * 4.0).ceil()
-            ),
             Self::WhileMeasuringHeadroom(warning) => write!(f, "measuring the headroom: {warning}"),
             Self::HeadroomRunFailed(failure) => write!(
                 f,
                 "the headroom is not known, since a run with a backlog could not be made: {failure}"
-            ),
-            Self::LongRunFailed(failure) => write!(
-                f,
-                "the verdict rests on short runs, since a long one on the model could not be made: {failure}"
             ),
             Self::AdviceCannotBeTried => f.write_str(
                 "the advice is not verified, since it changes nothing that the lab can set",

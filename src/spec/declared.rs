@@ -75,7 +75,7 @@ macro_rules! settings {
 settings! {
     "Link" {
         /// What carries the packets: netem, tun, model, loopback or unix. auto takes the first of the three
-        /// long links that works here
+        /// long links that works here, or the model for a story of over two minutes
         Link(link): LinkKind = "auto", "KIND", [Run, Link];
         /// A named link: cross-zone, cross-region, us-coast-to-coast, transatlantic, europe-singapore,
         /// europe-sydney, leo-satellite or geo-satellite. Other settings override it
@@ -223,10 +223,12 @@ settings! {
         Seed(seed): u64 = "1", "NUMBER", [Run, Sender, Link, Generate];
     }
     "Targets" {
-        /// The most that replay may be behind the primary, as a time (5s) or a size (1GiB). A miss gives exit status 4
+        /// The most that replay may be behind the primary, as a time (5s) or a size (1GiB)
         MaxLag(max_lag): Option<LagTarget> = "none", "TIME|SIZE", [Run];
-        /// The most that the 99th percentile of commit latency may be. A miss gives exit status 4
+        /// The most that the 99th percentile of commit latency may be, in the worst part of the load's period
         MaxCommitLatency(max_commit_latency): Option<Duration> = "none", "TIME", [Run];
+        /// The longest time in which a commit may wait while none returns
+        MaxCommitStall(max_commit_stall): Option<Duration> = "10s", "TIME", [Run];
     }
     "Real servers" {
         /// Run a real primary and standby from this bin directory in place of the simulated pair

@@ -220,6 +220,7 @@ const EXCLUSIONS: &[Exclusion] = &[
             S::CommitRate,
             S::CommitSize,
             S::MaxCommitLatency,
+            S::MaxCommitStall,
         ],
         reason: "nobody commits; add --clients",
     },

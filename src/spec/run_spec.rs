@@ -124,6 +124,10 @@ impl RunSpec {
         self.settings.texts()
     }
 
+    pub fn text_of(&self, setting: Setting) -> String {
+        self.settings.get(setting)
+    }
+
     /// The same run with some settings changed. Those that then have no meaning return to their defaults.
     pub fn with(&self, changes: &[(Setting, String)]) -> Result<Self> {
         self.settings.changed(changes).map(Self::new)
@@ -377,6 +381,7 @@ fn workload(settings: &Settings, topology: &Topology) -> Workload {
         targets: Targets {
             max_lag: settings.max_lag,
             max_commit_latency: settings.max_commit_latency,
+            max_commit_stall: settings.max_commit_stall,
         },
         base_backup: settings.base_backup,
         sender: settings.sender(),

@@ -9,12 +9,7 @@ pub struct Targets {
     pub max_lag: Option<LagTarget>,
     /// For the 99th percentile.
     pub max_commit_latency: Option<Duration>,
-}
-
-impl Targets {
-    pub fn any(self) -> bool {
-        self != Self::default()
-    }
+    pub max_commit_stall: Option<Duration>,
 }
 
 /// The most apply lag allowed.

@@ -84,9 +84,12 @@ pub fn succeed(command: Command) -> Finished {
 /// The result of `walsim run`.
 #[track_caller]
 pub fn run(settings: &str) -> Value {
-    succeed(walsim(&format!("run --format json {settings}")))
-        .json_lines()
-        .remove(0)
+    let finished = finish(walsim(&format!(
+        "run --format json --no-margins {settings}"
+    )));
+    let is_no = finished.stdout.contains(r#""answer":{"verdict":"no""#);
+    let finished = finished.expect_status(if is_no { 4 } else { 0 });
+    finished.json_lines().remove(0)
 }
 
 pub fn mib_per_second(result: &Value) -> f64 {

@@ -91,7 +91,10 @@ impl<'a> Cell<'a> {
 
     /// Under a live load: the worst answer of its runs, but only `marginal` if another run said yes.
     pub fn answer(&self) -> Option<Answer> {
-        let answers: Vec<_> = self.good_runs().filter_map(answer_of).collect();
+        let answers: Vec<_> = self
+            .good_runs()
+            .filter_map(|run| run.answer.clone())
+            .collect();
         let count = |verdict| {
             answers
                 .iter()
@@ -119,7 +122,7 @@ impl<'a> Cell<'a> {
     /// The runs with the worst answer, since the cell's limit and advice must explain that. Without a live
     /// load, all that did not fail.
     fn deciding_runs(&self) -> Vec<&'a RunResult> {
-        let verdict = |run: &RunResult| answer_of(run).map(|answer| answer.verdict);
+        let verdict = |run: &RunResult| run.answer.as_ref().map(|answer| answer.verdict);
         let worst = self.good_runs().filter_map(verdict).max();
         self.good_runs()
             .filter(|run| verdict(run) == worst)
@@ -168,12 +171,6 @@ impl<'a> Cell<'a> {
             self.good_runs().partition(|run| is_short_slice(run));
         warnings.extend(whole.into_iter().flat_map(warnings_of));
         warnings.extend(common_warnings(&short));
-        if self
-            .good_runs()
-            .any(|run| run.window.as_ref().is_some_and(|it| !it.settled) && run.warnings.is_empty())
-        {
-            warnings.push(CellWarning::of_text("throughput never settled"));
-        }
         if self
             .good_runs()
             .zip(self.good_runs().skip(1))
@@ -241,31 +238,6 @@ fn warnings_of(run: &RunResult) -> impl Iterator<Item = CellWarning> {
     })
 }
 
-/// A result from before there were answers says only whether the standby kept up.
-fn answer_of(run: &RunResult) -> Option<Answer> {
-    /// A commit rate within this share of the one asked for was met.
-    const MET: f64 = 0.95;
-    if run.answer.is_some() {
-        return run.answer.clone();
-    }
-    let standby = run.standby.as_ref()?;
-    let asked = run.settings.get(Setting::CommitRate.name());
-    let asked = asked.and_then(|rate| rate.parse::<f64>().ok());
-    let (verdict, reason) = match run.commits_per_second().zip(asked) {
-        Some((made, asked)) if made < MET * asked => (
-            LoadVerdict::No,
-            format!("Clients made {made:.0} of the {asked} commits a second that were asked for."),
-        ),
-        _ if standby.keeps_up => (LoadVerdict::Yes, standby.summary.clone()),
-        _ => (LoadVerdict::No, standby.summary.clone()),
-    };
-    Some(Answer {
-        verdict,
-        reason,
-        ..Answer::default()
-    })
-}
-
 fn is_modelled(setup: &Setup) -> bool {
     setup.value(Setting::Link) == "model"
 }
@@ -282,7 +254,7 @@ fn origin(setup: &Setup, runs: &[&RunResult], metric: Metric) -> Origin {
     } else {
         MODEL_ERROR
     };
-    // The regimes were held against throughputs, and the results of older models state none.
+    // The regimes were held against throughputs only.
     let stated = |run: &&RunResult| run.model.as_ref().map_or(unstated, |model| model.error);
     let of_capacity = runs
         .iter()

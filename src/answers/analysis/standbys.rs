@@ -28,7 +28,6 @@ pub struct StandbySummary<'a> {
     pub lacked_bytes: Option<f64>,
     pub lacked_seconds: Option<f64>,
     pub catch_up_seconds: Option<f64>,
-    pub computed_catch_up_seconds: Option<f64>,
 }
 
 impl<'a> StandbySummary<'a> {
@@ -72,7 +71,6 @@ impl<'a> StandbySummary<'a> {
             lacked_bytes: most(|it| Some(it.failover.as_ref()?.lacked_bytes as f64)),
             lacked_seconds: most(|it| Some(it.failover.as_ref()?.lacked_seconds)),
             catch_up_seconds: most(|it| it.outlook.as_ref()?.catch_up_seconds),
-            computed_catch_up_seconds: most(|it| it.outlook.as_ref()?.computed_catch_up_seconds),
         }
     }
 

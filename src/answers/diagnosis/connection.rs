@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::explanation::{Explanation, FEWEST_LOOKS, watch_longer};
 use super::track::{Point, Track, mean, median, rate, share};
-use crate::answers::judge::{Remedy, orderable_bandwidth, scaled};
+use crate::answers::remedy::{Remedy, orderable_bandwidth};
 use crate::answers::tcp::{self, Flow, LEAST_USE, Window};
 use crate::network::tcp_settings::{Congestion, TcpSettings};
 use crate::results::observation::LagCause;
@@ -69,7 +69,7 @@ impl<'a> Connection<'a> {
             last: &last.info,
             length: end - start,
             throughput,
-            demand: scaled(throughput, if sent > 0.0 { written / sent } else { 1.0 }),
+            demand: throughput.times(if sent > 0.0 { written / sent } else { 1.0 }),
             samples,
         })
     }
@@ -282,7 +282,7 @@ impl<'a> Connection<'a> {
 
     /// The other buffer is raised too where it would be the next limit.
     fn larger_buffers(&self, cause: LagCause, track: &Track, text: &str) -> Remedy {
-        let rate = scaled(self.throughput, 4.0).max(scaled(self.demand, HEADROOM));
+        let rate = self.throughput.times(4.0).max(self.demand.times(HEADROOM));
         let needed = tcp::buffer_for(rate, self.last.min_rtt);
         let mut remedy = Remedy::say(format!("{text} Keep any larger value that a host has."));
         let tcp_wmem = track
@@ -314,7 +314,7 @@ impl<'a> Connection<'a> {
             words::time(self.last.min_rtt)
         );
         let wider = orderable_bandwidth(bandwidth(
-            scaled(self.throughput, 2.0).max(scaled(self.demand, HEADROOM)),
+            self.throughput.times(2.0).max(self.demand.times(HEADROOM)),
         ));
         let instead = match track.is_logical() {
             true => "Publishing fewer tables or columns may do instead.",

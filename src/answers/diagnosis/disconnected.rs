@@ -3,7 +3,7 @@
 use super::explanation::{Explanation, identifier};
 use super::replay;
 use super::track::{Point, Track, rate};
-use crate::answers::judge::Remedy;
+use crate::answers::remedy::Remedy;
 use crate::backends::postgres::inspect::rows::Subscription;
 use crate::results::observation::LagCause;
 use crate::values::units::Rate;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::track::{Point, Track, share};
-use crate::answers::judge::Remedy;
+use crate::answers::remedy::Remedy;
 use crate::backends::postgres::WaitEvent;
 use crate::backends::postgres::inspect::rows::Process;
 use crate::results::observation::LagCause;

@@ -7,7 +7,7 @@ use super::explanation::{
 use super::track::{Point, Track, rate, span};
 use super::verdict::is_paused;
 use super::wal_written::readable;
-use crate::answers::judge::{Remedy, scaled};
+use crate::answers::remedy::Remedy;
 use crate::backends::postgres::Version;
 use crate::backends::postgres::inspect::rows::{Facts, Process};
 use crate::results::observation::LagCause;
@@ -189,7 +189,7 @@ pub fn explain(track: &Track, points: &[Point]) -> Explanation {
         }
     }
     let written = rate(points, |point| Some(point.position)).unwrap_or_default();
-    let needed = readable(scaled(replayed, 2.0).max(scaled(written, 1.5)));
+    let needed = readable(replayed.times(2.0).max(written.times(1.5)));
     let named = |cause, remedy: Remedy| {
         let remedy = if needed > Rate::ZERO {
             remedy.set(Setting::ApplyRate, &needed)

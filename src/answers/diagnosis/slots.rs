@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::answers::judge::Remedy;
+use crate::answers::remedy::Remedy;
 use crate::backends::postgres::inspect::rows::{Look, ServerHistory, Slot};
 use crate::results::observation::{Health, ObservedSlot, ObservedStandby, StandbyKind};
 use crate::values::metric::Metric;

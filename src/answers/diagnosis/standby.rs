@@ -6,7 +6,7 @@ use super::explanation::{Explanation, Waits, grant, is_idle, watch_longer};
 use super::track::{Point, Track, mean};
 use super::verdict::{self, Verdict};
 use super::{Downstream, connection, disconnected, replay, stream, subscriber};
-use crate::answers::judge::Remedy;
+use crate::answers::remedy::Remedy;
 use crate::replication::primary::Stages;
 use crate::results::observation::{
     Diagnosis, Health, LagByStage, LagCause, ObservedStandby, SeenLag, StandbyKind,

@@ -9,7 +9,7 @@ use super::explanation::{
 };
 use super::track::{Point, Track, mean, median, rate, share, span};
 use super::verdict::Verdict;
-use crate::answers::judge::Remedy;
+use crate::answers::remedy::Remedy;
 use crate::backends::postgres::WaitEvent;
 
 use crate::results::observation::LagCause;

@@ -8,7 +8,7 @@ use super::explanation::{
 use super::stream::{NETWORK, look_at_the_socket};
 use super::track::{Point, Track, rate};
 use super::verdict::Verdict;
-use crate::answers::judge::Remedy;
+use crate::answers::remedy::Remedy;
 use crate::backends::postgres::inspect::rows::Process;
 use crate::results::observation::LagCause;
 use crate::values::units::Size;

@@ -3,11 +3,13 @@
 //! It takes no more than the narrowest step of its path carries, and it is at least as far behind as its upstream.
 //! So the cause of what it is short of may lie further up, and then the advice is for that standby.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::evidence::{Evidence, Observed};
+use super::evidence::Evidence;
+use super::figure::Figure;
 use super::load::LoadBalance;
-use super::outcome::Figure;
+use super::observed::Observed;
 use crate::spec::Workload;
 use crate::values::units::{Rate, RateLimit};
 
@@ -18,12 +20,12 @@ impl Observed {
     /// A standby forwards WAL once it is flushed, so to its followers its replay takes no time.
     pub(super) fn without_replay(&self) -> Self {
         let mut run = self.clone();
-        if let Workload::Wal(wal, _) = &mut run.spec.workload {
+        if let Workload::Wal(wal, _) = &mut Arc::make_mut(&mut run.spec).workload {
             wal.standbys
                 .entry(run.node)
                 .and_modify(|it| it.apply_rate = RateLimit::Unlimited);
         }
-        let stream = &mut run.measurement.streams[run.node.standby_index()];
+        let stream = &mut Arc::make_mut(&mut run.measurement).streams[run.node.standby_index()];
         stream.replay = None;
         if let Some(following) = stream.window.as_mut().and_then(|it| it.following.as_mut()) {
             following.lag.apply = following.lag.flush.clone();
@@ -64,7 +66,7 @@ impl Evidence {
     /// How much of its peak lag had passed before its upstream could send the WAL.
     pub(super) fn inherited_lag(&self) -> Duration {
         let of_upstream = |upstream: &Self| {
-            let peak = LoadBalance::of(upstream)?.peak?.likely.time;
+            let peak = LoadBalance::of(upstream)?.peak?.time;
             // The upstream's lag includes the way back of its reply, which the WAL does not wait for.
             Some(peak.saturating_sub(upstream.main.link().rtt / 2))
         };
@@ -90,14 +92,14 @@ impl Evidence {
             Figure::Lag => {
                 let peak = load.and_then(|load| load.peak);
                 let is_mostly_inherited =
-                    peak.is_some_and(|peak| self.inherited_lag() * 2 > peak.likely.time);
+                    peak.is_some_and(|peak| self.inherited_lag() * 2 > peak.time);
                 if is_mostly_inherited {
                     upstream.responsible_for(short)
                 } else {
                     self
                 }
             }
-            Figure::Commits | Figure::CommitP99 | Figure::Seeding => self,
+            Figure::Commits | Figure::CommitP99 | Figure::Stall | Figure::Seeding => self,
         }
     }
 }

@@ -1,75 +1,75 @@
 //! The verdict, the limit and the advice, worked out in one step from all the evidence.
 //!
-//! The evidence is a run and the further runs that `follow_up` asked for. From it, `load` sets what is
-//! written against what the standby can take, and `findings` answers each question that the user asked: does
-//! the standby keep up, is the commit rate reached, is each target met. The worst finding is the verdict, and
-//! its figure is the one that is short. If that figure is a rate, `resources` names the resource that is
-//! used most fully. If it is a time, `waits` names the largest part of it. `advice` relieves what was named.
+//! The evidence is a run, which has played its whole story, and the what-ifs that `what_if` asked for. From it,
+//! `load` sets what is written against what the standby can take, and `findings` answers each question that the
+//! user asked. The worst finding is the verdict, and its figure is the one that is short. If that figure is a rate,
+//! `limits` names the resource that is used most fully. If it is a time, `waits` names the largest part of it.
 //! Each step takes the conclusions of those before it, so the sentences of a result cannot disagree.
 //!
-//! All that is done for one standby. `standbys` has it done for each, and makes one answer of theirs.
+//! All that is done for one standby. `standbys` has it done for each, and makes one answer of theirs. `advice` and
+//! `margins` then play the run again with one change, and have it judged in the same way.
 
 mod advice;
 mod cascade;
 mod cause;
 mod evidence;
+mod figure;
 mod findings;
-mod follow_up;
+mod limits;
 mod load;
+mod margins;
 mod model_error;
-mod outcome;
+mod observed;
 mod probe;
 mod quorum;
 mod real_servers;
-mod resources;
-mod row_locks;
-mod schedule;
 mod seeding;
 mod standbys;
-mod summary;
-pub mod tcp;
 mod waits;
+mod what_if;
 
-pub use advice::{Remedy, orderable_bandwidth};
+pub use advice::{Verify, advise};
 use cause::{Cause, Mechanism};
 use evidence::Evidence;
-pub use evidence::Observed;
+use figure::Figure;
 use findings::Findings;
-pub use follow_up::FollowUp;
+use limits::Case;
+pub use limits::glossary as limit_glossary;
+use limits::outage::Stall;
 use load::LoadBalance;
-pub use load::scaled;
-use outcome::Figure;
+pub use margins::{COSTS, margin, margins_of};
+pub use observed::Observed;
 pub use probe::judge_probe;
-use quorum::Stall;
 use seeding::Seeding;
 pub use standbys::{Conclusion, conclude};
+pub use what_if::{WhatIf, on_the_model};
 
+use super::remedy::Remedy;
 use crate::network::topology::NodeId;
-use crate::results::{Answer, Limit, LoadVerdict, Measurement, RunResult, Warning};
-use crate::spec::Setting;
+use crate::results::{self, Answer, Limit, LoadVerdict, Warning};
 use crate::values::units::Rate;
 
 /// What was concluded of one standby.
 struct Judgement {
-    result: RunResult,
-    /// Those that judging adds to the run's own.
-    warnings: Vec<Warning>,
-    /// The standby that the limit and the advice are about: this one, or one that its WAL passes through.
-    responsible: NodeId,
-    /// The settings that the advice changes.
-    changes: Vec<(Setting, String)>,
-    /// The figure that the advice should improve.
+    run: Observed,
+    load: Option<LoadBalance>,
+    answer: Option<Answer>,
+    seeding: Option<results::Seeding>,
+    /// The figure that the cause explains, and that a remedy should improve.
     short: Figure,
     /// That figure would be better if the limit were relieved.
     is_hindered: bool,
-    load: Option<LoadBalance>,
-    /// The longest run of the load, which the verdict on commits rests on.
-    longest: Measurement,
+    cause: Cause,
+    /// The standby that the cause and the remedies are about: this one, or one that its WAL passes through.
+    responsible: NodeId,
+    /// None has been tried yet. It is empty where nothing is missed or behind.
+    remedies: Vec<Remedy>,
+    /// Those that judging adds to the run's own.
+    warnings: Vec<Warning>,
 }
 
 fn judge(evidence: &Evidence) -> Judgement {
     let main = &evidence.main;
-    let mut result = RunResult::measured(&main.spec, &main.measurement, main.node);
     let load = LoadBalance::of(evidence);
     let findings = load.as_ref().map(|load| Findings::of(evidence, load));
     let short = findings
@@ -87,63 +87,53 @@ fn judge(evidence: &Evidence) -> Judgement {
     let is_carried = findings
         .as_ref()
         .is_none_or(|it| it.verdict() == LoadVerdict::Yes);
-    let (short, cause) = match &seeding {
+    let (short, mut cause) = match &seeding {
         Some(seeding) if is_carried => (Figure::Seeding, seeding.cause()),
         _ => (short, cause),
     };
-    result.seeding = seeding.as_ref().map(Seeding::for_result).map(Box::new);
-    let advice = advice::advise(&cause, short, responsible, its_load.as_ref());
-    if let Some((load, findings)) = load.as_ref().zip(findings.as_ref()) {
-        let answer = findings.answer(load);
-        let outlook = summary::outlook(evidence, load, findings, &answer, cause.limit);
-        result.standby = Some(Box::new(outlook));
-        result.answer = Some(answer);
-    } else if main.spec.is_cluster() && main.spec.live_load().is_some() {
-        result.answer = Some(Answer {
-            verdict: LoadVerdict::No,
-            reason: "The standby never began to stream.".to_owned(),
-            ..Answer::default()
-        });
-    }
-    let (responsible, is_own) = (&responsible.main, responsible.main.node == main.node);
-    let doubts = [
-        doubt(main, &cause).filter(|_| is_own),
-        row_locks::unlimited_cores(main).filter(|_| evidence.is_awaited),
-    ];
-    result.model = model_error::state(main, cause.limit);
-    result.limit = cause.limit;
-    result.second_limit = cause.second.map(|second| second.limit);
-    result.evidence = if is_own {
-        cause.evidence
-    } else {
-        let name = responsible.name();
-        format!(
-            "Its WAL passes through {name}, and is held back there. {}",
-            cause.evidence
-        )
+    let case = Case {
+        main: &responsible.main,
+        saturated: responsible.saturated().unwrap_or(&responsible.main),
+        load: its_load.as_ref(),
+        short,
     };
-    result.advice = advice
-        .as_ref()
-        .map(|advice| advice.for_result(short.metric(), responsible));
+    let needs_advice = seeding.is_some() || findings.as_ref().is_none_or(Findings::needs_advice);
+    let remedies = needs_advice.then(|| case.remedies(&cause));
+    let is_own = case.main.node == main.node;
+    if !is_own {
+        let (name, there) = (case.main.name(), &cause.evidence);
+        cause.evidence = format!("Its WAL passes through {name}, and is held back there. {there}");
+    }
+    let answer = load.as_ref().zip(findings.as_ref());
+    let answer = answer.map(|(load, findings)| findings.answer(evidence, load));
     Judgement {
-        result,
-        warnings: doubts
-            .into_iter()
-            .flatten()
+        run: main.clone(),
+        answer: answer.or_else(|| main.spec.live_load().map(|_| never_began())),
+        warnings: (doubt(main, &cause).filter(|_| is_own).into_iter())
             .chain(evidence.warnings())
             .chain(seeding::doubts(evidence, seeding.as_ref()))
             .collect(),
-        responsible: responsible.node,
-        changes: advice.map(|advice| advice.changes).unwrap_or_default(),
+        seeding: seeding.as_ref().map(Seeding::for_result),
         short,
         is_hindered,
+        cause,
+        responsible: case.main.node,
+        remedies: remedies.unwrap_or_default(),
         load,
-        longest: evidence.longest().measurement.clone(),
+    }
+}
+
+fn never_began() -> Answer {
+    Answer {
+        verdict: LoadVerdict::No,
+        reason: "The standby never began to stream.".to_owned(),
+        falls_behind: true,
+        ..Answer::default()
     }
 }
 
 fn explain_backlog(run: &Observed) -> (Figure, Cause) {
-    let cause = resources::fullest(run);
+    let cause = limits::fullest(run);
     (Figure::Throughput.or_replay(cause.limit), cause)
 }
 
@@ -152,9 +142,9 @@ fn explain(evidence: &Evidence, load: &LoadBalance, short: Option<Figure>) -> (F
     let Some(figure) = short else {
         return (Figure::Throughput, Cause::nothing(load.demand));
     };
-    let run = evidence.longest();
+    let run = &evidence.main;
     if let Some(stall) = Stall::of(run).filter(|stall| stall.explains(figure, run)) {
-        return (figure, stall.cause(run));
+        return (figure, stall.cause());
     }
     match figure {
         Figure::Throughput | Figure::Capacity | Figure::Replay | Figure::Seeding => {
@@ -168,7 +158,9 @@ fn explain(evidence: &Evidence, load: &LoadBalance, short: Option<Figure>) -> (F
                 of_servers.unwrap_or_else(|| waits::longest(evidence, load, figure)),
             )
         }
-        Figure::CommitP99 | Figure::Lag => (figure, waits::longest(evidence, load, figure)),
+        Figure::CommitP99 | Figure::Stall | Figure::Lag => {
+            (figure, waits::longest(evidence, load, figure))
+        }
     }
 }
 

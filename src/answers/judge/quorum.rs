@@ -1,27 +1,30 @@
-//! Which standby a cluster's commits wait for, and what the loss of a site does to them.
+//! Which standby a cluster's commits wait for, and the rules that choose it.
 
 use std::time::Duration;
 
-use super::advice::Remedy;
-use super::cause::{Cause, Mechanism};
-use super::evidence::Observed;
-use super::outcome::Figure;
-use super::waits;
+use super::limits::outage::{NOTABLE_STALL, Stall};
+use super::observed::Observed;
+use crate::answers::remedy::Remedy;
 use crate::network::topology::NodeId;
 use crate::replication::primary::SyncMethod;
-use crate::results::{CommitPhase, Limit, SynchronousCommits, WaitedFor};
+use crate::results::{CommitPhase, SynchronousCommits, WaitedFor};
 use crate::spec::{Setting, StandbyList, SynchronousStandbyNames};
 use crate::values::units::Spelling;
 use crate::values::words;
 
-/// Handing over to a standby that is further away also pauses commits, but for less than this.
-const NOTABLE_STALL: Duration = Duration::from_secs(1);
 /// Only a standby that commits wait for this much of the time is sure to be the one behind their median.
 const MOST_OF_THE_TIME: f64 = 0.9;
 
 fn named(run: &Observed, waited_for: &WaitedFor) -> Option<NodeId> {
     let mut standbys = run.spec.topology.standbys();
     standbys.find(|&standby| run.spec.name(standby) == waited_for.standby)
+}
+
+/// Those that commits waited for during an outage, the longest first.
+pub fn awaited_in_the_outage(run: &Observed) -> impl Iterator<Item = NodeId> {
+    let commits = run.measurement.synchronous_commits.iter();
+    let phases = commits.flat_map(|commits| &commits.during_outage);
+    (phases.flat_map(|phase| &phase.waited_for)).filter_map(|it| named(run, it))
 }
 
 /// The standby whose answer covers the commits: the one that explains them best, or the first if they wait for none.
@@ -35,14 +38,12 @@ pub fn awaited_standby(run: &Observed) -> NodeId {
         .spec
         .wal()
         .and_then(|wal| wal.targets.max_commit_latency);
-    let missed = waits::p99(run).filter(|&p99| target.is_some_and(|most| p99 > most));
+    let missed = run
+        .p99()
+        .filter(|&p99| target.is_some_and(|most| p99 > most));
     // The slowest commits may have waited for another standby than most did.
     let of_the_slowest = missed.filter(|&p99| p99 < NOTABLE_STALL).and_then(|_| {
-        let during = commits
-            .during_outage
-            .iter()
-            .flat_map(|phase| &phase.waited_for);
-        let mut during = during.filter_map(|it| named(run, it));
+        let mut during = awaited_in_the_outage(run);
         let stand_in = during.find(|standby| link(standby).outage.iter().next().is_none());
         stand_in.or_else(|| overall().find(|standby| link(standby).loss.fraction() > 0.0))
     });
@@ -85,102 +86,18 @@ pub fn commit_time_as_stand_in(run: &Observed, mean: Option<Duration>) -> Option
         .then(|| Duration::from_secs_f64(during.latency_ms.p50 / 1e3))
 }
 
-/// Commits stood still because the link to a standby was down.
-pub struct Stall {
-    standby: NodeId,
-    pub name: String,
-    pub length: Duration,
-}
-
-impl Stall {
-    pub fn of(run: &Observed) -> Option<Self> {
-        let commits = run.measurement.synchronous_commits.as_ref()?;
-        let start = Duration::try_from_secs_f64(commits.longest_stall_at_seconds).ok()?;
-        let length = Duration::try_from_secs_f64(commits.longest_stall_ms / 1e3).ok()?;
-        let was_down = |standby: &NodeId| {
-            let mut outages = run.spec.topology.link_to(*standby).outage.iter();
-            outages.any(|outage| outage.start < start + length && start < outage.end())
-        };
-        let during = &commits.during_outage.as_ref()?.waited_for;
-        let standby = during
-            .iter()
-            .filter_map(|it| named(run, it))
-            .find(was_down)?;
-        (length >= NOTABLE_STALL).then(|| Self {
-            standby,
-            name: run.spec.name(standby),
-            length,
-        })
-    }
-
-    /// The 99th percentile owes nothing to a stall that caught fewer than one commit in a hundred.
-    pub fn explains(&self, short: Figure, run: &Observed) -> bool {
-        match short {
-            Figure::Commits => true,
-            Figure::CommitP99 => waits::p99(run).is_some_and(|p99| p99 >= NOTABLE_STALL),
-            Figure::Throughput
-            | Figure::Capacity
-            | Figure::Replay
-            | Figure::Lag
-            | Figure::Seeding => false,
-        }
-    }
-
-    pub fn sentence(&self) -> String {
-        format!(
-            "Commits stalled for {} when {} went silent.",
-            words::time(self.length),
-            self.name
-        )
-    }
-
-    pub fn cause(&self, run: &Observed) -> Cause {
-        let is_first = run.spec.wal().is_some_and(|wal| {
-            let rule = &wal.synchronous;
-            rule.method == SyncMethod::First && rule.priorities.len() > rule.count
-        });
-        let why = if is_first {
-            "Under FIRST, the next standby takes over only once wal_sender_timeout has ended the silent one's sender."
-        } else {
-            "Too few of the listed standbys were left to confirm them."
-        };
-        Cause::new(
-            Limit::Loss,
-            Mechanism::Outage,
-            format!("{} {why}", self.sentence()),
-        )
-    }
-}
-
-/// A rule under which commits would have gone on, if the standbys that stayed up are enough for one.
-pub fn survive_the_outage(run: &Observed) -> Option<Remedy> {
-    let (topology, rule) = (&run.spec.topology, &run.spec.wal()?.synchronous);
-    let stall = Stall::of(run)?;
-    let stays_up = |standby: &NodeId| topology.link_to(*standby).outage.iter().next().is_none();
-    let listed: Vec<_> = rule.priorities.keys().copied().collect();
-    let direct: Vec<_> = topology.followers(NodeId::PRIMARY).collect();
-    let members = [listed, direct]
-        .into_iter()
-        .find(|members| members.iter().copied().filter(stays_up).count() >= rule.count)?;
+/// The same number of confirmations, from any of `members`. `gain` says what that is good for.
+pub fn of_any(run: &Observed, members: &[NodeId], gain: &str) -> Remedy {
     let quorum = SynchronousStandbyNames::List(StandbyList {
         method: SyncMethod::Any,
-        count: rule.count as u32,
-        names: members
-            .iter()
-            .map(|&standby| run.spec.name(standby))
-            .collect(),
+        count: run.spec.wal().map_or(1, |wal| wal.synchronous.count as u32),
+        names: members.iter().map(|&it| run.spec.name(it)).collect(),
     });
-    let text = format!(
-        "Let commits wait for a quorum, which goes on without {}. A failover must then promote the standby that is \
-         furthest on.",
-        stall.name
-    );
-    let line = format!("synchronous_standby_names = '{}'", quorum.spell());
-    Some(
-        Remedy::say(text)
-            .line(line)
-            .set(Setting::SynchronousStandbyNames, &quorum),
-    )
+    Remedy::say(format!(
+        "Let commits wait for a quorum, {gain}. A failover must then promote the standby that is furthest on."
+    ))
+    .line(format!("synchronous_standby_names = '{}'", quorum.spell()))
+    .set(Setting::SynchronousStandbyNames, &quorum)
 }
 
 /// Whom commits wait for. With an outage, that and their median latency before, during and after it.

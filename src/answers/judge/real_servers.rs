@@ -3,16 +3,14 @@
 
 use std::time::Duration;
 
-use super::advice::Remedy;
 use super::cause::{Cause, Mechanism};
-use super::evidence::Observed;
-use super::load::{LoadBalance, scaled};
-use super::waits;
+use super::observed::Observed;
+use crate::answers::remedy::Remedy;
 use crate::replication::primary::{Script, SynchronousCommit};
-use crate::results::{Limit, LoadVerdict, NO_WAIT_EVENT, ProcessTime, Replay, Work};
+use crate::results::{Limit, NO_WAIT_EVENT, ProcessTime, Replay, Work};
 use crate::spec::WalOrigin;
 use crate::spec::{ServerSettings, Setting};
-use crate::values::units::{Rate, Size};
+use crate::values::units::Rate;
 use crate::values::words::percent;
 use crate::wal::stats::WORTHWHILE_SHARE;
 
@@ -21,11 +19,11 @@ const STARVED: f64 = 0.3;
 /// The lab itself and the servers' background processes take the rest of a full machine.
 const FULL_MACHINE: f64 = 0.75;
 /// Moving pages or spilled changes through the kernel is worth avoiding once it has this share of the samples.
-const MUCH_IO: f64 = 0.2;
+pub const MUCH_IO: f64 = 0.2;
 /// Clients that spent this share in a wait of no known limit were held back by that.
 const MOST_OF_THE_TIME: f64 = 0.5;
 
-const OFF: [&str; 4] = ["off", "false", "no", "0"];
+pub const OFF: [&str; 4] = ["off", "false", "no", "0"];
 
 fn replay_of(run: &Observed) -> Option<&Replay> {
     run.stream().replay.as_ref()
@@ -41,47 +39,6 @@ pub fn replay_capacity(run: &Observed) -> Option<Rate> {
 
 pub fn replay_capacity_is_estimate(run: &Observed) -> bool {
     replay_of(run).is_some_and(|replay| replay.is_estimate)
-}
-
-/// Why a run of a real workload cannot bear the `verdict` that its bytes suggest. Such a run starts just after a
-/// checkpoint, when most changes write a full-page image. That WAL is larger than later WAL, and cheaper to replay.
-pub fn doubt_of_keeping_up(
-    run: &Observed,
-    load: &LoadBalance,
-    verdict: LoadVerdict,
-) -> Option<String> {
-    let servers = run
-        .measurement
-        .servers
-        .as_ref()
-        .filter(|_| run.spec.pgbench_load().is_some())?;
-    match verdict {
-        LoadVerdict::Yes => {
-            let behind = Size(run.stream().series.last()?.apply_lag_bytes?);
-            let usual = load
-                .demand
-                .size_in(Duration::from_secs(1) + waits::least_lag(run) * 2);
-            (behind > usual.max(Size::mib(1))).then(|| format!(
-                "The standby was still {behind} behind when the run ended. That did not grow, but later WAL holds \
-                 more commits for its size. Give a longer duration."
-            ))
-        }
-        LoadVerdict::No
-            if !run.spec.is_logical()
-                && !load.outruns_replay()
-                && run.following()?.flush_lag_grew =>
-        {
-            let (images, capacity) = (servers.image_share_before_a_checkpoint?, load.capacity()?);
-            let background = load.load.wal_rate.mean().unwrap_or_default();
-            (scaled(load.demand, 1.0 - images).max(background) < capacity).then(|| format!(
-                "The standby takes {capacity} and fell behind {}. But the run saw only the time just after a \
-                 checkpoint, when full-page images swell the WAL, so it may catch up later. Give a duration that \
-                 covers checkpoint_timeout.",
-                load.demand
-            ))
-        }
-        _ => None,
-    }
 }
 
 /// A busy process as the limit, unless it was the machine that kept it waiting.
@@ -255,7 +212,7 @@ pub fn commit_limit(run: &Observed) -> Option<Cause> {
 }
 
 /// The share of a kind of process's samples in the wait events whose names start so.
-fn share_in(run: &Observed, kind: &str, start: &str) -> f64 {
+pub fn share_in(run: &Observed, kind: &str, start: &str) -> f64 {
     let servers = run.measurement.servers.as_ref();
     let events = servers.and_then(|servers| servers.wait_events.as_ref()?.get(kind));
     let matching = events
@@ -265,78 +222,19 @@ fn share_in(run: &Observed, kind: &str, start: &str) -> f64 {
     matching.map(|(_, share)| share).sum()
 }
 
-fn configured<'a>(run: &'a Observed, name: &str) -> Option<&'a str> {
+pub fn configured<'a>(run: &'a Observed, name: &str) -> Option<&'a str> {
     let conf = &run.spec.postgres_nodes()?.conf.0;
     conf.iter()
         .rfind(|(it, _)| it == name)
         .map(|(_, value)| value.as_str())
 }
 
-/// Advice that is one line of `postgresql.conf`.
-fn configure(run: &Observed, text: &str, name: &str, value: &str) -> Option<Remedy> {
+/// A change to `postgresql.conf`. It has no line to paste, since a user's own value may be larger than the lab's.
+pub fn configure(run: &Observed, text: &str, name: &str, value: &str) -> Option<Remedy> {
     let mut conf = run.spec.postgres_nodes()?.conf.0.clone();
     conf.retain(|(it, _)| it != name);
     conf.push((name.to_owned(), value.to_owned()));
-    let remedy = Remedy::say(text).line(format!("{name} = {value}"));
-    Some(remedy.set(Setting::PostgresConf, &ServerSettings(conf)))
-}
-
-/// None where nothing is known of how replay spent its time.
-pub fn faster_replay(run: &Observed) -> Option<Remedy> {
-    let (time, is_logical) = (replay_of(run)?.time.as_ref()?, run.spec.is_logical());
-    let kind = if is_logical {
-        "apply_worker"
-    } else {
-        "startup"
-    };
-    let prefetch = configured(run, "recovery_prefetch");
-    let moves_pages = share_in(run, kind, "IO:DataFile") > MUCH_IO;
-    match time.waits_for {
-        Work::Reads if !is_logical && prefetch.is_some_and(|it| OFF.contains(&it)) => configure(
-            run,
-            "Let replay ask for pages before it needs them.",
-            "recovery_prefetch",
-            "try",
-        ),
-        Work::Other | Work::Unreported | Work::WalFlush => None,
-        // The user's own value may be larger than any that could be advised here.
-        _ if moves_pages && configured(run, "shared_buffers").is_none() => configure(
-            run,
-            "Replay moves pages in and out of shared_buffers, so more of those may spare it that.",
-            "shared_buffers",
-            "1GB",
-        ),
-        Work::Reads | Work::Writes => Some(Remedy::say(
-            "Replay waits for the storage of the tables, so it takes faster storage, or shared_buffers that hold \
-             the pages that change.",
-        )),
-        Work::Cpu if is_logical => Some(Remedy::say(
-            "One worker applies all of a subscription's changes, so no setting of the link helps. It takes fewer \
-             indexes or triggers on the subscriber, or several subscriptions; no run here can show by how much.",
-        )),
-        Work::Cpu => Some(Remedy::say(
-            "One process replays all the WAL, so no setting of the link helps. It takes a faster core, or less to \
-             replay, such as fewer indexes; no run here can show by how much.",
-        )),
-    }
-}
-
-pub fn faster_decoding(run: &Observed) -> Option<Remedy> {
-    const NAME: &str = "logical_decoding_work_mem";
-    if share_in(run, "walsender", "IO:ReorderBuffer") > MUCH_IO
-        && configured(run, NAME) != Some("1GB")
-    {
-        return configure(
-            run,
-            "Decoding spills transactions to disk, so give it the memory to hold them.",
-            NAME,
-            "1GB",
-        );
-    }
-    Some(Remedy::say(
-        "One walsender decodes all of the database's WAL, published or not, so no setting of the link helps. It takes \
-         a faster core, simpler row filters, or less WAL; no run here can show by how much.",
-    ))
+    Some(Remedy::say(text).set(Setting::PostgresConf, &ServerSettings(conf)))
 }
 
 /// A sentence to follow the advice of more bandwidth, with its leading space.

@@ -7,9 +7,11 @@
 use std::time::Duration;
 
 use super::cause::{Cause, Mechanism};
-use super::evidence::{Evidence, Observed};
-use super::load::{LoadBalance, scaled};
-use super::{FollowUp, resources};
+use super::evidence::Evidence;
+use super::limits;
+use super::load::{Capacity, LoadBalance};
+use super::observed::Observed;
+use super::what_if::WhatIf;
 use crate::results::{self, Doubt, Limit, Warning};
 use crate::values::units::{Rate, Size};
 use crate::values::words;
@@ -49,10 +51,10 @@ impl<'a> Seeding<'a> {
     /// None without a base backup, and where a run that it needs has failed.
     pub fn of(evidence: &'a Evidence, load: Option<&'a LoadBalance>) -> Option<Self> {
         let size = evidence.main.spec.base_backup()?;
-        let copy_run = evidence.follow_up(FollowUp::BaseBackup)?;
+        let copy_run = evidence.what_if(WhatIf::BaseBackup)?;
         let (window, across) = (copy_run.window()?, copy_run.throughput());
         let lacks_capacity = evidence.main.spec.live_load().is_some()
-            && load.is_none_or(|load| load.stream_capacity.is_none());
+            && load.is_none_or(|load| load.stream.is_none());
         if across == Rate::ZERO || lacks_capacity {
             return None;
         }
@@ -92,15 +94,15 @@ impl<'a> Seeding<'a> {
 
     /// The WAL goes on piling up after the copy, wherever a busy spell of the load outruns the standby.
     fn most_retained(&self, load: &LoadBalance) -> Size {
-        self.retained() + load.peak.map_or(Size::ZERO, |peak| peak.likely.size)
+        self.retained() + load.peak.map_or(Size::ZERO, |peak| peak.size)
     }
 
-    /// From the end of the copy, if the stream is `factor` times as fast as it was seen to be. None is never.
-    fn catch_up(&self, factor: f64) -> Option<Duration> {
+    /// From the end of the copy, at one `edge` of the stream's capacity. None is never.
+    fn catch_up(&self, edge: fn(Capacity) -> Rate) -> Option<Duration> {
         let Some(load) = self.load else {
             return Some(Duration::ZERO);
         };
-        let stream = scaled(load.stream_capacity?, factor);
+        let stream = edge(load.stream?);
         let rate = load.replay_rate.map_or(stream, |replay| replay.min(stream));
         if rate <= load.demand {
             return None;
@@ -121,13 +123,13 @@ impl<'a> Seeding<'a> {
 
     /// From the start of the copy until the standby has caught up.
     pub fn total(&self) -> Option<Duration> {
-        Some(self.copy + self.catch_up(1.0)?)
+        Some(self.copy + self.catch_up(|it| it.seen)?)
     }
 
     /// With `-X stream`, a second connection takes the WAL's part of the link and of the disk, up to a half.
     fn copy_beside_the_wal(&self) -> Duration {
         let demand = self.load.map_or(Rate::ZERO, |load| {
-            load.stream_capacity.unwrap_or_default().min(load.demand)
+            load.stream_capacity().unwrap_or_default().min(load.demand)
         });
         let shared = [
             self.copy_run.link().payload_rate(),
@@ -146,9 +148,9 @@ impl<'a> Seeding<'a> {
             let evidence = format!("The standby's disk writes {}.", self.copy_rate);
             Cause::new(Limit::ReceiverFlush, Mechanism::Rate, evidence)
         } else {
-            resources::fullest(self.copy_run)
+            limits::fullest(self.copy_run)
         };
-        let catch_up = self.catch_up(1.0).unwrap_or(Duration::MAX);
+        let catch_up = self.catch_up(|it| it.seen).unwrap_or(Duration::MAX);
         let (phase, first, second) = if catch_up > self.copy {
             ("Catching up", self.evidence.stream_limit(), of_copy)
         } else {
@@ -174,7 +176,7 @@ impl<'a> Seeding<'a> {
             copy_seconds: seconds(self.copy),
             copy_bytes_per_second: self.copy_rate.bytes_per_second(),
             retained_wal_bytes: self.retained().bytes(),
-            catch_up_seconds: self.catch_up(1.0).map(seconds),
+            catch_up_seconds: self.catch_up(|it| it.seen).map(seconds),
             total_seconds: self.total().map(seconds),
             copy_seconds_with_wal_stream: seconds(self.copy_beside_the_wal()),
             summary: self.summary(),
@@ -222,8 +224,12 @@ impl<'a> Seeding<'a> {
             load.capacity().unwrap_or_default(),
             load.demand
         );
-        let [soonest, likely, latest] =
-            [1.0 + load.error, 1.0, 1.0 - load.error].map(|factor| self.catch_up(factor));
+        let [soonest, likely, latest] = [
+            |it: Capacity| it.high,
+            |it: Capacity| it.seen,
+            |it: Capacity| it.low,
+        ]
+        .map(|edge| self.catch_up(edge));
         let Some(likely) = likely else {
             let never = if soonest.is_some() {
                 "probably never"
@@ -274,8 +280,8 @@ impl<'a> Seeding<'a> {
 /// Why the figures are missing, or what the run for the copy has put in doubt.
 pub fn doubts(evidence: &Evidence, seeding: Option<&Seeding>) -> Vec<Warning> {
     let Some(seeding) = seeding else {
-        let was_asked = evidence.has_tried(FollowUp::BaseBackup);
-        let failure = evidence.failure_of(FollowUp::BaseBackup).cloned();
+        let was_asked = evidence.has_tried(WhatIf::BaseBackup);
+        let failure = evidence.failure_of(WhatIf::BaseBackup).cloned();
         return Vec::from_iter(was_asked.then_some(Warning::SeedingIsUnknown(failure)));
     };
     let warnings = seeding.copy_run.measurement.warnings.iter();

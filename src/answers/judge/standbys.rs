@@ -1,172 +1,175 @@
 //! One answer for all the standbys of a run.
 //!
 //! In a cluster each standby is judged by itself, from its own evidence. The standby that is worst off decides: its
-//! verdict, limit and advice are those of the result. Standbys that are all alike are judged once, together.
+//! verdict, limit and figures are those of the result. Standbys that are all alike are judged once, together.
 
 use std::collections::BTreeMap;
 
-use super::evidence::{Evidence, Observed};
-use super::follow_up::{FollowUp, next_follow_up};
-use super::{Judgement, judge, outcome, quorum};
+use super::evidence::Evidence;
+use super::limits::outage::Stall;
+use super::observed::Observed;
+use super::what_if::{self, Play, WhatIf};
+use super::{Judgement, advice, judge, model_error, quorum};
 use crate::network::topology::NodeId;
 use crate::results::setup::distinct;
-use crate::results::{Answer, ClusterResult, LoadVerdict, RunResult, StandbyResult, Warning};
+use crate::results::{Advice, Answer, ClusterResult, LoadVerdict, RunResult, StandbyResult};
 use crate::spec::{RunSpec, Texts};
-use crate::values::failure::{Failure, Result};
+use crate::values::failure::Result;
+use crate::values::units::Rate;
 use crate::values::words;
 
 pub struct Conclusion {
-    pub result: RunResult,
     judgements: BTreeMap<NodeId, Judgement>,
-    deciding: NodeId,
+    pub(super) deciding: NodeId,
 }
 
-/// Makes a further run. An inner failure is put up with, and an outer one ends the whole.
-pub type MakeRun<'a> = &'a mut dyn FnMut(FollowUp, &RunSpec) -> Result<Result<Observed>>;
-
-/// Judges `main`, with the further runs that this takes. Standbys that need the same run share it.
-pub fn conclude(main: &Observed, make_run: MakeRun) -> Result<Conclusion> {
+/// Judges `main`, with the what-ifs that this takes. Standbys that need the same one share it.
+pub fn conclude(main: &Observed, play: Play) -> Result<Conclusion> {
     let (spec, awaited) = (&main.spec, quorum::awaited_standby(main));
-    let mut made: Vec<(FollowUp, Texts, Result<Observed>)> = Vec::new();
+    let mut played = BTreeMap::<Texts, Result<Observed>>::new();
+    let mut play_once = |kind: WhatIf, wanted: RunSpec| -> Result<_> {
+        let texts = wanted.texts();
+        if !played.contains_key(&texts) {
+            played.insert(texts.clone(), play(kind, &wanted)?);
+        }
+        Ok(played[&texts].clone())
+    };
     let mut gathered = BTreeMap::<NodeId, Evidence>::new();
     let mut standbys = spec.topology.upstreams_first();
     standbys.retain(|&standby| spec.is_cluster() || standby == NodeId::FIRST_STANDBY);
     for standby in standbys {
-        let upstream = spec
-            .topology
-            .upstream_standby(standby)
-            .map(|it| &gathered[&it]);
+        let upstream = spec.topology.upstream_standby(standby);
+        let upstream = upstream.map(|it| &gathered[&it]);
         let mut evidence =
             Evidence::of_standby(main.seen_from(standby), upstream, standby == awaited);
-        while let Some((kind, wanted)) = next_follow_up(&evidence) {
+        while let Some((kind, wanted)) = what_if::next(&evidence) {
             let outcome = match wanted {
-                Ok(wanted) => {
-                    let texts = wanted.texts();
-                    let earlier = made.iter().find(|(made_for, settings, _)| {
-                        *made_for == kind && (kind == FollowUp::LongLoad || *settings == texts)
-                    });
-                    match earlier {
-                        Some((.., outcome)) => outcome.clone(),
-                        None => {
-                            let outcome = make_run(kind, &wanted)?;
-                            made.push((kind, texts, outcome.clone()));
-                            outcome
-                        }
-                    }
-                }
+                Ok(wanted) => play_once(kind, wanted)?,
                 Err(failure) => Err(failure),
             };
             evidence.add(kind, outcome);
         }
         gathered.insert(standby, evidence);
     }
-    let judgements = gathered
-        .iter()
-        .map(|(&standby, evidence)| (standby, judge(evidence)));
-    Ok(Conclusion::new(main, judgements.collect(), awaited))
+    let judgements = gathered.iter().map(|(&id, evidence)| (id, judge(evidence)));
+    Ok(Conclusion::new(judgements.collect(), awaited))
 }
 
 impl Conclusion {
-    fn new(main: &Observed, judgements: BTreeMap<NodeId, Judgement>, awaited: NodeId) -> Self {
-        let (spec, deciding) = (&main.spec, worst_off(&judgements, awaited));
-        let mut result = judgements[&NodeId::FIRST_STANDBY].result.clone();
-        let entry = |standby| {
-            let judged = judgements.get(&standby).unwrap_or(&judgements[&deciding]);
-            standby_result(main, standby, &judged.result)
+    pub(super) fn new(judgements: BTreeMap<NodeId, Judgement>, awaited: NodeId) -> Self {
+        Self {
+            deciding: worst_off(&judgements, awaited),
+            judgements,
+        }
+    }
+
+    /// Standbys that are all alike have one judgement between them.
+    pub(super) fn of(&self, standby: NodeId) -> &Judgement {
+        let own = self.judgements.get(&standby);
+        own.unwrap_or(&self.judgements[&self.deciding])
+    }
+
+    pub(super) fn judged(&self) -> impl Iterator<Item = NodeId> {
+        self.judgements.keys().copied()
+    }
+
+    pub fn spec(&self) -> &RunSpec {
+        &self.of(self.deciding).run.spec
+    }
+
+    /// None without a live load.
+    pub fn verdict(&self) -> Option<LoadVerdict> {
+        Some(self.of(self.deciding).answer.as_ref()?.verdict)
+    }
+
+    /// `advice` is that for the deciding standby.
+    pub fn result(&self, advice: Option<Advice>) -> RunResult {
+        let (spec, worst) = (self.spec(), self.of(self.deciding));
+        let run = &worst.run;
+        let standbys = spec.topology.standbys().filter(|_| spec.wal().is_some());
+        let mut result = RunResult {
+            answer: worst.answer.clone(),
+            limit: worst.cause.limit,
+            second_limit: worst.cause.second.as_ref().map(|second| second.limit),
+            evidence: worst.cause.evidence.clone(),
+            standby: worst.load.as_ref().map(|load| Box::new(load.outlook(run))),
+            seeding: worst.seeding.clone().map(Box::new),
+            model: model_error::state(run, worst.cause.limit),
+            standbys: standbys
+                .map(|id| self.standby_result(id, &advice))
+                .collect(),
+            advice,
+            ..RunResult::measured(spec, &run.measurement, run.node)
         };
-        result.standbys = spec
-            .topology
-            .standbys()
-            .filter(|_| spec.wal().is_some())
-            .map(entry)
-            .collect();
         if spec.is_cluster() {
-            let (worst, name) = (&judgements[&deciding].result, spec.name(deciding));
-            result.answer = overall_answer(main, &result.standbys, deciding);
-            (result.limit, result.second_limit) = (worst.limit, worst.second_limit);
-            result.evidence = format!("{name}: {}", worst.evidence);
-            result.advice = worst.advice.clone();
+            let name = run.name();
+            result.answer = overall_answer(run, &result.standbys);
+            result.evidence = format!("{name}: {}", result.evidence);
             result.cluster = Some(Box::new(ClusterResult {
                 deciding_standby: name,
-                stalled_by: quorum::Stall::of(main).map(|stall| stall.name),
-                commits: main.measurement.synchronous_commits.clone(),
+                stalled_by: Stall::of(run).map(|stall| spec.name(stall.standby)),
+                commits: run.measurement.synchronous_commits.clone(),
             }));
         }
-        for (&standby, judgement) in &judgements {
+        for (&standby, judgement) in &self.judgements {
             for warning in &judgement.warnings {
                 result.warn(&warning.clone().about(spec, standby));
             }
         }
-        Self {
-            result,
-            judgements,
-            deciding,
-        }
-    }
-
-    /// `spec` with the advice taken. None if no setting stands for the advice.
-    pub fn advised(&self, spec: &RunSpec) -> Option<Result<RunSpec>> {
-        let Judgement {
-            changes,
-            responsible,
-            ..
-        } = &self.judgements[&self.deciding];
-        (!changes.is_empty()).then(|| spec.with_for(*responsible, changes))
-    }
-
-    /// The result, with what a run of the [`advised`](Self::advised) settings gave.
-    pub fn verified_by(self, second: Result<Self>) -> RunResult {
-        let (mut result, first) = (self.result, &self.judgements[&self.deciding]);
-        let outcome = second.and_then(|second| {
-            // A changed rule may leave standbys that are all alike, which are judged together.
-            let own = second
-                .judgements
-                .get(&self.deciding)
-                .unwrap_or(&second.judgements[&second.deciding]);
-            outcome::compare(first, own, &second.result)
-                .ok_or_else(|| Failure::failed("one of the two runs gave no figure to compare"))
-        });
-        match outcome {
-            Ok(outcome) => {
-                let of_standby = result.standbys.get_mut(self.deciding.standby_index());
-                let of_standby = of_standby.and_then(|it| it.advice.as_mut());
-                for advice in result.advice.iter_mut().chain(of_standby) {
-                    advice.verified = Some(Box::new(outcome.clone()));
-                }
-            }
-            Err(failure) => result.warn(&Warning::AdviceRunFailed(failure)),
-        }
         result
+    }
+
+    fn standby_result(&self, standby: NodeId, advice: &Option<Advice>) -> StandbyResult {
+        let (spec, judged) = (self.spec(), self.of(standby));
+        let run = judged.run.seen_from(standby);
+        let stream = run.stream();
+        StandbyResult {
+            name: run.name(),
+            upstream: spec.name(spec.topology.uplink(standby).upstream),
+            rtt_ms: run.link().rtt.as_secs_f64() * 1e3,
+            bytes_per_second: run.window().map(|window| window.bytes_per_second),
+            applied_bytes_per_second: run.applied().map(Rate::bytes_per_second),
+            lag: run.following().map(|following| following.lag.clone()),
+            answer: judged.answer.clone(),
+            limit: judged.cause.limit,
+            evidence: judged.cause.evidence.clone(),
+            advice: advice.clone().filter(|advice| match &advice.standby {
+                Some(name) => *name == run.name() || standby == self.deciding,
+                None => judged.run.node == self.deciding,
+            }),
+            outlook: judged.load.as_ref().map(|it| Box::new(it.outlook(&run))),
+            reconnects: Some(stream.reconnects),
+            failover: stream.failover.clone(),
+            series: Vec::from_iter(stream.series.iter().filter(|_| spec.is_cluster()).cloned()),
+        }
+    }
+
+    /// With the first remedy as its advice, for a stream that cannot be played again.
+    pub(super) fn untried_result(&self) -> RunResult {
+        self.result(advice::untried(self.of(self.deciding)))
     }
 }
 
 /// With a backlog that is the slowest standby, or the one that holds it back.
 fn worst_off(judgements: &BTreeMap<NodeId, Judgement>, awaited: NodeId) -> NodeId {
     let trouble = |standby: NodeId, judgement: &Judgement| {
-        let Judgement {
-            result,
-            responsible,
-            ..
-        } = judgement;
-        let Some(answer) = &result.answer else {
+        let (run, is_responsible) = (&judgement.run, judgement.responsible == standby);
+        let Some(answer) = &judgement.answer else {
             // Paused replay is an experiment, and says nothing of the standby's speed.
-            let applied = result.applied_bytes_per_second.filter(|&rate| rate > 0.0);
-            let rate = applied.or(result.bytes_per_second).unwrap_or(0.0);
-            return ((None, false, *responsible == standby, false, false), -rate);
+            let applied = run.applied().filter(|&rate| rate > Rate::ZERO);
+            let rate = applied.unwrap_or(run.throughput()).bytes_per_second();
+            return ((None, false, is_responsible, false, false), -rate);
         };
-        let falls_behind = answer.peak_lag_ms.is_none();
         let is_hindered = judgement.is_hindered;
         (
             (
                 Some(answer.verdict),
-                falls_behind,
-                *responsible == standby,
+                answer.falls_behind,
+                is_responsible,
                 is_hindered,
                 is_hindered && standby == awaited,
             ),
-            answer
-                .peak_lag_ms
-                .unwrap_or(-result.bytes_per_second.unwrap_or(0.0)),
+            (answer.peak_lag_ms).unwrap_or(-run.throughput().bytes_per_second()),
         )
     };
     let troubles = judgements
@@ -177,96 +180,48 @@ fn worst_off(judgements: &BTreeMap<NodeId, Judgement>, awaited: NodeId) -> NodeI
     worst.map_or(NodeId::FIRST_STANDBY, |(standby, _)| standby)
 }
 
-fn standby_result(main: &Observed, standby: NodeId, judged: &RunResult) -> StandbyResult {
-    let (spec, own) = (
-        &main.spec,
-        RunResult::measured(&main.spec, &main.measurement, standby),
-    );
-    StandbyResult {
-        name: spec.name(standby),
-        upstream: spec.name(spec.topology.uplink(standby).upstream),
-        rtt_ms: spec.topology.link_to(standby).rtt.as_secs_f64() * 1e3,
-        bytes_per_second: own.bytes_per_second,
-        applied_bytes_per_second: own.applied_bytes_per_second,
-        lag: own.lag.map(|lag| *lag),
-        answer: judged.answer.clone(),
-        limit: judged.limit,
-        evidence: judged.evidence.clone(),
-        advice: judged.advice.clone(),
-        outlook: judged
-            .standby
-            .as_deref()
-            .filter(|_| spec.is_cluster())
-            .cloned(),
-        reconnects: own.received.map(|it| it.reconnects),
-        failover: main.measurement.streams[standby.standby_index()]
-            .failover
-            .clone(),
-        series: if spec.is_cluster() {
-            own.series
-        } else {
-            Vec::new()
-        },
-    }
-}
-
-/// It is never better than that of any standby.
-fn overall_answer(main: &Observed, standbys: &[StandbyResult], deciding: NodeId) -> Option<Answer> {
-    let worst = &standbys[deciding.standby_index()];
+/// That of the deciding standby, which `run` is seen from, with what the others miss.
+fn overall_answer(run: &Observed, standbys: &[StandbyResult]) -> Option<Answer> {
+    let worst = &standbys[run.node.standby_index()];
     let own = worst.answer.as_ref()?;
-    let answers = || {
-        standbys
-            .iter()
-            .filter_map(|standby| standby.answer.as_ref())
-    };
-    let commits = main
-        .measurement
-        .synchronous_commits
-        .iter()
-        .filter_map(quorum::describe);
-    let sentences: Vec<_> = tally(standbys)
+    let answers = || standbys.iter().filter_map(|it| it.answer.as_ref());
+    let commits = run.measurement.synchronous_commits.iter();
+    let sentences: Vec<_> = [format!("{}: {}", worst.name, own.reason)]
         .into_iter()
-        .chain([format!("{}: {}", worst.name, own.reason)])
-        .chain(commits)
+        .chain(the_others(standbys, worst))
+        .chain(commits.filter_map(quorum::describe))
         .collect();
     let missed = answers().flat_map(|answer| &answer.missed_targets);
-    let peak_ms: Option<Vec<_>> = answers().map(|answer| answer.peak_lag_ms).collect();
-    let peak_bytes: Option<Vec<_>> = answers().map(|answer| answer.peak_lag_bytes).collect();
+    // Each target stands once, with the standby that does worst by it.
+    let mut targets: Vec<_> = [own]
+        .into_iter()
+        .chain(answers())
+        .flat_map(|it| &it.targets)
+        .collect();
+    targets.sort_by_key(|it| (&it.setting, std::cmp::Reverse(it.verdict)));
+    targets.dedup_by_key(|it| &it.setting);
     Some(Answer {
-        verdict: own.verdict,
         reason: sentences.join(" "),
-        missed_targets: distinct(missed.map(String::as_str))
-            .into_iter()
-            .map(str::to_owned)
-            .collect(),
-        peak_lag_ms: peak_ms.and_then(|peaks| peaks.into_iter().reduce(f64::max)),
-        peak_lag_bytes: peak_bytes.and_then(|peaks| peaks.into_iter().max()),
+        missed_targets: Vec::from_iter(
+            distinct(missed.map(String::as_str))
+                .into_iter()
+                .map(str::to_owned),
+        ),
+        targets: targets.into_iter().cloned().collect(),
+        ..own.clone()
     })
 }
 
 /// None for a single standby.
-fn tally(standbys: &[StandbyResult]) -> Option<String> {
+fn the_others(standbys: &[StandbyResult], worst: &StandbyResult) -> Option<String> {
     let with = |verdict: LoadVerdict| {
         let has_it = |it: &&StandbyResult| {
-            it.answer
-                .as_ref()
-                .is_some_and(|answer| answer.verdict == verdict)
+            it.name != worst.name && it.answer.as_ref().is_some_and(|it| it.verdict == verdict)
         };
-        let names: Vec<_> = standbys
-            .iter()
-            .filter(has_it)
-            .map(|it| it.name.clone())
-            .collect();
+        let names = Vec::from_iter(standbys.iter().filter(has_it).map(|it| it.name.clone()));
         (!names.is_empty()).then(|| format!("{verdict} for {}", words::list(&names)))
     };
-    let troubles: Vec<_> = [LoadVerdict::No, LoadVerdict::Marginal]
-        .into_iter()
-        .filter_map(with)
-        .collect();
-    Some(match standbys.len() {
-        1 => return None,
-        _ if !troubles.is_empty() => format!("The answer is {}.", troubles.join(", and ")),
-        2 => "Both standbys keep up.".to_owned(),
-        count => format!("All {count} standbys keep up."),
-    })
+    let verdicts = [LoadVerdict::No, LoadVerdict::Marginal, LoadVerdict::Yes];
+    let parts: Vec<_> = verdicts.into_iter().filter_map(with).collect();
+    (!parts.is_empty()).then(|| format!("It is {}.", parts.join("; ")))
 }

@@ -1,44 +1,42 @@
 //! Evidence that the model link cannot give. The audit in `tests/suite` holds the rest against experiments.
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use super::follow_up::next_follow_up;
 use super::*;
-use crate::lab::run::measure_here;
-use crate::results::CpuCost;
-use crate::spec::RunSpec;
+use crate::lab::run::play_on_the_model;
+use crate::results::{CpuCost, RunResult};
+use crate::spec::{LOSSY_DURATION, RunSpec};
 use crate::values::failure::Failure;
 
 fn observe(words: &str) -> Observed {
-    let spec = RunSpec::of_words(&format!("duration=3s {words}"));
-    let measurement = measure_here(&spec).unwrap();
-    Observed::new(spec, measurement)
+    play_on_the_model(&RunSpec::of_words(&format!("duration=3s {words}"))).unwrap()
 }
 
-fn evidence_of(run: Observed) -> Evidence {
-    Evidence::of_standby(run, None, true)
-}
-
-/// As if the run's threads had waited for a core, which made the link's queue overflow.
-fn starve(mut run: Observed) -> Observed {
-    let cpu = CpuCost {
-        sender: 0.1,
-        receiver: 0.1,
-        waiting_for_core: Some(0.4),
-        ..CpuCost::default()
-    };
-    run.measurement.streams[0].window.as_mut().unwrap().cpu = Some(cpu);
-    run.measurement
-        .warnings
-        .push(Warning::WaitedForCore { share: 0.4 });
-    run
+/// With the what-ifs that were asked for, all of which fail.
+fn judged(run: &Observed) -> (RunResult, Vec<(WhatIf, RunSpec)>) {
+    let mut asked = Vec::new();
+    let conclusion = conclude(run, &mut |kind, spec| {
+        asked.push((kind, spec.clone()));
+        Ok(Err(Failure::failed("no room")))
+    });
+    (conclusion.unwrap().result(None), asked)
 }
 
 #[test]
 fn a_starved_run_is_cpu_and_gives_no_verdict_on_the_link() {
-    let run = observe("queue=64KiB wal_rate=40MiB/s");
-    assert_eq!(judge(&evidence_of(run.clone())).result.limit, Limit::Loss);
-    let result = judge(&evidence_of(starve(run))).result;
+    let mut run = observe("queue=64KiB wal_rate=40MiB/s");
+    assert_eq!(judged(&run).0.limit, Limit::Loss);
+    // As if the run's threads had waited for a core, which made the link's queue overflow.
+    let measurement = Arc::make_mut(&mut run.measurement);
+    measurement.streams[0].window.as_mut().unwrap().cpu = Some(CpuCost {
+        sender: 0.1,
+        receiver: 0.1,
+        waiting_for_core: Some(0.4),
+        ..CpuCost::default()
+    });
+    let warnings = &mut measurement.warnings;
+    warnings.push(Warning::WaitedForCore { share: 0.4 });
+    let result = judged(&run).0;
     assert_eq!(
         (result.limit, result.answer.unwrap().verdict),
         (Limit::Cpu, LoadVerdict::Marginal)
@@ -46,33 +44,20 @@ fn a_starved_run_is_cpu_and_gives_no_verdict_on_the_link() {
 }
 
 #[test]
-fn follow_ups_that_fail_cost_a_warning_each_and_are_not_tried_again() {
-    let mut evidence = evidence_of(observe("loss=0.001% wal_rate=1MiB/s"));
-    let mut tried = Vec::new();
-    while let Some((kind, _)) = next_follow_up(&evidence) {
-        assert!(!tried.contains(&kind));
-        tried.push(kind);
-        evidence.add(kind, Err(Failure::failed("no room")));
-    }
-    let Judgement {
-        result, warnings, ..
-    } = judge(&evidence);
-    assert_eq!(
-        warnings
-            .iter()
-            .filter(|it| it.to_string().contains("no room"))
-            .count(),
-        3
-    );
+fn what_ifs_that_fail_cost_one_warning_and_are_not_tried_again() {
+    let (result, asked) = judged(&observe("loss=0.001% wal_rate=1MiB/s"));
+    let kinds: Vec<_> = asked.iter().map(|(kind, _)| *kind).collect();
+    assert_eq!(kinds, [WhatIf::LongBacklog, WhatIf::Backlog]);
+    let warnings = result.warnings.iter();
+    assert_eq!(warnings.filter(|it| it.contains("no room")).count(), 1);
     assert!(result.bytes_per_second.is_some() && result.standby.unwrap().headroom.is_none());
 }
 
 #[test]
-fn a_measured_lossy_link_is_followed_up_for_minutes_on_the_model() {
+fn the_capacity_of_a_measured_lossy_link_is_played_for_minutes_on_the_model() {
     let mut run = observe("loss=0.003% wal_rate=5MiB/s");
-    run.spec = RunSpec::of_words("link=tun loss=0.003% wal_rate=5MiB/s tls=on");
-    let (kind, spec) = next_follow_up(&evidence_of(run)).unwrap();
-    let spec = spec.unwrap();
-    assert!(kind == FollowUp::LongBacklog && spec.is_modelled());
-    assert!(spec.measuring.duration() > Some(Duration::from_secs(300)));
+    run.spec = RunSpec::of_words("link=tun loss=0.003% wal_rate=5MiB/s tls=on").into();
+    let (kind, spec) = judged(&run).1.remove(0);
+    assert!(kind == WhatIf::LongBacklog && spec.is_modelled());
+    assert_eq!(spec.measuring.duration(), Some(LOSSY_DURATION));
 }

@@ -7,10 +7,12 @@
 use std::time::Duration;
 
 use super::cause::{Cause, Mechanism};
-use super::evidence::{Evidence, Observed};
+use super::evidence::Evidence;
+use super::figure::Figure;
+use super::limits::row_locks;
 use super::load::LoadBalance;
-use super::outcome::Figure;
-use super::{quorum, real_servers, row_locks};
+use super::observed::Observed;
+use super::{quorum, real_servers};
 use crate::replication::primary::{Outline, SendFrom, SynchronousCommit};
 use crate::results::{Limit, StageLag};
 use crate::values::units::Size;
@@ -18,6 +20,8 @@ use crate::values::words;
 
 /// A part this large, against the largest, is named as the second limit.
 const CLOSE: f64 = 0.7;
+/// A part that is this share of the whole would be given with the same figure.
+const NEARLY_ALL: f64 = 0.9;
 /// TCP's initial congestion window, which is what it falls back to after a pause.
 const FIRST_FLIGHT: Size = Size::kib(14);
 /// A few clients more than the least, so that a rate is reached with some to spare.
@@ -27,7 +31,7 @@ const SPARE_CLIENTS: f64 = 1.2;
 const BUSY: f64 = 0.5;
 
 /// Each doubles the congestion window, so this many take it from the first flight to 14MiB.
-pub const SLOW_START_ROUND_TRIPS: u32 = 10;
+const SLOW_START_ROUND_TRIPS: u32 = 10;
 
 struct Part {
     time: Duration,
@@ -158,15 +162,9 @@ impl FixedWaits {
     }
 }
 
-pub fn p99(run: &Observed) -> Option<Duration> {
-    Some(Duration::from_secs_f64(
-        run.measurement.commit_latency_ms.as_ref()?.p99 / 1e3,
-    ))
-}
-
 /// How long a client is busy with one commit. Where commits pile up, their latency also counts the wait for
 /// a free client, so it comes from the rate instead.
-fn commit_time(run: &Observed) -> Option<Duration> {
+pub fn commit_time(run: &Observed) -> Option<Duration> {
     let (commits, rate) = (
         run.spec.live_load()?.commits,
         run.measurement.commits_per_second?,
@@ -206,7 +204,7 @@ fn time_locked_out(
     match figure {
         Figure::Commits => mean.min(whole.saturating_sub(fixed.round_trip + fixed.replay)),
         // It is what the slowest flush leaves. One wait in a hundred cannot exceed a hundred times the mean.
-        Figure::CommitP99 => {
+        Figure::CommitP99 | Figure::Stall => {
             let flush_lag = run.following().and_then(|it| it.lag.flush.max_ms);
             let flush_lag = flush_lag.filter(|_| !fixed.round_trip.is_zero());
             let flushing =
@@ -267,7 +265,7 @@ pub fn commits_queue(run: &Observed) -> bool {
 /// How many clients would reach the commit rate. None where the WAL of so many would not be carried,
 /// or where they would wait for each other.
 pub fn clients_needed(run: &Observed, load: &LoadBalance) -> Option<u32> {
-    let has_room = load.share().is_none_or(|share| share < 1.0 - load.error)
+    let has_room = !load.may_be_overloaded()
         && !load.outruns_replay()
         && !row_locks::more_clients_would_wait(run, load);
     let needed = load.commits_per_second * commit_time(run)?.as_secs_f64() * SPARE_CLIENTS;
@@ -277,11 +275,17 @@ pub fn clients_needed(run: &Observed, load: &LoadBalance) -> Option<u32> {
 }
 
 pub fn longest(evidence: &Evidence, load: &LoadBalance, figure: Figure) -> Cause {
-    let run = evidence.longest();
+    let run = &evidence.main;
     let script_commits = real_servers::commits_in_a_script(run);
     let (subject, whole) = match figure {
-        Figure::Lag => ("The peak lag is", load.peak.map(|peak| peak.likely.time)),
-        Figure::CommitP99 => ("The slowest commits in a hundred take", p99(run)),
+        Figure::Lag => ("The peak lag is", load.peak.map(|peak| peak.time)),
+        Figure::CommitP99 => ("The slowest commits in a hundred take", run.p99()),
+        Figure::Stall => (
+            "The longest stall lasts",
+            run.measurement
+                .longest_stall
+                .map(|it| Duration::from_secs_f64(it.seconds)),
+        ),
         _ => match quorum::commit_time_as_stand_in(run, commit_time(run)) {
             Some(time) => ("During the outage a commit takes", Some(time)),
             None if script_commits.is_some() => ("One run of the script takes", commit_time(run)),
@@ -377,13 +381,16 @@ pub fn longest(evidence: &Evidence, load: &LoadBalance, figure: Figure) -> Cause
     let second = others
         .max_by_key(rank)
         .filter(|part| of_limit(part.cause.limit) >= of_limit(first.cause.limit).mul_f64(CLOSE));
-    let spent = |part: &Part| format!("{} {}", words::time(part.time.min(whole)), part.phrase);
+    let spent = |part: &Part| match part.time.div_duration_f64(whole) {
+        NEARLY_ALL.. => format!("nearly all {}", part.phrase),
+        _ => format!("{} {}", words::time(part.time), part.phrase),
+    };
     let several = script_commits.map(|commits| format!(
         " The script commits about {commits} times, and each commit waits for the standby. The figures count runs \
          of the script, as pgbench does; BEGIN and END would make it one transaction."
     ));
     let sentence = format!(
-        "{subject} {}, with {}{}.{} {}",
+        "{subject} {}: {}{}.{} {}",
         words::time(whole),
         spent(first),
         second
@@ -442,7 +449,7 @@ fn behind_other_wal(
     figure: Figure,
     rest: Duration,
 ) -> Vec<Part> {
-    let run = evidence.longest();
+    let run = &evidence.main;
     let part = |time, limit, mechanism, phrase| Part {
         time,
         phrase,
@@ -479,7 +486,7 @@ fn behind_other_wal(
     let outage = outage.map_or(Duration::ZERO, |length| rest.min(length * 2));
     let waiting = match figure {
         Figure::Commits => Size(lag.mean_bytes as u64),
-        _ => Size(lag.max_bytes).max(load.peak.map_or(Size::ZERO, |peak| peak.likely.size)),
+        _ => Size(lag.max_bytes),
     };
     let queueing = load
         .capacity()
@@ -498,13 +505,13 @@ fn behind_other_wal(
     vec![
         part(
             outage,
-            Limit::Loss,
+            Limit::Outage,
             Mechanism::Outage,
             "waiting for the link to come back and for TCP to try again",
         ),
         Part {
             time: queueing,
-            phrase: "behind other WAL",
+            phrase: "waiting for earlier WAL to be sent",
             cause: evidence.stream_limit(),
         },
         if is_lossy {

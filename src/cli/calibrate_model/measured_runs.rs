@@ -77,7 +77,15 @@ impl MeasuredRuns {
                     let ended = ended.clone();
                     scope.spawn(move || {
                         ended
-                            .send((cost(next), run::measure(&next.0, false, &mut |_| {})))
+                            .send((
+                                cost(next),
+                                run::measure(
+                                    &Default::default(),
+                                    &next.0,
+                                    Default::default(),
+                                    &mut |_| {},
+                                ),
+                            ))
                             .is_ok()
                     });
                 }

@@ -103,7 +103,12 @@ fn model(scenario: &Scenario, measured: LinkKind) -> Result<Modelled> {
             given.insert("link".to_owned(), link.spell());
             RunSpec::resolve(&given)
         };
-        let result = run::measure(&on(LinkKind::Model)?, false, &mut |_| {})?;
+        let result = run::measure(
+            &Default::default(),
+            &on(LinkKind::Model)?,
+            Default::default(),
+            &mut |_| {},
+        )?;
         let (spec, rate) = (on(measured)?, result.throughput().unwrap_or(Rate::ZERO));
         let is_by_chance = result.model.as_ref().is_some_and(|model| {
             model.regime == Regime::Autotuning || model.outcomes.is_some_and(Outcomes::differ)

@@ -5,6 +5,7 @@ mod experiment;
 mod forecast;
 mod nodes;
 mod recorder;
+mod replays;
 mod sample;
 mod source;
 mod wal_compression;
@@ -13,92 +14,88 @@ pub use child::serve_lab;
 pub use forecast::{check, expected_warmup};
 pub use nodes::postgres::{DataSets, Preparing};
 pub use recorder::measure_recorded;
+use replays::Replays;
+#[cfg(test)]
+pub use replays::play_on_the_model;
 pub use sample::{Cpu, Sample, SenderTimes};
 pub use source::{open_branch, open_source, server_for};
 
-use crate::answers::judge::{Conclusion, FollowUp, Observed, conclude};
-use crate::results::{Measurement, RunResult, Second, Warning};
+use std::time::SystemTime;
+
+use crate::answers::judge::{Observed, Verify, WhatIf, advise, conclude};
+use crate::results::{Measurement, RunResult, Second};
 use crate::spec::{RunSpec, Setting};
 use crate::values::failure::{Context, FailureKind, Result};
 use crate::values::units::Spelling;
 
 /// What happens while a result is being made.
 pub enum Event<'a> {
-    /// A second of the first run has passed.
+    /// A second of the run has passed, or a longer part of a long one.
     Second(&'a Second),
     Preparing(Preparing),
-    FollowingUp(FollowUp),
-    TryingAdvice,
+    /// It is played in real time.
+    Playing(WhatIf),
 }
 
-/// Makes the run in a lab of its own, then the further runs that its verdict needs. With `verify_advice` it
-/// does all that again with the advice taken. Only the first run can fail it, or an interruption.
+/// How much is played beyond what the verdict needs.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Asked {
+    /// Advice is tried on the run's own link, and not only on the model.
+    pub verify_advice: bool,
+    pub margins: bool,
+}
+
+/// Plays the run, and then the what-ifs behind its verdict, its advice and its margins. Only the run itself can
+/// fail it, or an interruption. `data_sets` holds the tables and backlogs that earlier runs have prepared.
 pub fn measure(
-    spec: &RunSpec,
-    verify_advice: bool,
-    on_event: &mut dyn FnMut(Event),
-) -> Result<RunResult> {
-    measure_reusing(&DataSets::default(), spec, verify_advice, on_event)
-}
-
-/// The same, with the tables and backlogs that earlier runs have prepared.
-pub fn measure_reusing(
     data_sets: &DataSets,
     spec: &RunSpec,
-    verify_advice: bool,
+    asked: Asked,
     on_event: &mut dyn FnMut(Event),
 ) -> Result<RunResult> {
-    let first = gather_and_judge(data_sets, spec, on_event)?;
-    if !verify_advice || first.result.advice.is_none() {
-        return Ok(first.result);
-    }
-    let Some(advised) = first.advised(spec) else {
-        let mut result = first.result;
-        result.warn(&Warning::AdviceCannotBeTried);
-        return Ok(result);
+    let (started, replays) = (SystemTime::now(), Replays::default());
+    let mut measurement = measure_once(data_sets, spec, on_event)?;
+    measurement.wal_compression = wal_compression::compressed_shares(spec);
+    let play = &mut |kind, spec: &RunSpec| {
+        if spec.is_modelled() {
+            return Ok(replays.play(kind, spec));
+        }
+        on_event(Event::Playing(kind));
+        let run = |spec: &RunSpec| measure_once(data_sets, spec, &mut |_| {});
+        let measurement = apart_from_stored_wal(spec, run);
+        unless_interrupted(measurement.map(|it| Observed::new(spec.clone(), it)))
     };
-    on_event(Event::TryingAdvice);
-    let second = advised.and_then(|changed| {
-        apart_from_stored_wal(&changed, |changed| {
-            gather_and_judge(data_sets, changed, &mut |_| {})
-        })
-    });
-    Ok(first.verified_by(unless_interrupted(second)?))
+    let conclusion = conclude(&Observed::new(spec.clone(), measurement), play)?;
+    let verify = match asked.verify_advice {
+        true => Verify::OnTheSameLink,
+        false => Verify::OnTheModel,
+    };
+    let (advice, warning) = advise(&conclusion, verify, play)?;
+    let mut result = conclusion.result(advice).made_here(started);
+    warning.inspect(|warning| result.warn(warning));
+    if let Some(answer) = result.answer.as_mut().filter(|_| asked.margins) {
+        answer.margins = replays.margins(&conclusion).map(Box::new);
+    }
+    Ok(result)
 }
 
-/// One run of simulated nodes in a lab of its own, with no further runs and no judgement.
+/// One run of simulated nodes, with no what-ifs and no judgement.
 pub fn measure_unjudged(spec: &RunSpec) -> Result<Measurement> {
-    child::measure(spec, None, &mut |_| {})
+    measure_once(&DataSets::default(), spec, &mut |_| {})
 }
 
+/// The model needs no lab, so it runs in this process.
 fn measure_once(
     data_sets: &DataSets,
     spec: &RunSpec,
     on_event: &mut dyn FnMut(Event),
 ) -> Result<Measurement> {
+    if spec.is_modelled() {
+        return replays::measure(spec);
+    }
     let data_set = data_sets.for_run(spec, &mut |step| on_event(Event::Preparing(step)))?;
     let data = data_set.as_ref().map(|set| &set.data);
     child::measure(spec, data, &mut |second| on_event(Event::Second(second)))
-}
-
-fn gather_and_judge(
-    data_sets: &DataSets,
-    spec: &RunSpec,
-    on_event: &mut dyn FnMut(Event),
-) -> Result<Conclusion> {
-    let mut measurement = measure_once(data_sets, spec, on_event)?;
-    measurement.wal_compression = wal_compression::compressed_shares(spec);
-    conclude(
-        &Observed::new(spec.clone(), measurement),
-        &mut |kind, spec| {
-            on_event(Event::FollowingUp(kind));
-            let measurement =
-                apart_from_stored_wal(spec, |spec| measure_once(data_sets, spec, &mut |_| {}));
-            unless_interrupted(
-                measurement.map(|measurement| Observed::new(spec.clone(), measurement)),
-            )
-        },
-    )
 }
 
 /// The first run's WAL stays in the user's directory. A further run stores its own on the same disk, in a
@@ -123,15 +120,4 @@ fn unless_interrupted<T>(outcome: Result<T>) -> Result<Result<T>> {
         Err(failure) if failure.kind == FailureKind::Interrupted => Err(failure),
         outcome => Ok(outcome),
     }
-}
-
-/// A unit test has no binary to start as a lab, and the model link needs none.
-#[cfg(test)]
-pub fn measure_here(spec: &RunSpec) -> Result<Measurement> {
-    experiment::run(
-        spec,
-        nodes::start(spec, None)?,
-        &experiment::PanicWatch::default(),
-        &mut |_| {},
-    )
 }

@@ -64,6 +64,8 @@ pub struct Plan {
     pub place: SweepPlace,
     /// What progress shows, and what `--repeat auto` narrows.
     pub metric: Metric,
+    /// The user set `max_commit_stall`.
+    pub limits_stalls: bool,
     started_at: String,
 }
 
@@ -105,6 +107,8 @@ impl Plan {
                 slice: None,
             },
             options,
+            limits_stalls: (scenario.grids.iter())
+                .any(|it| !it.values(Setting::MaxCommitStall).is_empty()),
             started_at: humantime::format_rfc3339_micros(SystemTime::now()).to_string(),
         })
     }
@@ -366,8 +370,26 @@ fn check_directories(cells: &[Cell], options: &SweepOptions) -> Result<()> {
 
 fn cells(grids: &[Choices]) -> Result<Vec<Cell>> {
     let (mut cells, mut known) = (Vec::new(), HashMap::new());
-    for given in grids.iter().flat_map(cross) {
-        let spec = RunSpec::resolve(&given)?;
+    let all: Vec<_> = grids.iter().flat_map(cross).collect();
+    let mut specs = all
+        .iter()
+        .map(RunSpec::resolve)
+        .collect::<Result<Vec<_>>>()?;
+    // Cells are compared only on one link, so if `auto` takes the model for a long story, it does for the others.
+    let is_auto = |given: &Given| {
+        given
+            .get(Setting::Link.name())
+            .is_none_or(|it| it == "auto")
+    };
+    if all.iter().all(is_auto) && specs.iter().any(RunSpec::is_modelled) {
+        for (mut given, spec) in all.into_iter().zip(&mut specs) {
+            given.insert(Setting::Link.name().to_owned(), "model".to_owned());
+            if let Ok(modelled) = RunSpec::resolve(&given) {
+                *spec = modelled;
+            }
+        }
+    }
+    for spec in specs {
         let (setup, seed) = (Setup::new(spec.texts().into()), spec.seed());
         let index = *known.entry(setup.clone()).or_insert(cells.len());
         match cells.get_mut(index) {

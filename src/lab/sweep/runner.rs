@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::capacity::{Cost, backlog_rate};
 use super::plan::Done;
@@ -54,6 +54,7 @@ struct Job {
     task: Task,
     cost: Cost,
     had_company: bool,
+    started: SystemTime,
 }
 
 pub struct Runner<'a, L> {
@@ -145,6 +146,7 @@ impl<'a, L: Lab> Runner<'a, L> {
             task,
             cost: Cost::of(&self.plan.cells[task.cell].spec, self.verifies(task)),
             had_company: false,
+            started: SystemTime::now(),
         }
     }
 
@@ -177,7 +179,10 @@ impl<'a, L: Lab> Runner<'a, L> {
             queue.pop_front_if(|job| self.capacity.admits(job.cost, &costs(&self.running)))
         {
             self.start(job.task)?;
-            self.running.push(job);
+            self.running.push(Job {
+                started: SystemTime::now(),
+                ..job
+            });
         }
         if self.running.len() > 1 {
             self.running
@@ -218,7 +223,9 @@ impl<'a, L: Lab> Runner<'a, L> {
             Err(failure) if failure.kind == FailureKind::Interrupted => {
                 return Err(self.wind_down());
             }
-            Err(failure) => RunResult::failed(&self.plan.spec(task), failure),
+            Err(failure) => {
+                RunResult::failed(&self.plan.spec(task), failure).made_here(job.started)
+            }
         };
         Ok((job, self.plan.placed(task, run)))
     }

@@ -124,6 +124,25 @@ impl WalRate {
         }
     }
 
+    /// The same pattern, with `factor` times the WAL.
+    pub fn times(&self, factor: f64) -> Self {
+        match self {
+            Self::Backlog => Self::Backlog,
+            Self::Steady(rate) => Self::Steady(rate.times(factor)),
+            &Self::Burst { size, period } => Self::Burst {
+                size: Size((size.bytes() as f64 * factor) as u64),
+                period,
+            },
+            Self::Steps(steps) => {
+                let scaled = steps.iter().map(|&step| Step {
+                    rate: step.rate.times(factor),
+                    ..step
+                });
+                Self::Steps(Steps::new(scaled.collect()))
+            }
+        }
+    }
+
     /// The long-run rate; none for a backlog.
     pub fn mean(&self) -> Option<Rate> {
         match self {

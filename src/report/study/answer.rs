@@ -99,7 +99,7 @@ pub fn targets(study: &Study) -> Table {
 
 /// A standby whose lag has a peak is not falling behind, even if that peak is too high.
 fn only_misses_target(answer: &Answer) -> bool {
-    !answer.missed_targets.is_empty() && answer.peak_lag_bytes.is_some()
+    !answer.missed_targets.is_empty() && !answer.falls_behind
 }
 
 fn tally(cells: &[Answered], subject: &str) -> String {

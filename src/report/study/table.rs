@@ -185,7 +185,7 @@ fn advised<'a>() -> Filled<'a> {
         let outcome = run.advice.as_ref()?.verified.as_ref()?;
         Some(match outcome.verdict {
             Some(verdict) => verdict.to_string(),
-            None => format!("{}x", crate::report::text::ratio(outcome.ratio)),
+            None => format!("{}x", crate::report::text::ratio(outcome.ratio?)),
         })
     };
     filled(Column::text("with advice"), move |cell| {

@@ -70,7 +70,7 @@ impl Settings {
     }
 
     /// Whether a change that is meant for one standby can be made for it alone. What is set on the primary's host
-    /// changes for all the standbys that inherit it.
+    /// changes for all the standbys that inherit it, but a route can have a congestion control of its own.
     fn changes_alone(&self, standby: NodeId, setting: Setting) -> bool {
         let has_own_sender = self.postgres.is_none() && self.link != LinkKind::Loopback;
         self.named
@@ -82,7 +82,8 @@ impl Settings {
                         && (setting != Setting::TcpRmem || self.link != LinkKind::Loopback)
                     || setting.is_of_the_sending_host()
                         && has_own_sender
-                        && self.named.upstream(standby) != Ok(NodeId::PRIMARY)
+                        && (setting == Setting::Congestion
+                            || self.named.upstream(standby) != Ok(NodeId::PRIMARY))
             })
     }
 

@@ -26,6 +26,9 @@ pub struct Rate {
 impl Rate {
     pub const ZERO: Self = Self::from_bits_per_second(0);
 
+    /// One MiB a second.
+    pub const MIB: Self = Self::from_bits_per_second(8 << 20);
+
     pub const fn from_bits_per_second(bits_per_second: u64) -> Self {
         Self { bits_per_second }
     }
@@ -50,6 +53,15 @@ impl Rate {
 
     pub fn bytes_per_second(self) -> f64 {
         self.bits_per_second as f64 / 8.0
+    }
+
+    pub fn times(self, factor: f64) -> Self {
+        Self::from_bytes_per_second(self.bytes_per_second() * factor)
+    }
+
+    /// Not finite if `other` is zero.
+    pub fn over(self, other: Self) -> f64 {
+        self.bytes_per_second() / other.bytes_per_second()
     }
 
     pub fn as_mib_per_second(self) -> f64 {

@@ -208,16 +208,17 @@ impl<'a> Recorder<'a> {
             .flat_map(doubts_of)
             .collect();
         if let Some(model) = &mut facts.model {
-            if let Some(window) = &streams[0].window
-                && window.following.is_none()
-            {
+            let backlog = streams[0]
+                .window
+                .as_ref()
+                .filter(|it| it.following.is_none());
+            if let Some(window) = backlog {
                 model.outcomes = model
                     .outcomes
                     .map(|outcomes| outcomes.including(window.bytes_per_second));
+                let doubt = model.outcomes.and_then(doubts::of_outcomes);
+                facts.warnings.extend(doubt);
             }
-            facts
-                .warnings
-                .extend(model.outcomes.and_then(doubts::of_outcomes));
         }
         let round_trips = |trips: RoundTripFacts| {
             let (stream, rate) = (&streams[0], totals?.round_trips()?);

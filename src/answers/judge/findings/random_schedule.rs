@@ -3,8 +3,8 @@
 //! Chance alone moves a count of 300 by 6%, so a short run cannot tell by counting. But latency runs from when a
 //! transaction was due, so it grows without end if the rate is missed.
 
-use super::evidence::Observed;
-use super::waits;
+use crate::answers::judge::observed::Observed;
+use crate::answers::judge::waits;
 use crate::replication::primary::Script;
 
 /// A rate that is missed by 1% makes commits late by 1% of the run.
@@ -31,7 +31,7 @@ impl RandomSchedule {
             .max(run.length().mul_f64(LATE_SHARE_OF_THE_RUN));
         Some(Self {
             spread: 3.0 / (f64::from(asked) * run.length().as_secs_f64()).sqrt(),
-            was_kept: waits::p99(run).is_some_and(|p99| p99 <= on_time),
+            was_kept: run.p99().is_some_and(|p99| p99 <= on_time),
         })
     }
 }

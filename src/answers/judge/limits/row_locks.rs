@@ -5,21 +5,35 @@
 
 use std::time::Duration;
 
-use super::advice::{Remedy, nearer_standby};
-use super::evidence::Observed;
-use super::load::LoadBalance;
-use super::outcome::Figure;
-use super::waits;
+use super::Rule;
+use super::round_trip::nearer_standby;
+use crate::answers::judge::figure::Figure;
+use crate::answers::judge::load::LoadBalance;
+use crate::answers::judge::observed::Observed;
+use crate::answers::judge::waits;
+use crate::answers::remedy::Remedy;
 use crate::replication::primary::{MOST_FOR_NEW_PAGES, Outline, Script, SynchronousCommit};
-use crate::results::Warning;
+use crate::results::Limit;
 use crate::spec::Setting;
+use crate::values::glossary::Entry;
+
+pub(super) const RULE: Rule = Rule {
+    limit: Limit::RowLocks,
+    entry: Entry::new(
+        "row-locks",
+        "A transaction keeps its row locks until its commit returns, which with a synchronous standby takes a \
+         round trip, and others wait for those rows. Spread the updates over more rows, or use a nearer \
+         standby. More clients would only wait longer.",
+    ),
+    remedies: |case, _| {
+        Vec::from_iter(case.load.map(|it| remedy(case.main, it, case.short, false)))
+    },
+};
 
 /// Rows that are locked more than this share of the time make a queue that lengthens a commit by a third.
 const BUSY_ROWS: f64 = 0.4;
 /// A client that waits for rows less than this share of its time is not held back by them.
 const LITTLE_WAITING: f64 = 0.05;
-/// Real servers take 1 to 2 ms to wake their processes and pass a commit along. Below this, that can be over 15%.
-const SHORT_COMMIT: Duration = Duration::from_millis(12);
 
 /// How long a commit waits for rows, on average. By Little's law, that is the waiters over the commit rate.
 pub fn mean_wait(run: &Observed) -> Option<Duration> {
@@ -93,20 +107,4 @@ fn has_room_for_page_images(run: &Observed, load: &LoadBalance) -> bool {
         disk,
     ];
     (limits.into_iter().flatten()).all(|rate| rate.bytes_per_second() >= needed)
-}
-
-/// The simulated primary runs any number of statements at once, and passes a commit on in no time. A real one
-/// needs a core for each.
-pub fn unlimited_cores(run: &Observed) -> Option<Warning> {
-    let load = run.spec.live_load()?;
-    Outline::of(&load.script).filter(|_| run.spec.postgres_nodes().is_none())?;
-    let waiting = run.measurement.clients_waiting_for_rows?;
-    let cores = run.measurement.commits_per_second? * load.cpu_time(waiting).as_secs_f64();
-    if cores >= 0.5 {
-        return Some(Warning::CommitsNeedCores { cores });
-    }
-    let time = waits::least_commit_time(run);
-    // Under a commit rate, the clients make up for a slightly longer commit.
-    let sets_the_rate = load.commits.per_second.is_none();
-    (sets_the_rate && time < SHORT_COMMIT).then_some(Warning::CommitsAreShort { time })
 }

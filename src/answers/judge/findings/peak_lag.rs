@@ -1,0 +1,101 @@
+//! How far behind the standby gets, and how long it takes to catch up.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::{Finding, against_a_target, and_its_target};
+use crate::answers::judge::evidence::Evidence;
+use crate::answers::judge::figure::Figure;
+use crate::answers::judge::load::LoadBalance;
+use crate::answers::judge::observed::Behind;
+use crate::answers::judge::waits;
+use crate::results::LoadVerdict;
+use crate::spec::{LagTarget, Setting};
+use crate::values::units::Spelling;
+use crate::values::words;
+
+/// A lag that peaks above this is worth explaining, even where no target was set.
+const NOTABLE_LAG: Duration = Duration::from_secs(1);
+
+pub struct PeakLag {
+    /// None if it grows without end.
+    peak: Option<Behind>,
+    target: Option<LagTarget>,
+    /// The peak if the stream is as much slower or faster as its error allows, where that turns the verdict.
+    other: Option<Behind>,
+    catch_up: Option<Duration>,
+    verdict: LoadVerdict,
+}
+
+impl PeakLag {
+    pub fn of(evidence: &Evidence, load: &LoadBalance) -> Option<Self> {
+        let run = &evidence.main;
+        let mut finding = Self {
+            peak: load.peak,
+            target: run.targets().max_lag,
+            other: None,
+            catch_up: run.following()?.catch_up,
+            verdict: LoadVerdict::No,
+        };
+        match (load.peak, finding.target) {
+            (None, None) => return None,
+            (None, Some(_)) => {}
+            (Some(peak), None) => {
+                let is_notable = peak.time > NOTABLE_LAG + waits::least_lag(run) * 2;
+                finding.verdict = LoadVerdict::Yes;
+                return (is_notable || finding.catch_up.is_some()).then_some(finding);
+            }
+            (Some(peak), Some(target)) => {
+                let is_missed = peak.exceeds(target);
+                let other = evidence.under_another_load().and_then(|it| it.peak_lag());
+                finding.other = other.filter(|it| it.exceeds(target) != is_missed);
+                let again = finding.other.unwrap_or(peak.times(run.spread_of_peaks()));
+                finding.verdict = against_a_target(is_missed, again.exceeds(target));
+            }
+        }
+        Some(finding)
+    }
+}
+
+impl Finding for PeakLag {
+    fn verdict(&self) -> LoadVerdict {
+        self.verdict
+    }
+
+    fn short(&self) -> Option<Figure> {
+        (self.target.is_none() || self.verdict != LoadVerdict::Yes).then_some(Figure::Lag)
+    }
+
+    fn target(&self) -> Option<(Setting, String)> {
+        let seen = match (self.peak, self.target?) {
+            (None, _) => "endless".to_owned(),
+            (Some(peak), LagTarget::Time(_)) => words::time(peak.time),
+            (Some(peak), LagTarget::Size(_)) => peak.size.to_string(),
+        };
+        Some((Setting::MaxLag, seen))
+    }
+}
+
+impl fmt::Display for PeakLag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.peak {
+            Some(peak) => write!(f, "At the peak the standby is {peak} behind")?,
+            None => f.write_str("The lag has no peak")?,
+        }
+        match self.target {
+            Some(most) => f.write_str(&and_its_target(
+                self.verdict,
+                Setting::MaxLag,
+                &most.spell(),
+            ))?,
+            None => f.write_str(".")?,
+        }
+        if let Some(other) = self.other {
+            write!(f, " Within the model's error it could be {other}.")?;
+        }
+        match self.catch_up {
+            Some(time) => write!(f, " It catches up {} after the outage.", words::time(time)),
+            None => Ok(()),
+        }
+    }
+}
