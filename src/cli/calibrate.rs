@@ -1,12 +1,12 @@
 //! `walsim calibrate`.
 
-use comfy_table::{Table, presets};
 use serde::Serialize;
 
-use super::output::{self, Format};
+use super::output::{self, Format, Printing};
 use crate::network::link::{self, Lab, LinkKind, Reading, Trial};
+use crate::report::document::{Column, Document, Table, Tone};
 use crate::spec::{Declaration, Settings};
-use crate::values::failure::{Context, Failure, Result};
+use crate::values::failure::{Failure, Result};
 use crate::values::units::Spelling;
 
 /// Each trial starts from these settings, and overrides some. The queue holds a whole send buffer, so a
@@ -84,9 +84,8 @@ pub struct Args {
     full: bool,
     #[command(flatten)]
     model: super::calibrate_model::Args,
-    /// The format of the table on standard output
-    #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    #[command(flatten)]
+    printing: Printing,
     /// In a child: say whether the link can be opened
     #[arg(long, hide = true, value_parser = LinkKind::parse)]
     probe: Option<LinkKind>,
@@ -105,6 +104,24 @@ struct Row {
     on_target: Option<bool>,
 }
 
+#[derive(Serialize)]
+struct Availability {
+    link: LinkKind,
+    works: bool,
+    auto: bool,
+    why_not: Option<String>,
+}
+
+impl Availability {
+    fn state(&self) -> String {
+        match &self.why_not {
+            Some(why) => format!("does not work: {why}"),
+            None if self.auto => "works, and auto takes it".to_owned(),
+            None => "works".to_owned(),
+        }
+    }
+}
+
 pub fn run(args: Args) -> Result<()> {
     if let Some(kind) = args.probe {
         return output::print(serde_json::json!(link::probe(kind)));
@@ -113,19 +130,16 @@ pub fn run(args: Args) -> Result<()> {
         return output::print(serde_json::json!(run_trial(trial, settings)));
     }
     if args.model.is_wanted() {
-        return super::calibrate_model::run(&args.model, args.link, args.format);
+        return super::calibrate_model::run(&args.model, args.link, args.printing.format);
     }
     let mut rows = Vec::new();
-    for kind in working_links(&args)? {
+    let (kinds, links) = working_links(&args)?;
+    for kind in kinds {
         for (trial, settings) in plan(&args, kind) {
             output::say(format_args!("measuring {kind}: {trial} with {settings}"));
             let all = format!("{BASE} {settings} link={kind}");
             let reading: Reading =
                 link::ask_child(&["--only", &trial.spell(), "--trial-settings", &all])?;
-            reading
-                .warnings
-                .iter()
-                .for_each(|warning| output::say(format_args!("  warning: {warning}")));
             rows.push(Row {
                 link: kind,
                 trial,
@@ -135,7 +149,22 @@ pub fn run(args: Args) -> Result<()> {
             });
         }
     }
-    print_rows(&rows, args.format)
+    args.printing.print(
+        || document(&links, &rows),
+        || Ok(output::json_lines(&links)? + &output::json_lines(&rows)?),
+        || {
+            let warnings = rows.iter().flat_map(|row| &row.reading.warnings);
+            warnings.for_each(|warning| output::say(format_args!("warning: {warning}")));
+            links
+                .iter()
+                .for_each(|it| output::say(format_args!("{}: {}", it.link, it.state())));
+            output::csv(
+                [COLUMNS.map(String::from)]
+                    .into_iter()
+                    .chain(rows.iter().map(cells)),
+            )
+        },
+    )
 }
 
 fn run_trial(trial: Trial, assignments: &str) -> Result<Reading> {
@@ -149,12 +178,15 @@ fn run_trial(trial: Trial, assignments: &str) -> Result<Reading> {
     trial.run(&Lab::open(settings.link, &settings.topology())?)
 }
 
-/// Returns the links to measure, and tells the user which links work.
-fn working_links(args: &Args) -> Result<Vec<LinkKind>> {
+/// The links to measure and, unless one was named, which links work.
+fn working_links(args: &Args) -> Result<(Vec<LinkKind>, Vec<Availability>)> {
     match args.link {
         Some(kind @ (LinkKind::Netem | LinkKind::Tun | LinkKind::Auto)) => {
             let kind = link::choose(kind)?.kind;
-            return Ok(Vec::from_iter((kind != LinkKind::Model).then_some(kind)));
+            return Ok((
+                Vec::from_iter((kind != LinkKind::Model).then_some(kind)),
+                Vec::new(),
+            ));
         }
         Some(kind) => {
             return Err(Failure::input(format!(
@@ -164,7 +196,7 @@ fn working_links(args: &Args) -> Result<Vec<LinkKind>> {
         None => {}
     }
     let auto = link::choose(LinkKind::Auto)?.kind;
-    let mut working = Vec::new();
+    let (mut working, mut links) = (Vec::new(), Vec::new());
     for kind in [
         LinkKind::Netem,
         LinkKind::Tun,
@@ -173,30 +205,17 @@ fn working_links(args: &Args) -> Result<Vec<LinkKind>> {
         LinkKind::Unix,
     ] {
         let why_not = link::works(kind).err().map(|failure| failure.message);
-        let state = why_not
-            .as_ref()
-            .map_or("works".to_owned(), |why| format!("does not work: {why}"));
-        let line = format!(
-            "{kind:9}{state}{}",
-            if kind == auto {
-                " (auto takes this one)"
-            } else {
-                ""
-            }
-        );
-        match args.format {
-            Format::Table | Format::Mail => output::print(line)?,
-            Format::Markdown => output::print(format_args!("- {line}"))?,
-            Format::Csv => output::say(line),
-            Format::Json => output::print(
-                serde_json::json!({"link": kind, "works": why_not.is_none(), "auto": kind == auto, "why_not": why_not}),
-            )?,
-        }
         if why_not.is_none() && matches!(kind, LinkKind::Netem | LinkKind::Tun) {
             working.push(kind);
         }
+        links.push(Availability {
+            link: kind,
+            works: why_not.is_none(),
+            auto: kind == auto,
+            why_not,
+        });
     }
-    Ok(working)
+    Ok((working, links))
 }
 
 fn plan(args: &Args, kind: LinkKind) -> Vec<(Trial, &'static str)> {
@@ -235,13 +254,49 @@ fn cells(row: &Row) -> [String; 8] {
     ]
 }
 
-fn print_rows(rows: &[Row], format: Format) -> Result<()> {
-    if format == Format::Json {
-        return rows
-            .iter()
-            .try_for_each(|row| output::print(serde_json::json!(row)));
+fn document(links: &[Availability], rows: &[Row]) -> Document {
+    let judged = rows.iter().filter(|row| row.on_target.is_some()).count();
+    let missed = rows
+        .iter()
+        .filter(|row| row.on_target == Some(false))
+        .count();
+    let mut document = Document::default();
+    match (judged, missed) {
+        (0, _) => &mut document,
+        (1, 0) => document.answer(Tone::Good, "The link did what the trial asked."),
+        (_, 0) => document.answer(
+            Tone::Good,
+            format!("The links did what all {judged} trials asked."),
+        ),
+        _ => document.answer(
+            Tone::Bad,
+            format!("The links missed {missed} of {judged} trials."),
+        ),
+    };
+    for row in rows {
+        for warning in &row.reading.warnings {
+            document.warning(format!("{}, {}: {warning}", row.link, row.trial));
+        }
     }
-    print_table(COLUMNS, rows.iter().map(cells).collect(), format)
+    for link in links {
+        document.fact(link.link.to_string(), link.state());
+    }
+    document.table(table(COLUMNS, rows.iter().map(cells).collect()));
+    document
+}
+
+/// The first column names the row, and those that hold only figures are set to the right.
+fn table<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) -> Table {
+    let column = |(index, heading): (usize, &str)| {
+        let is_figure = |row: &[String; N]| !row[index].starts_with(char::is_alphabetic);
+        match heading {
+            "settings" | "scenario" => Column::label(heading),
+            _ if index == 0 => Column::key(heading),
+            _ if rows.iter().all(is_figure) => Column::number(heading),
+            _ => Column::text(heading),
+        }
+    };
+    Table::new((0..N).zip(headings).map(column)).with_rows(rows)
 }
 
 pub(super) fn print_table<const N: usize>(
@@ -249,22 +304,11 @@ pub(super) fn print_table<const N: usize>(
     rows: Vec<[String; N]>,
     format: Format,
 ) -> Result<()> {
-    let preset = match format {
-        _ if rows.is_empty() => return Ok(()),
-        Format::Csv => {
-            let mut writer = csv::Writer::from_writer(Vec::new());
-            let mut records = [columns.map(String::from)].into_iter().chain(rows);
-            records
-                .try_for_each(|record| writer.write_record(record))
-                .or_fail("cannot write CSV")?;
-            return output::print(String::from_utf8_lossy(
-                &writer.into_inner().or_fail("cannot write CSV")?,
-            ));
-        }
-        Format::Markdown => presets::ASCII_MARKDOWN,
-        _ => presets::NOTHING,
-    };
-    let mut table = Table::new();
-    table.load_style(preset).set_header(columns).add_rows(rows);
-    output::print(format_args!("\n{}", table.trim_fmt()))
+    let details = false;
+    output::print(match (Printing { format, details }).medium() {
+        Some(medium) => Document::default()
+            .table(table(columns, rows))
+            .draw(medium, details),
+        None => output::csv([columns.map(String::from)].into_iter().chain(rows))?,
+    })
 }

@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Write};
 
 use serde::Serialize;
 
+use crate::report::csv_record;
 use crate::report::document::{Document, Medium};
 use crate::values::failure::{Context, Result};
 
@@ -56,6 +57,15 @@ impl Printing {
             None if self.format == Format::Json => json()?,
             None => csv()?,
         })
+    }
+
+    /// For a result that is one JSON object, and so one row of CSV.
+    pub fn print_record(self, document: &Document, record: &serde_json::Value) -> Result<()> {
+        self.print(
+            || document.clone(),
+            || json_lines([record]),
+            || csv(csv_record(record)),
+        )
     }
 }
 

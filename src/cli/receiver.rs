@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::flags::{ForReceiver, SettingFlags, spelled};
-use super::output::{self, Format};
+use super::output::{self, Printing};
 use super::signals::stop_on_signal;
 use crate::backends::transport::client::{Client, KernelDial, Request, Storage};
 use crate::backends::transport::{RealClock, on_own_runtime};
@@ -12,6 +12,7 @@ use crate::protocol::wire::startup::settings_in_options;
 use crate::replication::receiver::{self, Claims, Fsync, MessageRules, Receiver};
 use crate::replication::sender::Boundary;
 use crate::replication::streaming::{Latch, Shared};
+use crate::report::document::{Document, Tone};
 use crate::spec::{Setting, Settings};
 use crate::values::failure::{Failure, Result};
 use crate::values::units::{OrAuto, Rate, Size, Spelling};
@@ -41,9 +42,8 @@ pub struct Args {
     /// commits and drop WAL: for throw-away servers only
     #[arg(long)]
     lab: bool,
-    /// How to print the totals
-    #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    #[command(flatten)]
+    printing: Printing,
     #[command(flatten)]
     flags: SettingFlags<ForReceiver>,
 }
@@ -104,11 +104,11 @@ pub fn run(args: Args) -> Result<()> {
             .follow(&mut client, &RealClock::new(Instant::now())?)
             .await
     })?;
-    output::print(totals(
+    print_totals(
         &receiver.stats.lock(),
         client.meter.read().received,
-        args.format,
-    ))?;
+        args.printing,
+    )?;
     stopped.outcome()
 }
 
@@ -198,7 +198,7 @@ fn show_progress(stats: Shared<receiver::Stats>) {
     });
 }
 
-fn totals(stats: &receiver::Stats, wire_bytes: Size, format: Format) -> String {
+fn print_totals(stats: &receiver::Stats, wire_bytes: Size, printing: Printing) -> Result<()> {
     let rate = Rate::of(
         stats.mark.flushed,
         stats.mark.at - stats.started.unwrap_or_default(),
@@ -217,26 +217,13 @@ fn totals(stats: &receiver::Stats, wire_bytes: Size, format: Format) -> String {
         "reconnects": stats.connections.saturating_sub(1),
         "unverified_bytes": coverage.unverified(),
     });
-    let pairs = || fields.as_object().into_iter().flatten();
-    let names: Vec<_> = pairs().map(|(name, _)| name.clone()).collect();
-    let values: Vec<_> = pairs()
-        .map(|(_, value)| value.to_string().replace('"', ""))
-        .collect();
-    match format {
-        Format::Json => fields.to_string(),
-        Format::Csv => format!("{}\n{}", names.join(","), values.join(",")),
-        Format::Markdown => {
-            format!(
-                "| {} |\n|{}\n| {} |",
-                names.join(" | "),
-                "---|".repeat(names.len()),
-                values.join(" | ")
-            )
-        }
-        Format::Table | Format::Mail => format!(
-            "received {} up to {end} at {rate}: {records} records in {} messages, \
-             the largest {}\nverified {coverage}",
-            stats.bytes, stats.messages, stats.largest_message
-        ),
-    }
+    let received = format!(
+        "received {} up to {end} at {rate}: {records} records in {} messages, the largest {}",
+        stats.bytes, stats.messages, stats.largest_message
+    );
+    let mut document = Document::default();
+    document
+        .answer(Tone::Plain, received)
+        .note(format!("verified {coverage}"));
+    printing.print_record(&document, &fields)
 }

@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 
 use super::flags::{ForGenerate, SettingFlags, spelled};
-use super::{output, wal_stats};
+use super::output::{self, Printing};
+use super::wal_stats;
+use crate::report::wal::check;
 use crate::values::failure::{Failure, Result};
-use crate::values::units::{Size, Spelling};
-use crate::wal::lsn::{Lsn, SegmentSize, Span, Timeline};
-use crate::wal::storage::{self, Checked, CheckedBranch, Demands, Original};
-use crate::wal::{Generator, Identity, Mix, PgVersion, Synthetic};
+use crate::values::units::Size;
+use crate::wal::lsn::{Lsn, Timeline};
+use crate::wal::storage::{self, Demands, Original};
+use crate::wal::{Generator, Identity, Mix, Synthetic};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,6 +42,8 @@ struct Generate {
     #[arg(value_name = "DIR")]
     directory: PathBuf,
     #[command(flatten)]
+    printing: Printing,
+    #[command(flatten)]
     settings: SettingFlags<ForGenerate>,
 }
 
@@ -63,15 +67,8 @@ struct Check {
     /// Compare every byte with the synthetic WAL of this seed [default with --records: 1]
     #[arg(long, value_name = "NUMBER", value_parser = spelled::<u64>)]
     seed: Option<u64>,
-    /// How to print the result
-    #[arg(long, value_enum, default_value = "table")]
-    format: Format,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
+    #[command(flatten)]
+    printing: Printing,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -92,11 +89,8 @@ fn generate(args: Generate) -> Result<()> {
     let wal = Synthetic::new(identity, settings.records, settings.seed);
     let count = volume.0.div_ceil(segment_size.size().0);
     let span = storage::generate(&args.directory, identity, wal, count)?;
-    let (directory, segments) = (args.directory.display(), segments(count, segment_size));
-    output::print(format_args!(
-        "wrote {} to {} in {directory}: {segments}",
-        span.start, span.end
-    ))
+    let (document, fields) = check::generated(span, &args.directory, count, segment_size);
+    args.printing.print_record(&document, &fields)
 }
 
 impl Check {
@@ -125,105 +119,7 @@ fn check(args: &Check) -> Result<()> {
     for warning in &checked.warnings {
         output::say(format_args!("warning: {warning}"));
     }
-    match args.format {
-        Format::Json => output::print(as_json(&checked)),
-        Format::Table => output::print(as_lines(&checked, args).join("\n")),
-    }
-}
-
-fn as_json(checked: &Checked) -> serde_json::Value {
-    let identity = checked.identity;
-    let mut fields = branch_as_json(&checked.main);
-    let whole = serde_json::json!({
-        "segment_bytes": identity.segment_size.size(),
-        "system_identifier": identity.system_id.to_string(),
-        "pg_version": PgVersion::from_magic(identity.magic).map(|version| version.to_string()),
-        "warnings": checked.warnings.iter().map(ToString::to_string).collect::<Vec<_>>(),
-        "path": checked.path.to_string_lossy(),
-        "segments_beyond_fork": checked.segments_beyond_fork,
-        "other_branches": checked.other_branches.iter().map(branch_as_json).collect::<Vec<_>>(),
-    });
-    for (name, value) in whole.as_object().into_iter().flatten() {
-        fields[name] = value.clone();
-    }
-    fields
-}
-
-fn branch_as_json(branch: &CheckedBranch) -> serde_json::Value {
-    let (span, coverage) = (branch.span, branch.coverage);
-    serde_json::json!({
-        "start_lsn": span.start.to_string(),
-        "end_lsn": span.end.to_string(),
-        "bytes": span.size(),
-        "records": coverage.records,
-        "segments": branch.segments,
-        "timeline": branch.timeline.0,
-        "first_record_lsn": branch.verified.map(|verified| verified.start.to_string()),
-        "stored_end_lsn": branch.stored_end.to_string(),
-        "unverified_bytes": coverage.unverified(),
-        "abandoned_record_lsn": coverage.abandoned.map(|it| it.first.to_string()),
-        "compared_bytes": branch.compared,
-        "unused_files": branch.unused_files,
-    })
-}
-
-fn as_lines(checked: &Checked, args: &Check) -> Vec<String> {
-    let Checked { identity, main, .. } = checked;
-    let size = identity.segment_size;
-    let version = PgVersion::from_magic(identity.magic);
-    let mut lines = vec![
-        verdict(main, size),
-        format!(
-            "PostgreSQL {}, timeline {}, system identifier {}",
-            version.map_or("in development".to_owned(), |version| version.to_string()),
-            identity.timeline,
-            identity.system_id
-        ),
-        match main.compared {
-            Some(_) => format!(
-                "every byte from {} to {} equals the generator's",
-                main.span.start, main.stored_end
-            ),
-            None => format!("verified {}", main.coverage),
-        },
-    ];
-    for branch in &checked.other_branches {
-        let (timeline, verdict) = (branch.timeline, verdict(branch, size));
-        lines.push(format!("timeline {timeline} goes on beside it: {verdict}"));
-        lines.push(format!("verified {}", branch.coverage));
-    }
-    if checked.segments_beyond_fork > 0 {
-        let unread = segments(checked.segments_beyond_fork as u64, size);
-        lines.push(format!("not read: {unread} on other timelines"));
-    }
-    match main.unused_files {
-        0 => {}
-        1 => lines.push("1 later file is blank or recycled".to_owned()),
-        count => lines.push(format!("{count} later files are blank or recycled")),
-    }
-    if checked.path != args.path {
-        lines.push(format!("read from {}", checked.path.display()));
-    }
-    lines
-}
-
-fn verdict(branch: &CheckedBranch, size: SegmentSize) -> String {
-    let (records, segments) = (
-        branch.coverage.records,
-        segments(branch.segments as u64, size),
-    );
-    match branch.verified {
-        Some(Span { start, end }) => {
-            format!("valid WAL from {start} to {end}: {records} records in {segments}")
-        }
-        None => format!("no whole record in {segments}"),
-    }
-}
-
-fn segments(count: u64, size: SegmentSize) -> String {
-    format!(
-        "{count} segment{} of {}",
-        if count == 1 { "" } else { "s" },
-        size.spell()
-    )
+    let document = check::document(&checked, &args.path);
+    args.printing
+        .print_record(&document, &check::json(&checked))
 }

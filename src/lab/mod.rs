@@ -4,3 +4,4 @@ pub mod observe;
 pub mod probe;
 pub mod run;
 pub mod sweep;
+pub mod wal_history;

@@ -123,6 +123,13 @@ pub fn csv(study: &Study) -> String {
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }
 
+/// The header and the row of a JSON object.
+pub fn csv_record(record: &Value) -> [Vec<String>; 2] {
+    let members = record.as_object().into_iter().flatten();
+    let (names, fields) = members.map(|(name, it)| (name.clone(), field(it))).unzip();
+    [names, fields]
+}
+
 pub(super) fn field(value: &Value) -> String {
     match value {
         Value::Null => String::new(),

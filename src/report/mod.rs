@@ -21,8 +21,9 @@ mod servers;
 pub mod study;
 pub mod text;
 mod timeline;
+pub mod wal;
 
-pub use self::csv::csv;
+pub use self::csv::{csv, csv_record};
 pub use details::run_document;
 pub use document::SIGNATURE;
 pub use json::json;

@@ -21,6 +21,13 @@ use crate::values::units::Size;
 /// Compression that leaves more than this share of the WAL is not worth a change.
 pub const WORTHWHILE_SHARE: f64 = 0.9;
 
+/// A part of the WAL is mentioned once it is this share of the whole.
+pub const NOTABLE_SHARE: f64 = 0.1;
+
+pub fn share(part: Size, whole: Size) -> f64 {
+    part.bytes() as f64 / whole.bytes() as f64
+}
+
 /// By their numbers, which no release has changed.
 const RESOURCE_MANAGERS: [&str; 23] = [
     "XLOG",

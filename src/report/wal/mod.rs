@@ -1,0 +1,4 @@
+//! The reports of `walsim wal`.
+
+pub mod check;
+pub mod stats;
