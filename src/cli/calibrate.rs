@@ -309,6 +309,11 @@ pub(super) fn print_table<const N: usize>(
         Some(medium) => Document::default()
             .table(table(columns, rows))
             .draw(medium, details),
-        None => output::csv([columns.map(String::from)].into_iter().chain(rows))?,
+        None => output::csv(
+            [columns.map(String::from)]
+                .into_iter()
+                .chain(rows)
+                .map(Vec::from),
+        )?,
     })
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::flags::{ForReceiver, SettingFlags, spelled};
-use super::output::{self, Printing};
+use super::output::Printing;
 use super::signals::stop_on_signal;
 use crate::backends::transport::client::{Client, KernelDial, Request, Storage};
 use crate::backends::transport::{RealClock, on_own_runtime};

@@ -57,7 +57,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let scenario = args.scenario.as_deref();
     let flags = args.standbys.added_to(&args.flags.choices, scenario)?;
-    let choices = Scenario::load_run(scenario, &flags)?;
+    let (choices, phrasing) = Scenario::load_run(scenario, &flags)?;
     if !args.print {
         args.consent
             .check(scenario, std::slice::from_ref(&choices), &flags)?;
@@ -99,6 +99,7 @@ pub fn run(args: Args) -> Result<()> {
             Event::Playing(_) => output::say("running with a backlog, for the headroom"),
         },
     )?;
+    let result = phrasing.added_to(result);
     super::report::show_run(&result, args.printing, &args.pictures)?;
     if args.verify_advice && result.advice.is_none() {
         output::say("note: there is no advice to try");

@@ -20,6 +20,7 @@ type Row = (&'static str, Option<String>);
 /// `study` has that one run.
 pub fn run_document(run: &RunResult, study: &Study) -> Document {
     let mut document = Document::new("One run");
+    super::provenance::add_heading(&mut document, study);
     match study.cells.first().and_then(ClusterSection::of_cell) {
         Some(section) => of_cluster(&mut document, run, &section),
         None => of_one_stream(&mut document, run),
@@ -363,7 +364,13 @@ fn settings(run: &RunResult) -> Option<String> {
             .map(
                 |(name, _)| match servers::chunk_size(run).filter(|_| name == "max_wal_send") {
                     Some(built_in) => format!("{name} {built_in} (built in)"),
-                    None => format!("{name} {}", setup.shown(name)),
+                    None => format!(
+                        "{name} {}",
+                        crate::results::setup::shown(
+                            name,
+                            run.typed.get(name).map_or(setup.get(name), String::as_str)
+                        )
+                    ),
                 },
             )
             .collect::<Vec<_>>()

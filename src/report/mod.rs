@@ -28,4 +28,4 @@ pub use details::run_document;
 pub use document::SIGNATURE;
 pub use json::json;
 pub use metrics::with_unit;
-pub use text::{rounded_time, wrap};
+pub use text::rounded_time;

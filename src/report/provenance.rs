@@ -9,6 +9,17 @@ use crate::results::Host;
 use crate::results::setup::{Setup, distinct};
 use crate::spec::Setting;
 
+/// The scenario's own words. Merged studies have none unless they agree.
+pub fn add_heading(document: &mut Document, study: &Study) {
+    let Some(heading) = study.runs.first().map(|run| &run.scenario) else {
+        return;
+    };
+    if study.runs.iter().all(|run| run.scenario == *heading) {
+        let text = |key| heading.get(key).map_or("", String::as_str);
+        document.title(text("title")).paragraph(text("description"));
+    }
+}
+
 pub fn add(document: &mut Document, study: &Study) {
     document.part(Shown::InBrief, |part| {
         part.paragraph(format!(
@@ -46,7 +57,7 @@ pub fn add_every_setting(document: &mut Document, study: &Study) {
         .iter()
         .all(|cell| cell.setup.get(name) == value)
     {
-        true => [name.clone(), first.setup.shown(name).into_owned()],
+        true => [name.clone(), study.spellings.shown(name, value)],
         false => [name.clone(), "(varies)".to_owned()],
     };
     let table = Table::new([Column::key("setting"), Column::prose("value")]);

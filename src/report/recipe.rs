@@ -23,6 +23,12 @@ pub fn add(document: &mut Document, study: &Study) {
     let scenario = scenario_of(study.runs)
         .ok()
         .filter(|it| it.grids.len() <= MOST_GRIDS);
+    // The report has them already.
+    let scenario = scenario.map(|it| SettingsFile {
+        title: None,
+        description: None,
+        ..it
+    });
     let words = scenario.as_ref().and_then(|it| as_flags(study, it));
     match (words, scenario.and_then(|it| it.to_toml().ok())) {
         (Some(words), _) => document
@@ -72,7 +78,12 @@ fn as_flags(study: &Study, scenario: &SettingsFile) -> Option<Vec<String>> {
         _ => "sweep",
     };
     let flags = choices.keyed().into_iter();
-    let flags = flags.flat_map(|(key, values)| flag_words(&key, &values));
+    let flags = flags.flat_map(|(key, values)| {
+        let typed = values
+            .iter()
+            .map(|it| choices.as_typed(&key, it).to_owned());
+        flag_words(&key, &typed.collect::<Vec<_>>())
+    });
     let words: Vec<_> = ["walsim", verb]
         .map(String::from)
         .into_iter()

@@ -162,6 +162,12 @@ pub struct RunResult {
     /// RFC 3339. Null on the model link, whose results repeat byte for byte.
     pub started_at: Option<String>,
     pub sweep: Option<SweepPlace>,
+    /// Its `title` and `description`, if it has them.
+    #[serde(skip_serializing_if = "SharedTexts::is_empty")]
+    pub scenario: SharedTexts,
+    /// The settings that were typed otherwise than `settings` spells them.
+    #[serde(skip_serializing_if = "SharedTexts::is_empty")]
+    pub typed: SharedTexts,
 }
 
 impl RunResult {

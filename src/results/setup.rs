@@ -56,10 +56,6 @@ impl Setup {
         self.0.get(name).map_or("", String::as_str)
     }
 
-    pub fn shown(&self, name: &str) -> Cow<'_, str> {
-        shown(name, self.get(name))
-    }
-
     pub fn is_local(&self) -> bool {
         matches!(self.value(Setting::Link), "loopback" | "unix")
     }
@@ -146,19 +142,6 @@ impl Setup {
             .collect()
     }
 
-    /// Tells it from the others by the settings that vary.
-    pub fn label(&self, varied: &[&str]) -> String {
-        let parts: Vec<_> = varied
-            .iter()
-            .map(|name| format!("{name} {}", self.shown(name)))
-            .collect();
-        if parts.is_empty() {
-            "base settings".to_owned()
-        } else {
-            parts.join(", ")
-        }
-    }
-
     /// For each set-up, the earliest one that differs from it only in `compare` and in what follows from that.
     pub fn first_comparable(setups: &[&Self], compare: Option<&str>) -> Vec<usize> {
         let (mut by_value, mut by_choice) = (HashMap::new(), HashMap::new());
@@ -184,6 +167,38 @@ impl Setup {
             firsts.push(firsts.get(first).copied().unwrap_or(index));
         }
         firsts
+    }
+}
+
+/// How the values of some runs were typed.
+#[derive(Default)]
+pub struct Spellings<'a>(HashMap<(&'a str, &'a str), &'a str>);
+
+impl<'a> Spellings<'a> {
+    pub fn of(runs: &'a [RunResult]) -> Self {
+        let mut spellings = HashMap::new();
+        for run in runs {
+            for (key, text) in run.typed.iter() {
+                let value = run.settings.get(key).map_or("", String::as_str);
+                spellings
+                    .entry((key.as_str(), value))
+                    .or_insert(text.as_str());
+            }
+        }
+        // The file may have been edited.
+        spellings.retain(|&(key, value), text| {
+            declaration(split_key(key).1).is_some_and(|it| it.is_spelling_of(text, value))
+        });
+        Self(spellings)
+    }
+
+    pub fn as_typed<'b>(&'b self, key: &'b str, value: &'b str) -> &'b str {
+        let spellings: &HashMap<(&str, &str), &str> = &self.0;
+        spellings.get(&(key, value)).copied().unwrap_or(value)
+    }
+
+    pub fn shown(&self, key: &str, value: &str) -> String {
+        shown(key, self.as_typed(key, value)).into_owned()
     }
 }
 

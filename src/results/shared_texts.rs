@@ -42,6 +42,10 @@ impl SharedTexts {
         self.0.iter().map(|entry| (&entry.0, &entry.1))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &String> {
         self.iter().map(|(name, _)| name)
     }

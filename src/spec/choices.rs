@@ -30,6 +30,8 @@ pub struct Choices {
     pub notices: Vec<String>,
     /// For the steps of each trace, the `trace:FILE` that they were read from.
     traces: BTreeMap<String, String>,
+    /// For a setting's name and a value, how that was typed, where results spell it otherwise.
+    typed: BTreeMap<(&'static str, String), String>,
     /// The `[[standby]]` tables, each with its name.
     standbys: Vec<(String, Choices)>,
 }
@@ -47,6 +49,7 @@ impl Choices {
     }
 
     fn push(&mut self, setting: &'static Declaration, text: &str) -> Result<(), BadValue> {
+        let earlier_notices = self.notices.len();
         let value = match text.trim().strip_prefix("trace:") {
             Some(path) if setting.setting == Setting::WalRate => {
                 let trace = Trace::read(path)?;
@@ -72,6 +75,11 @@ impl Choices {
                 "max_wal_send {} is rounded down to whole 8KiB pages: {value}",
                 text.trim()
             ));
+        }
+        // A spelling that needed a notice would mislead a reader too.
+        if self.notices.len() == earlier_notices && setting.is_spelling_of(text.trim(), &value) {
+            let key = (setting.name, value.clone());
+            self.typed.entry(key).or_insert(text.trim().to_owned());
         }
         match self
             .lists
@@ -207,10 +215,21 @@ impl Choices {
     }
 
     /// A value as a command line should give it. A long trace would not fit in one, so its file is named.
-    pub fn as_argument<'a>(&'a self, value: &'a str) -> &'a str {
+    pub fn as_argument<'a>(&'a self, key: &str, value: &'a str) -> &'a str {
         const LONGEST: usize = 200;
         let file = self.traces.get(value).filter(|_| value.len() > LONGEST);
-        file.map_or(value, String::as_str)
+        file.map_or(self.as_typed(key, value), String::as_str)
+    }
+
+    /// How the user wrote a value of the setting with this key among [`Texts`].
+    pub fn as_typed<'a>(&'a self, key: &str, value: &'a str) -> &'a str {
+        let (standby, name) = split_key(key);
+        let own = self.standbys.iter().find(|it| Some(&*it.0) == standby);
+        let typed = &own.map_or(self, |(_, own)| own).typed;
+        let found = Declaration::find(name)
+            .ok()
+            .and_then(|it| typed.get(&(it.name, value.to_owned())));
+        found.map_or(value, String::as_str)
     }
 
     pub fn has(&self, setting: Setting) -> bool {
@@ -246,6 +265,7 @@ impl Choices {
         }
         self.notices.extend(later.notices);
         self.traces.extend(later.traces);
+        self.typed.extend(later.typed);
     }
 
     fn displaces(&self, setting: Setting) -> bool {
@@ -275,6 +295,7 @@ impl Choices {
             declared.applies_to(Scope::Run) && tied.iter().any(belongs)
         };
         let (mut for_top, mut for_grids) = (self.clone(), Self::default());
+        for_grids.typed = self.typed.clone();
         (for_grids.lists, for_top.lists) = self.lists.iter().cloned().partition(is_for_grids);
         if grids.iter().any(|grid| !grid.standbys.is_empty()) {
             for_grids.standbys = std::mem::take(&mut for_top.standbys);

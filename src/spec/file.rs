@@ -17,6 +17,7 @@ pub(super) const NAME_KEY: &str = "name";
 
 #[derive(Debug, Clone, Default)]
 pub struct SettingsFile {
+    pub title: Option<String>,
     pub description: Option<String>,
     pub choices: Choices,
     /// A scenario's `[[grid]]` tables. Each overrides `choices`, and the sweep has the cells of them all.
@@ -113,6 +114,10 @@ impl SettingsFile {
     }
 
     fn add(&mut self, key: &str, value: &DeValue, scope: Scope) -> Result<(), BadValue> {
+        if key.eq_ignore_ascii_case("title") {
+            self.title = Some(scalar_text(key, value)?);
+            return Ok(());
+        }
         if key.eq_ignore_ascii_case("description") {
             self.description = Some(scalar_text(key, value)?);
             return Ok(());

@@ -136,6 +136,16 @@ impl Declaration {
         }
     }
 
+    /// Whether `text` is another way to write `value`, as an amount with its unit. Reports show such a
+    /// value as it was typed.
+    pub fn is_spelling_of(&self, text: &str, value: &str) -> bool {
+        text != value
+            && text.starts_with(|first: char| first.is_ascii_digit())
+            && text.ends_with(|last: char| last.is_alphabetic() || last == '%')
+            && self.kind != Kind::Path
+            && self.canonical(text).is_ok_and(|usual| usual == value)
+    }
+
     /// The spelling of `text` that results use.
     pub fn canonical(&self, text: &str) -> Result<String, BadValue> {
         let mut settings = Settings::default();

@@ -9,9 +9,14 @@ impl SettingsFile {
     /// A trace is written as its steps, so that the text needs no other file.
     pub fn to_toml(&self) -> Result<String> {
         let mut text = String::new();
-        if let Some(description) = &self.description {
-            text += &format!("description = {}\n\n", quoted(description));
+        for (key, words) in [("title", &self.title), ("description", &self.description)] {
+            text.extend(
+                words
+                    .iter()
+                    .map(|words| format!("{key} = {}\n", quoted(words))),
+            );
         }
+        text.push('\n');
         text += &table(&self.choices, "");
         for grid in &self.grids {
             text += &format!("\n[[grid]]\n{}", table(grid, "grid."));
@@ -30,7 +35,10 @@ impl SettingsFile {
 fn table(choices: &Choices, parent: &str) -> String {
     let mut text = String::new();
     for (setting, values) in choices.iter() {
-        let values: Vec<_> = values.iter().map(|value| quoted(value)).collect();
+        let values: Vec<_> = values
+            .iter()
+            .map(|value| quoted(choices.as_typed(setting.name, value)))
+            .collect();
         text += &match &values[..] {
             [value] => format!("{} = {value}\n", setting.name),
             _ => format!("{} = [{}]\n", setting.name, values.join(", ")),

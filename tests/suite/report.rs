@@ -434,6 +434,32 @@ fn hundreds_of_cells_say_where_a_change_helps_and_hurts() {
 }
 
 #[test]
+fn a_report_has_the_scenarios_words_and_the_values_as_they_were_typed() {
+    let home = scratch();
+    let scenario = "title = \"Oslo to Lima\"\ndescription = \"Over 5 ms.\"\nlink = model\nrtt = 5ms\n\
+                    duration = 0.5s\nwal_rate = [\"11.4MiB/s\", \"2GB/min\"]";
+    std::fs::write(home.path().join("mine.toml"), scenario).unwrap();
+    let swept = succeed(within(
+        home.path(),
+        "sweep mine.toml --rtt 2ms --details --output r",
+    ));
+    let text = succeed(within(home.path(), "report r --details")).stdout;
+    assert_eq!(text, swept.stdout);
+    assert!(
+        text.starts_with("Oslo to Lima\nOver 5 ms. (Changed here: rtt 2ms.)\n\n"),
+        "{text}"
+    );
+    for words in [
+        "\n11.4MiB/s ",
+        "duration 0.5s",
+        "--wal-rate 11.4MiB/s,2GB/min",
+    ] {
+        assert!(text.contains(words), "{words}\n{text}");
+    }
+    assert!(!(text + &swept.stderr).contains("95.63"));
+}
+
+#[test]
 fn the_recipe_in_a_mail_repeats_the_sweep_without_its_files() {
     let steps: Vec<_> = (1..40)
         .map(|step| format!("{step},{}", step * 9000))

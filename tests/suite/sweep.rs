@@ -272,7 +272,7 @@ fn values_are_taken_as_operators_type_them() {
     )))
     .stdout;
     assert!(
-        cells.contains("--wal-rate 30MiB/s,100GiB/h --commit-rate 500"),
+        cells.contains("--wal-rate 30MBps,100GB/h --commit-rate 500/s"),
         "{cells}"
     );
     finish(walsim(&format!("{plan} --wal-rate 30mb/s"))).expect_error(0, "taken for bytes");

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::Cell;
-use crate::results::setup::{Setup, declaration, distinct, shown};
+use crate::results::setup::{Setup, Spellings, declaration, distinct};
 use crate::results::{RunResult, SweptAxes};
 use crate::spec::{DECLARATIONS, Kind, split_key};
 use crate::values::units::{Rate, Share, Size, Spelling};
@@ -46,7 +46,7 @@ impl Axis {
 }
 
 /// In the order that the sweeps gave, and for other runs in the order of the declarations.
-pub fn find(runs: &[RunResult], cells: &[Cell]) -> Vec<Axis> {
+pub fn find(runs: &[RunResult], cells: &[Cell], spellings: &Spellings) -> Vec<Axis> {
     let mut seen = HashSet::new();
     let mut lists: Vec<_> = runs
         .iter()
@@ -94,7 +94,7 @@ pub fn find(runs: &[RunResult], cells: &[Cell]) -> Vec<Axis> {
         let places = values.iter().enumerate();
         Some(Axis {
             name: name.to_owned(),
-            names: names_of(name, &values),
+            names: names_of(name, &values, spellings),
             is_of_amounts: amounts == values.len(),
             places: places
                 .map(|(rank, &it)| (it.to_owned(), (rank, as_given[it])))
@@ -126,12 +126,12 @@ fn amount(name: &str, value: &str) -> Option<f64> {
     with_unit.or(value.parse().ok())
 }
 
-fn names_of(name: &str, values: &[&str]) -> Vec<String> {
+fn names_of(name: &str, values: &[&str], spellings: &Spellings) -> Vec<String> {
     let is_path = declaration(name).is_some_and(|setting| setting.kind == Kind::Path);
     if !is_path || values.iter().all(|value| value.len() <= LONGEST_PATH) {
         return values
             .iter()
-            .map(|value| shown(name, value).into_owned())
+            .map(|value| spellings.shown(name, value))
             .collect();
     }
     let mut paths: Vec<Vec<_>> = values.iter().map(|it| it.split('/').collect()).collect();

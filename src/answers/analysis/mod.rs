@@ -7,7 +7,6 @@ mod metric;
 mod slices;
 mod standbys;
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -18,7 +17,7 @@ pub use metric::{METRICS, figure_of, metric_for, needed_for};
 pub use standbys::StandbySummary;
 
 use crate::results::RunResult;
-use crate::results::setup::{Setup, choose_compare};
+use crate::results::setup::{Setup, Spellings, choose_compare};
 use crate::values::failure::{Failure, Result};
 use crate::values::metric::Metric;
 use crate::values::units::Spelling;
@@ -31,6 +30,7 @@ pub struct Study<'a> {
     /// Group by group, in the order of their values.
     pub cells: Vec<Cell<'a>>,
     groups: Vec<Range<usize>>,
+    pub spellings: Spellings<'a>,
     /// Where a few settings at a time are varied from one set-up, that set-up's rank along each axis.
     usual_ranks: HashMap<String, usize>,
     /// Reports ask this for every cell, so it is found once.
@@ -52,7 +52,8 @@ impl<'a> Study<'a> {
 
         cells.sort_unstable_by(|a, b| a.setup.cmp(&b.setup));
 
-        let mut axes = axes::find(runs, &cells);
+        let spellings = Spellings::of(runs);
+        let mut axes = axes::find(runs, &cells, &spellings);
         let names: Vec<_> = axes.iter().map(|axis| axis.name.as_str()).collect();
         let of_the_sweep = || {
             runs.iter().find_map(|run| {
@@ -101,6 +102,7 @@ impl<'a> Study<'a> {
         let mut study = Self {
             runs,
             axes,
+            spellings,
             usual_ranks: HashMap::new(),
             cells,
             groups,
@@ -231,7 +233,7 @@ impl<'a> Study<'a> {
     }
 
     /// What all cells have in common, where that is not a default. The round trip is always worth stating.
-    pub fn fixed_settings(&self) -> Vec<(&str, Cow<'_, str>)> {
+    pub fn fixed_settings(&self) -> Vec<(&str, String)> {
         let Some(first) = self.cells.first() else {
             return Vec::new();
         };
@@ -244,11 +246,12 @@ impl<'a> Study<'a> {
             let describes_the_link = first.setup.describes_the_link(name);
             describes_the_link || self.cells.iter().any(|cell| !cell.setup.is_implied(name))
         };
-        let settings = first
-            .setup
-            .texts()
-            .keys()
-            .map(|name| (name.as_str(), first.setup.shown(name)));
+        let settings = first.setup.texts().keys().map(|name| {
+            (
+                name.as_str(),
+                self.spellings.shown(name, first.setup.get(name)),
+            )
+        });
         settings
             .filter(|(name, _)| is_common(name) && is_notable(name))
             .collect()

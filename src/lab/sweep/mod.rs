@@ -1,6 +1,7 @@
 //! Many runs: a scenario becomes a plan, and the plan is run a few labs at a time.
 
 mod capacity;
+mod phrasing;
 mod plan;
 mod rerun;
 mod runner;
@@ -10,6 +11,7 @@ mod scenario;
 mod slices;
 
 pub use capacity::{Capacity, Cost};
+pub use phrasing::Phrasing;
 pub use plan::{Plan, Task};
 pub use rerun::scenario_of;
 pub use runner::{Lab, Progress, Runner};

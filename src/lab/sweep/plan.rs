@@ -7,11 +7,11 @@ use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::SplitMix64;
 
-use super::Scenario;
 use super::slices::slice_of;
+use super::{Phrasing, Scenario};
 use crate::answers::analysis::{figure_of, metric_for, needed_for};
 use crate::network::link::LinkKind;
-use crate::results::setup::{Setup, choose_compare, distinct};
+use crate::results::setup::{Setup, choose_compare, distinct, shown};
 use crate::results::{RunResult, Slice, SweepPlace};
 use crate::spec::{Choices, Given, Repeat, RunSpec, Setting, SweepOptions};
 use crate::values::failure::{Failure, Result};
@@ -67,6 +67,7 @@ pub struct Plan {
     /// The user set `max_commit_stall`.
     pub limits_stalls: bool,
     started_at: String,
+    phrasing: Phrasing,
 }
 
 impl Plan {
@@ -109,6 +110,7 @@ impl Plan {
             options,
             limits_stalls: (scenario.grids.iter())
                 .any(|it| !it.values(Setting::MaxCommitStall).is_empty()),
+            phrasing: scenario.phrasing.clone(),
             started_at: humantime::format_rfc3339_micros(SystemTime::now()).to_string(),
         })
     }
@@ -130,7 +132,7 @@ impl Plan {
             of,
             sweep_started_at: self.started_at.clone(),
         });
-        RunResult {
+        self.phrasing.added_to(RunResult {
             settings: self.cells[task.cell]
                 .spec
                 .with_seed(task.seed)
@@ -142,7 +144,7 @@ impl Plan {
                 ..self.place.clone()
             }),
             ..result
-        }
+        })
     }
 
     /// The metric of the run that a task is part of. None until all its slices are done.
@@ -155,13 +157,18 @@ impl Plan {
 
     /// A cell by its swept settings.
     pub fn label(&self, cell: usize) -> String {
-        let names: Vec<_> = self
-            .place
-            .axes
-            .iter()
-            .map(|(name, _)| name.as_str())
-            .collect();
-        self.cells[cell].setup.label(&names)
+        let named = |(name, _): &(String, Vec<String>)| {
+            let value = self.cells[cell].setup.get(name);
+            format!(
+                "{name} {}",
+                shown(name, self.phrasing.as_typed(name, value))
+            )
+        };
+        let parts: Vec<_> = self.place.axes.iter().map(named).collect();
+        match parts.is_empty() {
+            true => "base settings".to_owned(),
+            false => parts.join(", "),
+        }
     }
 
     /// Keeps the earlier runs that are part of this plan and did not fail, and says which they are.

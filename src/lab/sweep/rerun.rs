@@ -7,7 +7,7 @@ use std::path::Path;
 
 use crate::results::RunResult;
 use crate::results::file::Loaded;
-use crate::results::setup::{Setup, declaration, distinct};
+use crate::results::setup::{Setup, Spellings, declaration, distinct};
 use crate::spec::{Choices, DECLARATIONS, STANDBY_KEY, Setting, SettingsFile, split_key};
 use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::BadValue;
@@ -66,9 +66,15 @@ pub fn scenario_of(runs: &[RunResult]) -> Result<SettingsFile, BadValue> {
     let is_of_standbys = |key: &str| key == STANDBY_KEY || split_key(key).0.is_some();
     let has_same_standbys =
         values(STANDBY_KEY).len() == 1 && chosen.iter().all(|key| !values(key).contains(&""));
-    let mut file = SettingsFile::default();
+    let heading = |key| runs.iter().find_map(|run| run.scenario.get(key)).cloned();
+    let mut file = SettingsFile {
+        title: heading("title"),
+        description: heading("description"),
+        ..SettingsFile::default()
+    };
+    let spellings = Spellings::of(runs);
     if combinations == setups.len() && has_same_standbys {
-        file.choices = choices(chosen.iter().map(|&key| (key, values(key))))?;
+        file.choices = choices(&spellings, chosen.iter().map(|&key| (key, values(key))))?;
     } else {
         // These may displace or follow from one another, so they stay together.
         let is_tied =
@@ -76,7 +82,7 @@ pub fn scenario_of(runs: &[RunResult]) -> Result<SettingsFile, BadValue> {
         let (own, shared): (Vec<_>, Vec<_>) = chosen
             .iter()
             .partition(|key| values(key).len() > 1 || is_tied(key));
-        file.choices = choices(shared.into_iter().map(|key| (key, values(key))))?;
+        file.choices = choices(&spellings, shared.into_iter().map(|key| (key, values(key))))?;
         let mut grids = Vec::new();
         for setup in &setups {
             let given = own.iter().filter(|key| {
@@ -87,7 +93,9 @@ pub fn scenario_of(runs: &[RunResult]) -> Result<SettingsFile, BadValue> {
         for &key in own.iter().rev().filter(|&&key| key != STANDBY_KEY) {
             grids = merged_along(key, grids);
         }
-        let grids = grids.into_iter().map(|grid| choices(grid.into_iter()));
+        let grids = grids
+            .into_iter()
+            .map(|grid| choices(&spellings, grid.into_iter()));
         file.grids = grids.collect::<Result<_, _>>()?;
     }
     add_repeats(&mut file.choices, runs)?;
@@ -175,12 +183,15 @@ fn keys_in_order<'a>(runs: &'a [RunResult], setups: &'a [Setup]) -> Vec<&'a str>
     )
 }
 
-fn choices<'a>(lists: impl Iterator<Item = (&'a str, Vec<&'a str>)>) -> Result<Choices, BadValue> {
+fn choices<'a>(
+    spellings: &Spellings,
+    lists: impl Iterator<Item = (&'a str, Vec<&'a str>)>,
+) -> Result<Choices, BadValue> {
     let mut choices = Choices::default();
     for (key, values) in lists {
         for value in values {
             choices
-                .add_keyed(key, value)
+                .add_keyed(key, spellings.as_typed(key, value))
                 .map_err(|bad| BadValue(format!("{bad}; a newer walsim may have written this")))?;
         }
     }

@@ -118,10 +118,10 @@ proptest! {
         let first_value = |(name, text): (&'static str, &'static str)| (name, text.split(',').next().unwrap());
         let flags: Vec<_> = flags.into_iter().map(first_value).collect();
         let resolve = |choices: &Choices| Some(RunSpec::resolve(&choices.single().ok()?).ok()?.texts());
-        let given = choices(scenario, &flags).and_then(|flags| Scenario::load_run(scenario, &flags).ok());
+        let given = choices(scenario, &flags).and_then(|flags| Some(Scenario::load_run(scenario, &flags).ok()?.0));
         prop_assume!(given.as_ref().and_then(resolve).is_some());
         let text = Scenario::print_run(given.as_ref().unwrap()).unwrap();
-        let again = Scenario::load_run(saved(&text).path().to_str(), &Choices::default()).unwrap();
+        let again = Scenario::load_run(saved(&text).path().to_str(), &Choices::default()).unwrap().0;
         prop_assert_eq!(resolve(&again), resolve(&given.unwrap()), "{}", text);
     }
 

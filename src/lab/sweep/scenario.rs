@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::rerun;
+use super::{Phrasing, rerun};
 use crate::results::setup::{distinct, flag_text, shell_word};
 use crate::spec::{Choices, Declaration, Scope, Setting, SettingsFile};
 use crate::values::failure::{Failure, Result};
@@ -34,6 +34,7 @@ pub struct Scenario {
     pub grids: Vec<Choices>,
     /// Repeats the whole sweep, wherever and in however many parts this one runs.
     pub command: String,
+    pub phrasing: Phrasing,
 }
 
 impl Scenario {
@@ -64,6 +65,7 @@ impl Scenario {
             file.grids.iter().map(overlaid).collect()
         };
         Ok(Self {
+            phrasing: Phrasing::new(name.map(|_| &file), flags, &grids),
             common,
             grids,
             command,
@@ -72,12 +74,18 @@ impl Scenario {
 
     /// The settings of one run: a scenario that sweeps nothing, if one is named, with flags laid over it. What
     /// only a sweep takes, such as `repeat`, is left out.
-    pub fn load_run(name: Option<&str>, flags: &Choices) -> Result<Choices> {
+    pub fn load_run(name: Option<&str>, flags: &Choices) -> Result<(Choices, Phrasing)> {
         let Some(name) = name else {
-            return Ok(flags.clone());
+            return Ok((
+                flags.clone(),
+                Phrasing::new(None, flags, std::slice::from_ref(flags)),
+            ));
         };
         let Self {
-            common, mut grids, ..
+            common,
+            mut grids,
+            phrasing,
+            ..
         } = Self::load(Some(name), flags)?;
         let mut choices = grids.swap_remove(0);
         if !grids.is_empty() {
@@ -93,7 +101,7 @@ impl Scenario {
                 setting.name
             ));
         }
-        Ok(choices)
+        Ok((choices, phrasing))
     }
 
     /// The standbys that a scenario names, in any of its grids.
@@ -122,8 +130,8 @@ impl Scenario {
                 return Ok(text);
             }
         } else {
-            // The flags may have made it untrue.
-            file.description = None;
+            // The flags may have made them untrue.
+            (file.title, file.description) = (None, None);
         }
         let (for_top, for_grids) = flags.split_for_grids(&file.choices, &file.grids);
         file.choices.overlay(for_top);
@@ -260,7 +268,7 @@ fn command(name: Option<&str>, choices: &Choices) -> String {
         .into_iter()
         .filter(|(key, _)| !shapes_no_sweep.contains(&key.as_str()));
     words.extend(kept.map(|(key, values)| {
-        let argument = |value: &String| choices.as_argument(value).to_owned();
+        let argument = |value: &String| choices.as_argument(&key, value).to_owned();
         flag_text(&key, &values.iter().map(argument).collect::<Vec<_>>())
     }));
     words.join(" ")

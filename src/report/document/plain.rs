@@ -35,7 +35,9 @@ fn belongs_to(before: &Block, block: &Block) -> bool {
     use Block::*;
     match (before, block) {
         (_, Heading(_) | Title(_)) => false,
-        (Heading(_), _) | (_, Note(_) | Paste(_) | Command(_) | Toml(_)) => true,
+        (Heading(_), _)
+        | (Title(_), Paragraph(_))
+        | (_, Note(_) | Paste(_) | Command(_) | Toml(_)) => true,
         (Answer(..) | Paragraph(_), List(_)) | (Facts(_), Facts(_)) => true,
         (Answer(..) | List(_) | Warnings(_), Warnings(_)) => true,
         _ => false,

@@ -29,6 +29,7 @@ pub fn document(study: &Study) -> Document {
     let mut document = Document::new(format!("{}{}", subject(study), along.unwrap_or_default()));
     let is_small = study.cells.len() <= MOST_ROWS;
 
+    provenance::add_heading(&mut document, study);
     let load = answer::Headline::of(study);
     let sentences = [
         load.as_ref().map(|load| load.text.clone()),
