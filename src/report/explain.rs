@@ -8,7 +8,9 @@
 use super::document::Document;
 use crate::answers::judge::limit_glossary;
 use crate::results::EventKind;
+use crate::replication::judge::Rule;
 use crate::spec::DECLARATIONS;
+use crate::testkit::check::{LogicalTrial, PhysicalTrial};
 use crate::values::failure::{Failure, Result};
 use crate::values::glossary::Entry;
 use crate::values::metric::Metric;
@@ -19,7 +21,10 @@ fn topics() -> Vec<(&'static str, Vec<Entry>)> {
         // One line for each kind, in the order of the alphabet.
         ("event", EventKind::GLOSSARY.to_vec()),
         ("limit", limit_glossary()),
+        ("logical trial", LogicalTrial::GLOSSARY.to_vec()),
         ("metric", Metric::GLOSSARY.to_vec()),
+        ("physical trial", PhysicalTrial::GLOSSARY.to_vec()),
+        ("rule", Rule::GLOSSARY.to_vec()),
     ]
 }
 

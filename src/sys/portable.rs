@@ -106,6 +106,19 @@ pub fn peak_memory() -> Option<Size> {
 
 pub fn die_with_parent(_command: &mut Command) {}
 
+pub fn quit_with_parent(_command: &mut Command) {}
+
+pub fn unsynced(_file: &File, _bytes: std::ops::Range<u64>) -> io::Result<Size> {
+    unsupported()
+}
+
+pub fn connection_owner(
+    _from: std::net::SocketAddrV4,
+    _to: std::net::SocketAddrV4,
+) -> io::Result<Option<nix::unistd::Uid>> {
+    unsupported()
+}
+
 pub fn adopt_orphans(_command: &mut Command) {}
 
 pub fn activity(_processes: &[nix::unistd::Pid]) -> super::Activity {

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -148,6 +149,18 @@ impl BackgroundServer {
 
     pub fn has_a_fault_fired(&self) -> bool {
         !self.server.fired_faults.lock().is_empty()
+    }
+
+    pub fn was_asked_for_a_database(&self) -> bool {
+        self.server.was_asked_for_a_database.load(Ordering::Relaxed)
+    }
+
+    /// Like [`Self::flush_to`] the end of a timeline, but no stream is told that it ends there.
+    pub fn flush_to_unannounced_switch(&self, switch: Lsn) {
+        *self.control.lock() = ManualControl {
+            hides_switch: true,
+            ..ManualControl::flushed_to(switch)
+        };
     }
 
     /// Lets the WAL up to `position` be sent. A keepalive that has not gone yet is dropped.

@@ -34,7 +34,7 @@ pub struct ClientWatch {
 }
 
 /// Whether [`SLOW_POLL`] has passed since `last`, which then becomes now.
-fn is_due(last: &mut Option<Instant>) -> bool {
+pub fn is_due(last: &mut Option<Instant>) -> bool {
     last.take_if(|last| last.elapsed() >= SLOW_POLL);
     let is_due = last.is_none();
     last.get_or_insert_with(Instant::now);
@@ -55,8 +55,7 @@ impl ClientWatch {
 
     /// What the client has done so far, or the first rule of the protocol that it broke.
     pub fn client(&self) -> Result<ClientRecord, Breach> {
-        let client = self.server.client();
-        client.breaches.first().cloned().map_or(Ok(client), Err)
+        self.server.client().unless_broken()
     }
 
     /// Whether the client has got further since the last call.

@@ -1,9 +1,11 @@
 //! Compares the segment files that a client has stored with the WAL that it was served.
 
 use std::fmt::Display;
+use std::fs::File;
 use std::path::PathBuf;
 
 use crate::backends::transport::Source;
+use crate::sys;
 use crate::values::units::Size;
 use crate::wal::is_zero;
 use crate::wal::lsn::{Lsn, Span, Timeline};
@@ -66,6 +68,48 @@ impl StoredWal {
         Ok(())
     }
 
+    /// Checks that a power cut now would leave the WAL before `end`, as far as the directory has it.
+    pub fn check_synced(&mut self, end: Lsn) -> Result<(), Mismatch> {
+        let segment_size = self.source.identity().segment_size;
+        // The last segment comes first, since a client that syncs too late is doing so right now.
+        let mut end = end;
+        while end > self.source.start() {
+            let start = Lsn(end.0 - 1).segment_start(segment_size);
+            self.check_segment_synced(Span { start, end })?;
+            end = start;
+        }
+        Ok(())
+    }
+
+    /// One synced copy is enough. A file that is renamed meanwhile shows nothing either way.
+    fn check_segment_synced(&mut self, part: Span) -> Result<(), Mismatch> {
+        let name = self.segment_name(part);
+        let mut copies = Vec::new();
+        for file in self.files_named(&name.to_string(), part.start)? {
+            let opened = File::open(self.directory.join(&file));
+            match opened.and_then(|it| sys::unsynced(&it, 0..part.size().bytes())) {
+                Ok(unsynced) => copies.push((unsynced, file)),
+                Err(_) => return Ok(()),
+            }
+        }
+        copies.sort();
+        let Some((unsynced, file)) = copies.last().filter(|it| it.0 > Size::ZERO).cloned() else {
+            return Ok(());
+        };
+        for (_, copy) in copies.iter().filter(|it| it.0 == Size::ZERO) {
+            let path = self.directory.join(copy);
+            let segment = SegmentFile::new(StoredFile::at(path.clone()), name, true);
+            if self.compare(&segment, part).is_ok() || !path.exists() {
+                return Ok(());
+            }
+        }
+        let detail = format_args!(
+            "{unsynced} of {} had not reached the disk",
+            file.escape_debug()
+        );
+        Err(mismatch(part.start, detail))
+    }
+
     /// Returns whether the timeline's history file is there. One that is there must be right.
     pub fn check_history(&self, timeline: Timeline, switch: Lsn) -> Result<bool, Mismatch> {
         let files = self.files_named(&history_name(timeline), switch)?;
@@ -103,10 +147,13 @@ impl StoredWal {
     }
 
     /// Recovery reads a segment in which a timeline ends from the new timeline's file.
-    fn check_segment(&mut self, part: Span) -> Result<(), Mismatch> {
+    fn segment_name(&self, part: Span) -> SegmentName {
         let timeline = self.source.timeline_at(Lsn(part.end.0 - 1));
-        let segment_size = self.source.identity().segment_size;
-        let name = SegmentName::new(timeline, part.start, segment_size);
+        SegmentName::new(timeline, part.start, self.source.identity().segment_size)
+    }
+
+    fn check_segment(&mut self, part: Span) -> Result<(), Mismatch> {
+        let name = self.segment_name(part);
         let mut first_mismatch = None;
         for file in self.files_named(&name.to_string(), part.start)? {
             // A file may be short under any name, since only `part` of it has to be there.

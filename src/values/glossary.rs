@@ -28,7 +28,7 @@ macro_rules! explained {
         }
 
         impl $name {
-            pub const GLOSSARY: &[$crate::values::glossary::Entry] =
+            pub(crate) const GLOSSARY: &[$crate::values::glossary::Entry] =
                 &[$($crate::values::glossary::Entry::new($word, concat!($($($text,)?)+))),+];
         }
     };

@@ -27,14 +27,22 @@ def format_lsn(lsn: int) -> str:
     return f"{lsn >> 32:X}/{lsn & 0xFFFFFFFF:X}"
 
 
+class ServerError(Exception):
+    def __init__(self, body: bytes) -> None:
+        fields = {field[:1]: field[1:] for field in body.decode().split("\0")}
+        super().__init__(fields["M"])
+        self.code = fields["C"]
+
+
 class Connection:
     """PostgreSQL's messages over a replication connection."""
 
-    def __init__(self) -> None:
+    def __init__(self, **parameters: str) -> None:
         self.socket = socket.create_connection((os.environ["PGHOST"], int(os.environ["PGPORT"])))
         self.reader = self.socket.makefile("rb")
-        parameters = f"user\0{os.environ['PGUSER']}\0replication\0true\0\0".encode()
-        self.send(b"", struct.pack("!I", 3 << 16) + parameters)
+        parameters = {"user": os.environ["PGUSER"], "replication": "true", **parameters}
+        text = "".join(f"{name}\0{value}\0" for name, value in parameters.items()) + "\0"
+        self.send(b"", struct.pack("!I", 3 << 16) + text.encode())
         self.result()
 
     def close(self) -> None:
@@ -54,7 +62,7 @@ class Connection:
         tag, length = struct.unpack("!cI", self.read(5))
         body = self.read(length - 4)
         if tag == b"E":
-            sys.exit("the server says: " + body.replace(b"\0", b" ").decode())
+            raise ServerError(body)
         return tag, body
 
     def result(self) -> list[str]:
@@ -73,6 +81,10 @@ class Connection:
     def query(self, command: str) -> list[str]:
         self.send(b"Q", command.encode() + b"\0")
         return self.result()
+
+    def send_status(self, write: int, flush: int) -> None:
+        now = int((time.time() - POSTGRES_EPOCH) * 1e6)
+        self.send(b"d", struct.pack("!cQQQq?", b"r", write, flush, 0, now, False))
 
 
 class Archiver:
@@ -122,7 +134,10 @@ class Archiver:
         if self.timeline > 1:
             name, content = self.server.query(f"TIMELINE_HISTORY {self.timeline}")
             (self.directory / name).write_text(content)
-        self.server.query(f"START_REPLICATION {format_lsn(self.position)} TIMELINE {self.timeline}")
+        start = f"{format_lsn(self.position)} TIMELINE {self.timeline}"
+        # Where a timeline ends just at the start, no stream begins, and the next timeline is named at once.
+        if following := self.server.query(f"START_REPLICATION {start}"):
+            return self.follow(*following)
         while not self.is_done():
             tag, body = self.server.receive()
             if tag == b"c":
@@ -137,7 +152,9 @@ class Archiver:
 
     def on_timeline_end(self) -> None:
         self.server.send(b"c", b"")
-        timeline, position = self.server.result()
+        self.follow(*self.server.result())
+
+    def follow(self, timeline: str, position: str) -> None:
         self.timeline, self.position = int(timeline), parse_lsn(position)
 
     def on_wal(self, start: int, server_end: int, data: bytes) -> None:
@@ -176,11 +193,7 @@ class Archiver:
             os.close(directory)
 
     def acknowledge(self) -> None:
-        self.send_status(write=self.position, flush=self.position)
-
-    def send_status(self, write: int, flush: int) -> None:
-        now = int((time.time() - POSTGRES_EPOCH) * 1e6)
-        self.server.send(b"d", struct.pack("!cQQQq?", b"r", write, flush, 0, now, False))
+        self.server.send_status(write=self.position, flush=self.position)
 
 
 if __name__ == "__main__":

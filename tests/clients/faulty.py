@@ -10,36 +10,67 @@ from pathlib import Path
 sys.dont_write_bytecode = True
 from archiver import Archiver, Connection, parse_lsn
 
-# Nothing that is tested outlives the kernel, and without fsync the tests spare the disk.
-os.fsync = lambda descriptor: None
+# Without fsync the tests spare the disk.
+real_fsync, os.fsync = os.fsync, lambda descriptor: None
+
+
+class NeverSyncs(Archiver):
+    pass
+
+
+class SyncsOnlyWholeSegments(Archiver):
+    def store(self, data):
+        is_last = (self.position + len(data)) % self.segment_size == 0
+        os.fsync = real_fsync if is_last else lambda descriptor: None
+        super().store(data)
+
+
+class TakesTheServersTimeline(Archiver):
+    def choose_start(self):
+        super().choose_start()
+        self.timeline = int(self.server.query("IDENTIFY_SYSTEM")[1])
+
+
+class ExpectsAStreamAtOnce(Archiver):
+    def follow(self, timeline, position):
+        assert self.is_at_end
+        super().follow(timeline, position)
+
+    def stream(self):
+        self.is_at_end = False
+        super().stream()
+
+    def on_timeline_end(self):
+        self.is_at_end = True
+        super().on_timeline_end()
 
 
 class AcksTheServersEnd(Archiver):
     def on_wal(self, start, server_end, data):
-        self.send_status(server_end, server_end)
+        self.server.send_status(server_end, server_end)
         self.position = start + len(data)
 
 
 class AcksOneByteMore(Archiver):
     def acknowledge(self):
-        self.send_status(self.position + 1, self.position)
+        self.server.send_status(self.position + 1, self.position)
 
 
 class AcksNonsenseAndLeaves(Archiver):
     def acknowledge(self):
-        self.send_status(0xFF << 32, 0)
+        self.server.send_status(0xFF << 32, 0)
         os._exit(0)
 
 
 class AcksBackwards(Archiver):
     def acknowledge(self):
-        self.send_status(self.position, 0)
-        self.send_status(self.position - 8, 0)
+        self.server.send_status(self.position, 0)
+        self.server.send_status(self.position - 8, 0)
 
 
 class FlushesAheadOfWrite(Archiver):
     def acknowledge(self):
-        self.send_status(self.position - 8, self.position)
+        self.server.send_status(self.position - 8, self.position)
 
 
 class SendsAShortStatus(Archiver):
@@ -81,7 +112,7 @@ class RepliesOnlyOnATimer(IgnoresKeepalives):
 
 class FlushesOnlyWholeSegments(Archiver):
     def acknowledge(self):
-        self.send_status(self.position, self.position - self.position % self.segment_size)
+        self.server.send_status(self.position, self.position - self.position % self.segment_size)
 
 
 class AcksWhatItHasBuffered(Archiver):
@@ -100,7 +131,7 @@ class AcksWhatItHasBuffered(Archiver):
 
 class NeverFlushes(Archiver):
     def acknowledge(self):
-        self.send_status(self.position, 0)
+        self.server.send_status(self.position, 0)
 
 
 class ChangesOneByte(NeverFlushes):

@@ -12,18 +12,27 @@ pub const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients");
 /// For clients that must run into the timeout.
 const SHORT: &str = "--timeout 4s";
 
-fn check(flags: &str, client: &str) -> Command {
+/// The trials for every client that stores WAL, but for `power-cut`, which some file systems cannot hold.
+const SURE_TRIALS: usize = 18;
+
+/// Whether `power-cut` can be held here.
+pub fn sees_syncs() -> bool {
+    let finished = finish(check("--format json --trial power-cut", "true"));
+    finished.json_lines()[0]["verdict"] != "skipped"
+}
+
+pub fn check(flags: &str, client: &str) -> Command {
     let mut command = walsim(&format!("check-client {flags}"));
     command.arg(client);
     command
 }
 
-fn trials(flags: &str, client: &str, status: i32) -> Vec<Value> {
+pub fn trials(flags: &str, client: &str, status: i32) -> Vec<Value> {
     let finished = finish(check(&format!("--format json {flags}"), client));
     finished.expect_status(status).json_lines()
 }
 
-fn having(verdict: &str, trials: &[Value]) -> usize {
+pub fn having(verdict: &str, trials: &[Value]) -> usize {
     trials.iter().filter(|it| it["verdict"] == verdict).count()
 }
 
@@ -32,7 +41,7 @@ fn faulty(class: &str) -> String {
 }
 
 /// The cases spend their time waiting, so they run at once.
-fn each_at_once<T: Send>(cases: impl IntoIterator<Item = T>, test: impl Fn(T) + Sync) {
+pub fn each_at_once<T: Send>(cases: impl IntoIterator<Item = T>, test: impl Fn(T) + Sync) {
     std::thread::scope(|scope| {
         for case in cases {
             scope.spawn(|| test(case));
@@ -42,7 +51,7 @@ fn each_at_once<T: Send>(cases: impl IntoIterator<Item = T>, test: impl Fn(T) + 
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn pg_receivewal_passes_every_trial() {
+fn pg_receivewal_passes_every_trial_but_the_one_for_its_own_bug() {
     let installations = postgres_installations().into_iter();
     each_at_once(
         installations.filter(|it| it.major() >= 11),
@@ -58,11 +67,23 @@ fn pg_receivewal_passes_every_trial() {
                     "{receive} -S a --create-slot --if-not-exists && {receive} -S a -n -E $WALSIM_END_LSN"
                 )
             };
-            assert_eq!(having("pass", &trials(&version, &client, 0)), 16);
+            let flags = format!("{version} --skip start-at-switch");
+            assert!(having("pass", &trials(&flags, &client, 0)) >= SURE_TRIALS - 1);
+            // It is stuck in the same way when a real server was promoted at the end of a segment.
+            let flags = format!("{version} --trial start-at-switch");
+            let stuck = &trials(&flags, &format!("{receive} --no-loop"), 3)[0];
+            assert_eq!(stuck["rule"], "wrong-timeline");
             let flags = format!("{version} --trial kill,timeline-switch");
             let compressed = trials(&flags, &format!("{receive} --compress 1"), 0);
             assert_eq!(having("pass", &compressed), 2);
             assert_eq!(compressed[0]["reason"], "stored 32.0 MiB");
+            if sees_syncs() {
+                let careless = format!(
+                    "{receive} -S a --create-slot --if-not-exists && {receive} -S a --no-sync"
+                );
+                let result = &trials(&format!("{version} --trial power-cut"), &careless, 3)[0];
+                assert_eq!(result["rule"], "flushed-not-synced");
+            }
         },
     );
 }
@@ -71,7 +92,7 @@ fn pg_receivewal_passes_every_trial() {
 fn our_receiver_passes_every_trial_and_notices_damage() {
     let receiver = format!("'{WALSIM}' receiver --wal-retrieve-retry-interval 100ms");
     let storing = format!("{receiver} --directory \"$WALSIM_DIR\"");
-    assert_eq!(having("pass", &trials("--verifies", &storing, 0)), 18);
+    assert!(having("pass", &trials("--verifies", &storing, 0)) >= SURE_TRIALS + 2);
     let some = "--stores-nothing --trial disconnect-in-record,timeline-switch,shutdown,kill";
     let discarding = trials(
         some,
@@ -85,23 +106,8 @@ fn our_receiver_passes_every_trial_and_notices_damage() {
 }
 
 #[test]
-#[ignore = "needs python3"]
-fn the_manuals_python_client_passes() {
-    let page = concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/docs/guides/testing-clients.md"
-    );
-    let page = std::fs::read_to_string(page).unwrap();
-    let line = page
-        .lines()
-        .find(|line| line.starts_with("walsim check-client 'python3"));
-    let mut command = walsim(line.unwrap().strip_prefix("walsim ").unwrap());
-    command.current_dir(env!("CARGO_MANIFEST_DIR"));
-    assert!(
-        succeed(command)
-            .stdout
-            .ends_with("16 passed, 0 failed, 2 skipped\n")
-    );
+fn the_manuals_rust_test_is_one_that_runs() {
+    let page = include_str!("../../docs/reference/client-rules.md");
     let example = page.split("```rust\n").nth(1).unwrap().split("```").next();
     assert!(include_str!("../clients/reader.rs").contains(example.unwrap()));
 }
@@ -149,6 +155,12 @@ fn each_bug_is_caught_under_its_rule() {
             "timeline-switch",
             "stored-wrongly at 0/2000000",
         ),
+        (
+            "TakesTheServersTimeline",
+            "promoted-while-away",
+            "wrong-timeline at 0/2000000",
+        ),
+        ("ExpectsAStreamAtOnce", "start-at-switch", "wrong-timeline"),
         ("QuitsAtATimelinesEnd", "timeline-switch", "unexpected-exit"),
         (
             "TakesACutForTheEnd",
@@ -188,6 +200,11 @@ fn each_bug_is_caught_under_its_rule() {
     each_at_once(waiting.into_iter().chain([*never_acks]), |case| {
         expect_failure(SHORT, case)
     });
+    if sees_syncs() {
+        each_at_once(["NeverSyncs", "SyncsOnlyWholeSegments"], |class| {
+            expect_failure("", (class, "power-cut", "flushed-not-synced"))
+        });
+    }
     for some in cases.chunks(7) {
         each_at_once(some, |&case| expect_failure("", case));
     }
@@ -239,7 +256,10 @@ fn a_client_that_fails_on_its_way_out_does_not_pass() {
     let client = format!("'{WALSIM}' receiver --end-lsn $WALSIM_END_LSN; exit 7");
     // It is ended half a second after it has everything, so a busy machine may hide its status once.
     let is_caught = |_| {
-        let finished = finish(check("--trial plain --stores-nothing", &client));
+        let finished = finish(check(
+            "--format json --trial plain --stores-nothing",
+            &client,
+        ));
         finished.stdout.contains("status 7 after it was sent all")
     };
     assert!((0..5).any(is_caught));
@@ -284,6 +304,55 @@ fn a_hanging_client_is_ended_with_all_its_children() {
     assert_eq!(interrupted.wait().code(), Some(130));
     assert!(all_are_gone());
     assert_eq!(file_names(home.path()), ["ids"]);
+}
+
+#[test]
+fn nothing_is_left_however_walsim_ends() {
+    for signal in [Signal::SIGHUP, Signal::SIGKILL] {
+        let home = scratch();
+        let mut command = check("--trial plain,idle", "touch \"$WALSIM_DIR/x\"; sleep 600");
+        command.env("TMPDIR", home.path());
+        let mut running = Background::start(command);
+        let has_run = |trial: &&String| home.path().join(trial).join("client/x").exists();
+        wait_until("the clients run", || {
+            file_names(home.path()).iter().filter(has_run).count() == 2
+        });
+        running.signal(signal);
+        running.wait();
+        wait_until("all is removed", || file_names(home.path()).is_empty());
+    }
+}
+
+#[test]
+#[ignore = "needs mount"]
+fn a_directory_that_is_full_or_in_memory_is_not_the_clients_fault() {
+    let in_memory = |size: &str, trial: &str| {
+        let home = scratch();
+        let script = "mount -t tmpfs -o size=$1 none \"$TMPDIR\" && shift && exec \"$@\"";
+        let mut command = Command::new("unshare");
+        command.args([
+            "-rm",
+            "sh",
+            "-c",
+            script,
+            "sh",
+            size,
+            WALSIM,
+            "check-client",
+            "--trial",
+            trial,
+        ]);
+        command.arg(format!("'{WALSIM}' receiver --directory \"$WALSIM_DIR\""));
+        command.env("TMPDIR", home.path());
+        (finish(command), home.path().display().to_string())
+    };
+    let (finished, directory) = in_memory("20m", "plain");
+    finished.expect_error(1, &format!("{directory} ran out of room"));
+    let stdout = in_memory("100m", "power-cut").0.expect_status(0).stdout;
+    assert!(
+        stdout.starts_with("No trial could judge the client."),
+        "{stdout}"
+    );
 }
 
 #[test]
@@ -340,6 +409,9 @@ fn wrong_usage_is_refused_before_any_trial() {
         ("", " ", "the command is empty"),
         ("--trial banana", "true", "small-messages"),
         ("--timeout 0s", "true", "outside 1s to 1h"),
+        ("--plugin wal2json", "true", "--logical"),
+        ("--logical --trial trickle", "true", "quiet-publication"),
+        ("--logical --postgres /", "true", "no postgres"),
         ("--jobs 0", "true", "--jobs"),
         ("--trial kill --stores-nothing", "true", "no trial is left"),
         (

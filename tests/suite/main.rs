@@ -6,6 +6,7 @@
 mod answers;
 mod audit;
 mod check_client;
+mod check_logical_client;
 mod clusters;
 mod connections;
 mod docs;

@@ -149,7 +149,8 @@ impl Cluster {
             let made = cluster.make_standby(standby, config);
             made.map_err(|failure| failure.within("cannot make a standby"))?;
         }
-        if config.data.is_some() {
+        let never_syncs = config.settings.contains(&("fsync".into(), "off".into()));
+        if config.data.is_some() && !never_syncs {
             cluster.scratch.settle()?;
         }
         Ok(cluster)
@@ -318,6 +319,14 @@ impl Cluster {
         self.start(command, PRIMARY, NodeId::PRIMARY)
     }
 
+    /// Starts the primary, or starts it again, with no simulated disk and outside any lab.
+    pub fn start_plain(&self) -> Result<Server> {
+        let mut command = self.installation.command("postgres");
+        crate::sys::quit_with_parent(&mut command);
+        let _ = std::fs::remove_file(self.scratch.path(&format!("{PRIMARY}.log")));
+        self.start(command, PRIMARY, NodeId::PRIMARY)
+    }
+
     /// Like [`Self::start_primary`].
     pub fn start_standby(&self, standby: NodeId, disk: Disk) -> Result<(Server, Flushes)> {
         let name = standby_name(standby);
@@ -448,12 +457,16 @@ impl Server {
     /// Ends with a checkpoint, so that a copy of the data directory needs no recovery.
     pub fn shut_down(&mut self) -> Result<()> {
         self.check_running()?;
-        kill(Pid::from_raw(self.process.id() as i32), Signal::SIGINT)
-            .or_fail("cannot stop a server")?;
+        kill(self.process_id(), Signal::SIGINT).or_fail("cannot stop a server")?;
         match self.process.wait() {
             Ok(status) if status.success() => Ok(()),
             _ => Err(self.failure("did not shut down cleanly")),
         }
+    }
+
+    /// The postmaster's.
+    pub fn process_id(&self) -> Pid {
+        Pid::from_raw(self.process.id() as i32)
     }
 
     pub fn check_running(&mut self) -> Result<()> {
@@ -484,7 +497,7 @@ impl Drop for Server {
     fn drop(&mut self) {
         let deadline = Instant::now() + STOP_LIMIT;
         if matches!(self.process.try_wait(), Ok(None)) {
-            let _ = kill(Pid::from_raw(self.process.id() as i32), Signal::SIGQUIT);
+            let _ = kill(self.process_id(), Signal::SIGQUIT);
         }
         while matches!(self.process.try_wait(), Ok(None)) && Instant::now() < deadline {
             std::thread::sleep(POLL);

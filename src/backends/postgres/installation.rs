@@ -18,6 +18,9 @@ use crate::values::failure::{Context, Failure, Result};
 pub struct Account(Option<User>);
 
 impl Account {
+    /// Whoever runs walsim.
+    pub const CALLER: Self = Self(None);
+
     /// Under root, the user who ran `sudo`, who can read their own builds; failing that, `nobody`.
     pub fn choose() -> Result<Self> {
         if !Uid::effective().is_root() {

@@ -15,7 +15,7 @@ mod writer;
 
 pub use activity::{ActivityQuery, ProcessKind, ProcessState, WaitEvent, WalUsage};
 pub use cluster::{Cluster, ClusterConfig, DataDirectories, Server, StandbyConfig, standby_name};
-pub use installation::{Installation, finish};
+pub use installation::{Account, Installation, finish};
 pub use monitor::{Follower, Monitor, Snapshot};
 pub use pgbench::{Pgbench, PgbenchRun, PgbenchScript, Transaction};
 pub use scratch::{Scratch, ScratchLocation};

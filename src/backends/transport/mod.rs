@@ -11,7 +11,7 @@ pub mod server;
 mod socket;
 mod source;
 
-pub use clock::{RealClock, event_loop, on_own_runtime};
+pub use clock::{RealClock, event_loop, on_own_runtime, timestamp};
 pub use meter::{Meter, Usage};
 pub use poller::Wait;
 pub use socket::{KernelSocket, Socket};

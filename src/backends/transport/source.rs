@@ -5,7 +5,7 @@ use crate::replication::sender::{Boundary, Extent};
 use crate::values::failure::{Failure, Result};
 use crate::values::units::Size;
 use crate::wal::lsn::{Lsn, PAGE_SIZE, Span, Timeline};
-use crate::wal::storage::{WalDirectory, WalWarning};
+use crate::wal::storage::{SegmentName, WalDirectory, WalWarning};
 use crate::wal::{Identity, Mix, Synthetic};
 
 const SECOND_TIMELINE: Timeline = Timeline(2);
@@ -184,6 +184,15 @@ impl Source {
             return (timeline == Timeline::FIRST).then_some((switch, SECOND_TIMELINE));
         }
         self.directory()?.timeline_end(timeline)
+    }
+
+    /// The file that PostgreSQL would look for in vain, if the selected synthetic timeline begins in a
+    /// later segment than `at`.
+    pub fn missing_segment(&self, at: Lsn) -> Option<SegmentName> {
+        let size = self.identity.segment_size;
+        let is_missing = matches!(self.content, Content::Switching { switch, .. }
+            if self.timeline == SECOND_TIMELINE && at < switch.segment_start(size));
+        is_missing.then(|| SegmentName::new(self.timeline, at, size))
     }
 
     pub fn history_file(&self, timeline: Timeline) -> Result<Vec<u8>> {

@@ -33,6 +33,8 @@ pub mod auth {
 pub mod code {
     pub const CANNOT_CHANGE_PARAMETER: &str = "55P02";
     pub const CANNOT_CONNECT: &str = "08004";
+    pub const CANNOT_CONNECT_NOW: &str = "57P03";
+    pub const DISK_FULL: &str = "53100";
     pub const DUPLICATE_OBJECT: &str = "42710";
     pub const IN_FAILED_TRANSACTION: &str = "25P02";
     pub const INTERNAL: &str = "XX000";
@@ -41,6 +43,7 @@ pub mod code {
     pub const LIMIT_EXCEEDED: &str = "53400";
     pub const NOT_SUPPORTED: &str = "0A000";
     pub const OBJECT_IN_USE: &str = "55006";
+    pub const OUT_OF_MEMORY: &str = "53200";
     pub const PROTOCOL_VIOLATION: &str = "08P01";
     pub const SYNTAX: &str = "42601";
     pub const TOO_MANY_CONNECTIONS: &str = "53300";

@@ -18,7 +18,7 @@ pub use stream::StreamJudge;
 use crate::protocol::wire::stream::Positions;
 use crate::replication::primary::Records;
 use crate::replication::streaming::Shared;
-use crate::wal::lsn::{Lsn, SegmentSize};
+use crate::wal::lsn::{Lsn, SegmentSize, Timeline};
 
 /// Beyond this many clients, the oldest that has left is forgotten, so that memory stays bounded.
 pub const MOST_CLIENTS: usize = 1000;
@@ -38,6 +38,7 @@ pub struct StreamRequest {
     pub client: String,
     pub has_slot: bool,
     pub start: Lsn,
+    pub timeline: Option<Timeline>,
     pub segment_size: SegmentSize,
 }
 
@@ -50,6 +51,9 @@ pub struct ClientRecord {
     pub open_streams: u64,
     /// Where it first asked to stream from.
     pub first_start: Lsn,
+    /// Where it last asked to stream from, and the timeline if it named one.
+    pub last_start: Lsn,
+    pub last_timeline: Option<Timeline>,
     /// The furthest that a socket has taken WAL for it.
     pub sent: Lsn,
     /// The furthest of each position that it has reported.
@@ -74,12 +78,37 @@ impl ClientRecord {
         self.acknowledged.write.max(self.acknowledged.flush)
     }
 
+    /// The record, or else the first rule that the client broke.
+    pub fn unless_broken(self) -> Result<Self, Breach> {
+        self.breaches.first().cloned().map_or(Ok(self), Err)
+    }
+
+    /// Notes a status update, without judging it.
+    pub fn note_status(&mut self, status: Positions) {
+        let furthest = &mut self.acknowledged;
+        furthest.write = furthest.write.max(status.write);
+        furthest.flush = furthest.flush.max(status.flush);
+        furthest.apply = furthest.apply.max(status.apply);
+        self.promised = self.promised.max(status.flush);
+        self.last_status = status;
+        self.replies += 1;
+    }
+
+    /// How far a primary that shuts down takes the client to be: its last flush position, or its
+    /// write position if it gives none.
+    pub fn replicated(&self) -> Lsn {
+        match self.last_status.flush {
+            Lsn::INVALID => self.last_status.write,
+            flush => flush,
+        }
+    }
+
     /// Lets the client start over, as one that stores nothing must when its process is restarted.
     pub fn allow_fresh_start(&mut self) {
         self.promised = Lsn::INVALID;
     }
 
-    fn note_breach(&mut self, breach: Breach) {
+    pub fn note_breach(&mut self, breach: Breach) {
         if self.breaches.iter().all(|known| known.rule != breach.rule) {
             tracing::warn!("{} broke the rule {breach}", self.name);
             self.breaches.push(breach);
@@ -143,6 +172,7 @@ impl Judge {
             // What it reported flushed beyond the damage is to be replaced.
             client.promised = client.promised.min(request.start);
         }
+        (client.last_start, client.last_timeline) = (request.start, request.timeline);
         client.has_left_cleanly = false;
         client.streams += 1;
         client.open_streams += 1;

@@ -104,14 +104,7 @@ impl StreamJudge {
         if let Some(previous) = self.last_status.replace(status) {
             self.check_not_backwards(previous, status);
         }
-        let mut client = self.client.lock();
-        let furthest = &mut client.acknowledged;
-        furthest.write = furthest.write.max(status.write);
-        furthest.flush = furthest.flush.max(status.flush);
-        furthest.apply = furthest.apply.max(status.apply);
-        client.promised = client.promised.max(status.flush);
-        client.last_status = status;
-        client.replies += 1;
+        self.client.lock().note_status(status);
     }
 
     /// PostgreSQL's clients fetch a segment again from its start, and meanwhile go on reporting the

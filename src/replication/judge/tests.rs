@@ -27,6 +27,7 @@ fn start(judge: &mut Judge, client: &str, position: u64) -> StreamJudge {
         client: client.to_owned(),
         has_slot: client.contains("slot"),
         start: Lsn(position),
+        timeline: None,
         segment_size: SegmentSize::DEFAULT,
     };
     judge.start_stream(request, &mut LongRecords)

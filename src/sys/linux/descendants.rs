@@ -52,14 +52,29 @@ pub fn activity(processes: &[Pid]) -> Activity {
     let mut activity = Activity::default();
     for process in processes {
         let directory = PathBuf::from(format!("/proc/{process}"));
-        activity.cpu_time += Stat::read(&directory).map_or(Duration::ZERO, |stat| stat.cpu_time);
-        let threads = std::fs::read_dir(directory.join("task"))
+        let stat = Stat::read(&directory).filter(|stat| stat.state != ZOMBIE);
+        // A shell script may end one process and start the next while they are listed and read. It would look
+        // asleep, unless the one that has gone and the one that is new count as signs of work.
+        activity.is_busy |= stat.is_none();
+        activity.cpu_time += stat.map_or(Duration::ZERO, |stat| stat.cpu_time);
+        for thread in std::fs::read_dir(directory.join("task"))
             .into_iter()
             .flatten()
-            .flatten();
-        let mut threads = threads.filter_map(|thread| Stat::read(&thread.path()));
-        activity.is_busy |=
-            threads.any(|thread| matches!(thread.state, RUNNABLE | WAITING_FOR_DISK));
+            .flatten()
+        {
+            let children = std::fs::read_to_string(thread.path().join("children"));
+            let children = children.unwrap_or_default();
+            let is_new = |child: &str| {
+                child
+                    .parse()
+                    .is_ok_and(|id| !processes.contains(&Pid::from_raw(id)))
+                    && Stat::read(&Path::new("/proc").join(child))
+                        .is_none_or(|it| it.state != ZOMBIE)
+            };
+            let state = Stat::read(&thread.path()).map(|stat| stat.state);
+            activity.is_busy |= matches!(state, Some(RUNNABLE | WAITING_FOR_DISK))
+                || children.split_whitespace().any(is_new);
+        }
     }
     activity
 }

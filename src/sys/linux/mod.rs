@@ -3,6 +3,7 @@ mod descriptor;
 mod isolation;
 mod namespace;
 mod netlink;
+mod page_cache;
 mod process;
 mod sock_diag;
 mod socket;
@@ -17,10 +18,12 @@ pub use descriptor::copy_descriptor;
 pub use isolation::{can_isolate, isolate, isolate_shared_memory, lend_privileges};
 pub use namespace::{NetNamespace, hide_namespace_names};
 pub use netlink::{Interface, route_congestion};
+pub use page_cache::unsynced;
 pub use process::{
     CpuClock, die_with_parent, favour_wakeups, peak_memory, pin_to_core, process_cpu_time,
+    quit_with_parent,
 };
-pub use sock_diag::find_connection;
+pub use sock_diag::{connection_owner, find_connection};
 pub use socket::{
     congestion, force_receive_buffer, force_send_buffer, set_congestion, set_user_timeout, tcp_info,
 };

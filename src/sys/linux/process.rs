@@ -74,9 +74,18 @@ pub fn peak_memory() -> Option<Size> {
 
 /// The child is killed when the *thread* that spawns it ends, however that ends.
 pub fn die_with_parent(command: &mut Command) {
+    signal_at_parents_death(command, Signal::SIGKILL);
+}
+
+/// The same with SIGQUIT, on which PostgreSQL still frees its shared memory.
+pub fn quit_with_parent(command: &mut Command) {
+    signal_at_parents_death(command, Signal::SIGQUIT);
+}
+
+fn signal_at_parents_death(command: &mut Command, signal: Signal) {
     let parent = getpid();
     let bind = move || {
-        prctl::set_pdeathsig(Signal::SIGKILL)?;
+        prctl::set_pdeathsig(signal)?;
         if getppid() == parent {
             Ok(())
         } else {

@@ -2,8 +2,9 @@
 
 use std::ffi::CStr;
 use std::io::{self, Read};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, SocketAddrV4};
 
+use nix::unistd::Uid;
 use socket2::{Domain, Protocol, Socket, Type};
 
 use super::netlink::{LARGEST_REPLY, attributes, messages, send, status, u32_at};
@@ -22,6 +23,8 @@ const MESSAGE_BYTES: usize = 72;
 /// The offsets of `id.idiag_dst` and `idiag_wqueue` in `struct inet_diag_msg`.
 const PEER_ADDRESS: usize = 24;
 const WRITE_QUEUE: usize = 60;
+/// The offset of its `idiag_uid`.
+const OWNER: usize = 64;
 /// The offset of `SK_MEMINFO_SNDBUF`.
 const SEND_BUFFER: usize = 12;
 
@@ -44,9 +47,7 @@ pub fn find_connection(local_port: u16, peer: SocketAddr) -> io::Result<Option<T
     .concat();
     request.resize(REQUEST_BYTES, 0);
 
-    let protocol = Protocol::from(libc::NETLINK_SOCK_DIAG);
-    let socket = Socket::new(Domain::from(libc::AF_NETLINK), Type::DGRAM, Some(protocol))?;
-    send(&socket, SOCK_DIAG_BY_FAMILY, libc::NLM_F_DUMP, &request)?;
+    let socket = ask(libc::NLM_F_DUMP, &request)?;
     let mut reply = vec![0; LARGEST_REPLY];
     loop {
         let length = (&socket).read(&mut reply)?;
@@ -59,6 +60,45 @@ pub fn find_connection(local_port: u16, peer: SocketAddr) -> io::Result<Option<T
             }
         }
     }
+}
+
+/// The user who made a connection on this machine, or `None` if it is no longer open.
+pub fn connection_owner(from: SocketAddrV4, to: SocketAddrV4) -> io::Result<Option<Uid>> {
+    let (rest_of_address, any_device, any_cookie) = ([0; 12], [0; 4], [0xFF; 8]);
+    let request = [
+        &[libc::AF_INET as u8, libc::IPPROTO_TCP as u8, 0, 0][..],
+        &u32::MAX.to_ne_bytes(),
+        &from.port().to_be_bytes(),
+        &to.port().to_be_bytes(),
+        &from.ip().octets(),
+        &rest_of_address,
+        &to.ip().octets(),
+        &rest_of_address,
+        &any_device,
+        &any_cookie,
+    ];
+    let mut reply = vec![0; LARGEST_REPLY];
+    let length = (&ask(0, &request.concat())?).read(&mut reply)?;
+    let (kind, body) = messages(&reply[..length])
+        .next()
+        .ok_or(io::ErrorKind::UnexpectedEof)?;
+    if i32::from(kind) == libc::NLMSG_ERROR {
+        return match status(body) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => Ok(None),
+        };
+    }
+    // A socket that its process has closed may claim to be root's.
+    let is_open = body.get(1) == Some(&(TCP_ESTABLISHED as u8));
+    Ok(u32_at(body, OWNER).filter(|_| is_open).map(Uid::from_raw))
+}
+
+/// Returns the socket on which the answer comes.
+fn ask(flags: i32, request: &[u8]) -> io::Result<Socket> {
+    let protocol = Protocol::from(libc::NETLINK_SOCK_DIAG);
+    let socket = Socket::new(Domain::from(libc::AF_NETLINK), Type::DGRAM, Some(protocol))?;
+    send(&socket, SOCK_DIAG_BY_FAMILY, flags, request)?;
+    Ok(socket)
 }
 
 fn has_peer(body: &[u8], peer: IpAddr) -> bool {

@@ -11,6 +11,7 @@ pub struct ClientClock {
     counted: Duration,
     sampled_at: Instant,
     cpu_time: Option<Duration>,
+    was_busy: bool,
 }
 
 impl ClientClock {
@@ -19,6 +20,7 @@ impl ClientClock {
             counted: Duration::ZERO,
             sampled_at: Instant::now(),
             cpu_time: None,
+            was_busy: false,
         }
     }
 
@@ -36,7 +38,9 @@ impl ClientClock {
     fn count(&mut self, passed: Duration, activity: Activity) {
         let before = self.cpu_time.replace(activity.cpu_time);
         let computed = before.map_or(Duration::ZERO, |it| activity.cpu_time.saturating_sub(it));
-        self.counted += if activity.is_busy {
+        // One sample can miss work that is just passing from one process to another.
+        let was_busy = std::mem::replace(&mut self.was_busy, activity.is_busy);
+        self.counted += if activity.is_busy || was_busy {
             computed.min(passed)
         } else {
             // If this thread was itself kept waiting, the sample says little about that time.

@@ -216,6 +216,10 @@ fn check_start(source: &mut Source, start: Lsn) -> Result<(), CommandError> {
         );
         return Err(ServerError::new(code::UNDEFINED_FILE, message).into());
     }
+    if let Some(segment) = source.missing_segment(start) {
+        let message = format!("requested WAL segment {segment} has already been removed");
+        return Err(ServerError::new(code::UNDEFINED_FILE, message).into());
+    }
     let end = wal_end(source, start)?;
     if start > end {
         let message = format!(

@@ -77,7 +77,8 @@ impl<S: Socket, C: Clock> Session<'_, S, C> {
     pub(super) fn identify_system(&mut self) -> Result<(), Failure> {
         let mut source = self.source()?;
         let identity = source.identity();
-        let (position, timeline) = if self.is_choosing_start() {
+        // A client under test starts before any promotion, and later hears of it as from PostgreSQL.
+        let (position, timeline) = if self.is_choosing_start() && self.server.control.is_none() {
             let position = self.start_for_new_client(&source)?;
             (position, source.timeline_at(position))
         } else if self.recognize_standby() {

@@ -172,6 +172,10 @@ impl<S: Socket, C: Clock> Session<'_, S, C> {
                 return Err(ServerError::new(code::INVALID_VALUE, message));
             }
         };
+        if self.state.kind == ConnectionKind::Database {
+            let was_asked = &self.server.was_asked_for_a_database;
+            was_asked.store(true, std::sync::atomic::Ordering::Relaxed);
+        }
         if self.state.kind != ConnectionKind::Sql && self.server.rows.is_some() {
             return Err(ServerError::new(
                 code::NOT_SUPPORTED,

@@ -18,7 +18,7 @@ mod throttle;
 
 use std::net::IpAddr;
 use std::sync::RwLock;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 pub use control::ManualControl;
@@ -72,6 +72,8 @@ pub struct Server {
     /// The lab's own runs have no judge, so that they pay nothing for one.
     pub judge: Option<Shared<Judge>>,
     pub control: Option<Shared<ManualControl>>,
+    /// Whether a client has connected as a logical reader does, with `replication=database`.
+    pub was_asked_for_a_database: AtomicBool,
     /// Only a stand-alone sender serves `walsim probe`.
     pub probes: Option<Probes>,
     /// A client can receive WAL and connect again before its last stream has told the judge of that WAL. So a
@@ -120,6 +122,7 @@ impl Server {
             sending: RwLock::default(),
             judge: None,
             control: None,
+            was_asked_for_a_database: AtomicBool::new(false),
             probes: None,
             slots: Shared::default(),
             admitted: Shared::default(),
@@ -263,6 +266,7 @@ impl<S: Socket, C: Clock> Session<'_, S, C> {
             client,
             has_slot: request.slot.is_some(),
             start: request.position,
+            timeline: request.timeline,
             segment_size: source.identity().segment_size,
         };
         let _no_stream_sends = self.server.sending.write();

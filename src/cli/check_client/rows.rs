@@ -1,18 +1,6 @@
-//! The verdicts as a table, JSON lines or JUnit XML.
+//! The verdicts for programs, as JSON lines or JUnit XML.
 
-use crate::report::text::{printable, wrap};
 use crate::testkit::check::{TrialResult, Verdict};
-
-/// How many of a failed client's last lines the table shows.
-const SHOWN_LINES: usize = 5;
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    #[default]
-    Table,
-    Json,
-    Junit,
-}
 
 /// One trial. Its fields are those of the JSON.
 #[derive(serde::Serialize)]
@@ -52,47 +40,31 @@ pub fn word_for(verdict: &Verdict) -> Word {
 }
 
 impl Row {
-    pub fn new(result: &TrialResult, repeat: String) -> Self {
-        let (reason, failure) = match &result.verdict {
-            Verdict::Pass(summary) => (summary.clone(), None),
-            Verdict::Skipped(reason) => ((*reason).to_owned(), None),
+    pub fn new(result: &TrialResult, repeat: &[String]) -> Self {
+        let failure = match &result.verdict {
             Verdict::Fail {
                 breach,
                 output,
                 kept_directory,
                 ..
-            } => {
-                let details = FailureDetails {
-                    rule: breach.rule.to_string(),
-                    position: breach.position.to_string(),
-                    repeat,
-                    client_output: output.clone(),
-                    directory: kept_directory
-                        .as_ref()
-                        .map(|path| path.display().to_string()),
-                };
-                (breach.to_string(), Some(details))
-            }
+            } => Some(FailureDetails {
+                rule: breach.rule.to_string(),
+                position: breach.position.to_string(),
+                // Only a zero byte cannot be quoted, and no argument can hold one.
+                repeat: shlex::try_join(repeat.iter().map(String::as_str)).unwrap_or_default(),
+                client_output: output.clone(),
+                directory: kept_directory
+                    .as_ref()
+                    .map(|path| path.display().to_string()),
+            }),
+            _ => None,
         };
         Self {
-            trial: result.trial.to_string(),
+            trial: result.trial.clone(),
             verdict: word_for(&result.verdict),
-            reason,
+            reason: result.verdict.reason(),
             seconds: result.time.as_millis() as f64 / 1e3,
             failure,
-        }
-    }
-}
-
-impl Format {
-    pub fn render(self, rows: &[Row]) -> String {
-        match self {
-            Self::Table => table(rows),
-            Self::Json => rows
-                .iter()
-                .map(|row| format!("{}\n", serde_json::json!(row)))
-                .collect(),
-            Self::Junit => junit(rows),
         }
     }
 }
@@ -101,43 +73,7 @@ fn how_many(rows: &[Row], verdict: Word) -> usize {
     rows.iter().filter(|row| row.verdict == verdict).count()
 }
 
-fn table(rows: &[Row]) -> String {
-    let width = rows.iter().map(|row| row.trial.len()).max().unwrap_or(0);
-    let mut text = String::new();
-    for Row {
-        trial,
-        verdict,
-        reason,
-        ..
-    } in rows
-    {
-        text += &wrap(&format!("{trial:width$}  {verdict:7}  "), reason);
-    }
-    for row in rows {
-        let Some(failure) = &row.failure else {
-            continue;
-        };
-        text += &format!("\nTo repeat {}:\n  {}\n", row.trial, failure.repeat);
-        if let Some(directory) = &failure.directory {
-            text += &format!("Its directory is {}\n", printable(directory));
-        }
-        let lines: Vec<_> = failure.client_output.trim_end().lines().collect();
-        if !lines.is_empty() {
-            text += "The client's last output:\n";
-        }
-        for line in &lines[lines.len().saturating_sub(SHOWN_LINES)..] {
-            text += &format!("  | {}\n", printable(line));
-        }
-    }
-    text + &format!(
-        "\n{} passed, {} failed, {} skipped",
-        how_many(rows, Word::Pass),
-        how_many(rows, Word::Fail),
-        how_many(rows, Word::Skipped)
-    )
-}
-
-fn junit(rows: &[Row]) -> String {
+pub fn junit(rows: &[Row]) -> String {
     let mut xml = format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n  <testsuite name=\"walsim check-client\" \
          tests=\"{}\" failures=\"{}\" errors=\"0\" skipped=\"{}\" time=\"{:.3}\">\n",

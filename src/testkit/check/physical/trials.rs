@@ -2,70 +2,79 @@
 
 use std::time::Duration;
 
-use super::Check;
-use super::trial_run::{Restart, Step, TrialPlan, TrialRun};
+use super::steps::Run;
 use crate::backends::transport::Source;
 use crate::backends::transport::server::{FaultKind, InjectedFault};
 use crate::protocol::wire::stream::WAL_HEADER;
 use crate::replication::sender::ChunkSize;
+use crate::testkit::check::trial_run::{SILENCE, Step};
+use crate::values::glossary::explained;
 use crate::values::units::Size;
-use crate::wal::lsn::{Lsn, PAGE_SIZE, SegmentSize, Span, Timeline};
-use crate::wal::{Identity, Mix, Synthetic};
+use crate::wal::lsn::{Lsn, PAGE_SIZE, SegmentSize, Span};
+use crate::wal::{Identity, Mix, PgVersion, Synthetic};
 
 /// The `boundary` mix has shown every case after this many segments of 16MiB.
 const BOUNDARY_SEGMENTS: u64 = 8;
-/// How long a stall and an idle time last.
-const SILENCE: Duration = Duration::from_secs(2);
 /// The time between the pieces of a message that comes a few bytes at a time.
 const TRICKLE_INTERVAL: Duration = Duration::from_millis(10);
-/// More than a client can answer by chance, with its acknowledgements of one message.
-const KEEPALIVES: u32 = 8;
 
-/// The doc comments are the descriptions that `--help` shows.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
-pub enum Trial {
-    /// Ordinary WAL, in messages of 128KiB
-    Plain,
-    /// Every way for a record to meet a page or a segment, in messages that cross segments
-    Boundaries,
-    /// Messages of one page
-    SmallMessages,
-    /// A message of 16MiB that crosses a segment
-    LargeMessages,
-    /// Segments of 1MiB
-    SmallSegments,
-    /// The connection closes inside a message's header
-    DisconnectInMessageHeader,
-    /// The connection closes inside a record's header
-    DisconnectInRecordHeader,
-    /// The connection closes inside a record's data
-    DisconnectInRecord,
-    /// The connection closes between two messages, at the end of a segment
-    DisconnectAtSegmentEnd,
-    /// Nothing comes for two seconds, in the middle of a message
-    Stall,
-    /// A message arrives a few bytes at a time
-    Trickle,
-    /// Keepalives ask for a reply
-    Keepalive,
-    /// The primary has no WAL for two seconds
-    Idle,
-    /// The timeline ends in the middle of a segment, and another goes on
-    TimelineSwitch,
-    /// The primary waits for all to be acknowledged, shuts down, and comes back
-    Shutdown,
-    /// The client is killed and started again
-    Kill,
-    /// One bit of a record is wrong (with --verifies)
-    FlippedBit,
-    /// One page is left out (with --verifies)
-    MissingPage,
+/// What a trial's primary serves.
+pub struct TrialPlan {
+    pub source: Source,
+    /// `WALSIM_END_LSN`. It is the end of a segment, so that a client need not store unfinished ones.
+    pub end: Lsn,
+    pub chunk_size: ChunkSize,
+    pub faults: Vec<InjectedFault>,
 }
 
-impl std::fmt::Display for Trial {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let value = clap::ValueEnum::to_possible_value(self).ok_or(std::fmt::Error)?;
-        f.pad(value.get_name())
+explained! {
+    pub enum Trial {
+        /// Two segments of ordinary WAL, in messages of 128KiB.
+        Plain = "plain",
+        /// Eight segments with [every awkward place for a record](wal.md#the-boundary-mix), in
+        /// messages that cross segments.
+        Boundaries = "boundaries",
+        /// Messages of one page.
+        SmallMessages = "small-messages",
+        /// A message of 16MiB that crosses a segment.
+        LargeMessages = "large-messages",
+        /// Segments of 1MiB, from version 11 on.
+        SmallSegments = "small-segments",
+        /// The connection closes inside a message's header.
+        DisconnectInMessageHeader = "disconnect-in-message-header",
+        /// The connection closes inside a record's header.
+        DisconnectInRecordHeader = "disconnect-in-record-header",
+        /// The connection closes inside a record's data.
+        DisconnectInRecord = "disconnect-in-record",
+        /// The connection closes between two messages, where a segment ends.
+        DisconnectAtSegmentEnd = "disconnect-at-segment-end",
+        /// Nothing comes for two seconds, in the middle of a message.
+        Stall = "stall",
+        /// The start and the end of a message come three bytes at a time.
+        Trickle = "trickle",
+        /// Eight keepalives ask for a reply. All must be answered within one timeout.
+        Keepalive = "keepalive",
+        /// The primary has no WAL for two seconds.
+        Idle = "idle",
+        /// The timeline ends in the middle of a segment. The new timeline's file must hold that
+        /// whole segment, and a history file, if the client keeps one, must be right.
+        TimelineSwitch = "timeline-switch",
+        /// The connection closes, and the client finds a primary whose new timeline begins in a
+        /// later segment.
+        PromotedWhileAway = "promoted-while-away",
+        /// The stream ends with a segment, and the client finds a primary whose new timeline begins
+        /// just there. So `START_REPLICATION` answers with the next timeline, and no stream.
+        StartAtSwitch = "start-at-switch",
+        /// The primary waits until all is acknowledged, ends the stream, and comes back.
+        Shutdown = "shutdown",
+        /// The client is killed once it has reported a short message flushed, and started again.
+        Kill = "kill",
+        /// At each of four reported flushes, the client's files must be synced.
+        PowerCut = "power-cut",
+        /// One bit is wrong. With `--verifies`, the client must fail or ask for that WAL again.
+        FlippedBit = "flipped-bit",
+        /// The same, for a page that is left out.
+        MissingPage = "missing-page",
     }
 }
 
@@ -80,10 +89,12 @@ pub struct Landmarks {
     late: Span,
     /// The short record after `late`.
     after_late: Span,
+    /// Where the second timeline begins, if the trial has one.
+    switch: Lsn,
 }
 
 impl Landmarks {
-    fn of(identity: Identity, seed: u64) -> Self {
+    fn of(trial: Trial, identity: Identity, seed: u64) -> Self {
         let mut wal = Synthetic::new(identity, Mix::Oltp, seed);
         let start = wal.first_position();
         let second_segment = start.segment_end(identity.segment_size);
@@ -97,12 +108,33 @@ impl Landmarks {
             at = record.end;
         };
         let late = plain_record_after(second_segment + Size::mib(1));
+        let after_late = plain_record_after(late.end);
+        let switch = match trial {
+            Trial::PromotedWhileAway => {
+                plain_record_after(late.end + identity.segment_size.size()).end
+            }
+            Trial::StartAtSwitch => first_segment_that_ends_a_record(identity, seed),
+            _ => after_late.end,
+        };
         Self {
+            switch,
             start,
             second_segment,
             early: plain_record_after(start + Size::mib(1) + PAGE_SIZE),
             late,
-            after_late: plain_record_after(late.end),
+            after_late,
+        }
+    }
+}
+
+/// Returns that segment's end, in the `boundary` mix.
+fn first_segment_that_ends_a_record(identity: Identity, seed: u64) -> Lsn {
+    let mut wal = Synthetic::new(identity, Mix::Boundary, seed);
+    let mut end = wal.first_position();
+    loop {
+        end = end.segment_end(identity.segment_size);
+        if wal.record_at(end).start == end {
+            return end;
         }
     }
 }
@@ -112,42 +144,29 @@ const IN_HEADER: Size = Size(10);
 const IN_DATA: Size = Size(40);
 
 impl Trial {
-    pub fn needs_verifying(self) -> bool {
-        matches!(self, Self::FlippedBit | Self::MissingPage)
-    }
-
-    pub fn reason_to_skip(self, check: &Check) -> Option<&'static str> {
-        match self {
-            _ if self.needs_verifying() && !check.verifies => {
-                Some("only for a client that verifies WAL; give --verifies")
-            }
-            Self::Kill if !check.stores_wal => Some("the client stores nothing"),
-            _ if !check.version.has_segment_size(self.segment_size()) => {
-                Some("before version 11, segments are always 16MiB")
-            }
-            _ => None,
-        }
-    }
-
-    fn segment_size(self) -> SegmentSize {
+    pub fn segment_size(self) -> SegmentSize {
         let small = SegmentSize::new(Size::mib(1)).filter(|_| self == Self::SmallSegments);
         small.unwrap_or(SegmentSize::DEFAULT)
     }
 
-    pub(super) fn plan(self, check: &Check) -> (TrialPlan, Landmarks) {
-        let (seed, segment_size) = (check.seed, self.segment_size());
-        let identity = Identity::synthetic(check.version, seed).with_segment_size(segment_size);
-        let marks = Landmarks::of(identity, seed);
+    pub(super) fn plan(self, version: PgVersion, seed: u64) -> (TrialPlan, Landmarks) {
+        let segment_size = self.segment_size();
+        let identity = Identity::synthetic(version, seed).with_segment_size(segment_size);
+        let marks = Landmarks::of(self, identity, seed);
         let source = match self {
             Self::Boundaries => Source::synthetic(identity, Mix::Boundary, seed),
-            Self::TimelineSwitch => {
-                Source::switching(identity, Mix::Oltp, seed, marks.after_late.end)
+            Self::TimelineSwitch | Self::PromotedWhileAway => {
+                Source::switching(identity, Mix::Oltp, seed, marks.switch)
             }
+            Self::StartAtSwitch => Source::switching(identity, Mix::Boundary, seed, marks.switch),
             _ => Source::synthetic(identity, Mix::Oltp, seed),
         };
         let segments = match self {
             Self::Boundaries => BOUNDARY_SEGMENTS,
             Self::SmallSegments => 20,
+            Self::PromotedWhileAway | Self::StartAtSwitch => {
+                (marks.switch - marks.start).bytes() / segment_size.size().bytes() + 1
+            }
             _ => 2,
         };
         let chunk_size = match self {
@@ -176,7 +195,9 @@ impl Trial {
                 disconnect(marks.second_segment + Size::mib(1), WAL_HEADER - Size(3))
             }
             Self::DisconnectInRecordHeader => disconnect(marks.late.start + IN_HEADER, Size::ZERO),
-            Self::DisconnectInRecord => disconnect(marks.late.start + IN_DATA, Size::ZERO),
+            Self::DisconnectInRecord | Self::PromotedWhileAway => {
+                disconnect(marks.late.start + IN_DATA, Size::ZERO)
+            }
             Self::DisconnectAtSegmentEnd => disconnect(marks.second_segment, WAL_HEADER),
             Self::Stall => InjectedFault::stall(marks.early.start + IN_DATA, SILENCE),
             Self::FlippedBit => InjectedFault::new(FaultKind::Flip, marks.early.start + IN_DATA),
@@ -187,7 +208,7 @@ impl Trial {
     }
 
     /// Returns a summary of what the client did.
-    pub(super) fn play(self, run: &mut TrialRun, marks: Landmarks) -> Step<String> {
+    pub(super) fn play(self, run: &mut Run, marks: Landmarks) -> Step<String> {
         match self {
             Self::Plain
             | Self::Boundaries
@@ -200,10 +221,10 @@ impl Trial {
             Self::DisconnectInMessageHeader
             | Self::DisconnectInRecordHeader
             | Self::DisconnectInRecord
-            | Self::DisconnectAtSegmentEnd => run.allow_restart(Restart::OnFailure)?,
+            | Self::DisconnectAtSegmentEnd => run.expect_disconnect()?,
             Self::Keepalive => {
                 run.send_up_to(marks.start + PAGE_SIZE)?;
-                run.require_replies(KEEPALIVES)?;
+                run.require_replies()?;
             }
             Self::Idle => {
                 run.send_up_to(marks.early.end)?;
@@ -212,9 +233,23 @@ impl Trial {
             Self::TimelineSwitch => {
                 run.send_up_to(marks.late.end)?;
                 run.promote();
-                let summary = run.finish()?;
-                return Ok(summary + run.check_history(Timeline(2), marks.after_late.end)?);
+                return run.finish_on_second_timeline(marks.switch);
             }
+            Self::PromotedWhileAway => {
+                run.expect_disconnect()?;
+                run.promote();
+                return run.finish_on_second_timeline(marks.switch);
+            }
+            Self::StartAtSwitch => {
+                run.promote_at_end_of_stream(marks.switch)?;
+                return run.finish_on_second_timeline(marks.switch);
+            }
+            Self::PowerCut => run.cut_power_at(&[
+                marks.early.end,
+                marks.second_segment,
+                marks.late.end,
+                marks.after_late.end,
+            ])?,
             Self::Shutdown => run.shut_down_at(marks.late.end)?,
             Self::Kill => {
                 // The last message is short, so that it stays in the buffer of a client that has one.
@@ -224,7 +259,8 @@ impl Trial {
             Self::FlippedBit | Self::MissingPage => {
                 // A client that fails before the damage has not noticed it.
                 run.pause_at(marks.early.start.page_start())?;
-                return run.require_noticing();
+                let damage = self.faults(marks).iter().find_map(InjectedFault::damage);
+                return run.require_noticing(damage.unwrap_or(marks.early.start));
             }
         }
         run.finish()
