@@ -93,7 +93,7 @@ pub use mix::Mix;
 pub(crate) use page::{LONG_HEADER, PAGE, PageHeader};
 #[cfg(test)]
 pub(crate) use synthetic::SYNTHETIC_START;
-pub(crate) use synthetic::{StableRng, Synthetic};
+pub(crate) use synthetic::{Crashed, StableRng, Synthetic};
 pub(crate) use verifier::{CutPoint, Expected};
 pub use version::PgVersion;
 

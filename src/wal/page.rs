@@ -50,6 +50,14 @@ impl PageHeader {
         }
     }
 
+    /// The first page after recovery from a crash that cut a record short.
+    pub fn after_abandoned_record(identity: Identity, address: Lsn) -> Self {
+        let mut header = Self::new(identity, address, 0);
+        let is_renumbered = identity.magic > PgVersion::V18.magic();
+        header.flags |= if is_renumbered { REUSED } else { ABANDONS };
+        header
+    }
+
     pub fn decode(bytes: &[u8; LONG_HEADER]) -> Self {
         Self {
             magic: u16::from_ne_bytes(field(bytes, 0)),

@@ -12,6 +12,7 @@ pub const MAX_LENGTH: u32 = (1 << 30) - 1;
 const XLOG_MANAGER: u8 = 0;
 const NO_OP: u8 = 0x20;
 const SWITCH: u8 = 0x40;
+const OVERWRITE_CONTRECORD: u8 = 0xD0;
 const TRANSACTION_MANAGER: u8 = 1;
 const COMMIT: u8 = 0x00;
 const ABORT: u8 = 0x20;
@@ -31,14 +32,25 @@ impl RecordHeader {
     /// A record that replay accepts and that changes no data: a switch if it has no body, else a no-op.
     #[inline]
     pub fn without_effect(length: u32, previous: Lsn, body_crc: u32) -> Self {
-        let mut header = Self([0; HEADER]);
-        header.0[0..4].copy_from_slice(&length.to_ne_bytes());
-        header.0[8..16].copy_from_slice(&previous.0.to_ne_bytes());
-        header.0[16] = if length as usize == HEADER {
+        let kind = if length as usize == HEADER {
             SWITCH
         } else {
             NO_OP
         };
+        Self::of_xlog(kind, length, previous, body_crc)
+    }
+
+    /// The record that follows one that a crash cut short.
+    pub fn overwriting(length: u32, previous: Lsn, body_crc: u32) -> Self {
+        Self::of_xlog(OVERWRITE_CONTRECORD, length, previous, body_crc)
+    }
+
+    #[inline]
+    fn of_xlog(kind: u8, length: u32, previous: Lsn, body_crc: u32) -> Self {
+        let mut header = Self([0; HEADER]);
+        header.0[0..4].copy_from_slice(&length.to_ne_bytes());
+        header.0[8..16].copy_from_slice(&previous.0.to_ne_bytes());
+        header.0[16] = kind;
         header.0[17] = XLOG_MANAGER;
         let crc = header.computed_crc(body_crc);
         header.0[20..24].copy_from_slice(&crc.to_ne_bytes());

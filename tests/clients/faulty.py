@@ -18,10 +18,27 @@ class NeverSyncs(Archiver):
     pass
 
 
+class SyncsAfterReporting(Archiver):
+    def on_wal(self, start, server_end, data):
+        name = self.segment_path().name
+        super().on_wal(start, server_end, data)
+        for path in self.directory.glob(name + "*"):
+            with open(path) as file:
+                real_fsync(file.fileno())
+
+
 class SyncsOnlyWholeSegments(Archiver):
     def store(self, data):
         is_last = (self.position + len(data)) % self.segment_size == 0
         os.fsync = real_fsync if is_last else lambda descriptor: None
+        super().store(data)
+
+
+class ExpectsEveryRecordToEnd(Archiver):
+    def store(self, data):
+        abandons_a_record = 8
+        pages = range(-self.position % 8192, len(data) - 4, 8192)
+        assert not any(data[page + 2] & abandons_a_record for page in pages)
         super().store(data)
 
 

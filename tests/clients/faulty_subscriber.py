@@ -41,6 +41,12 @@ class NeverSyncs(Subscriber):
         self.file.flush()
 
 
+class SyncsAfterConfirming(NeverSyncs):
+    def acknowledge(self):
+        super().acknowledge()
+        os.fsync(self.file.fileno())
+
+
 class ConfirmsOneByteMore(Subscriber):
     def acknowledge(self):
         self.server.send_status(self.saved + 1, self.saved + 1)

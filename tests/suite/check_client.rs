@@ -13,7 +13,7 @@ pub const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients");
 const SHORT: &str = "--timeout 4s";
 
 /// The trials for every client that stores WAL, but for `power-cut`, which some file systems cannot hold.
-const SURE_TRIALS: usize = 18;
+const SURE_TRIALS: usize = 19;
 
 /// Whether `power-cut` can be held here.
 pub fn sees_syncs() -> bool {
@@ -89,6 +89,30 @@ fn pg_receivewal_passes_every_trial_but_the_one_for_its_own_bug() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
+fn pg_waldump_reads_past_the_record_that_the_crash_abandons() {
+    let (installation, home) = (newest_installation(), scratch());
+    for seed in [1, 2] {
+        let copy = home.path().join(seed.to_string());
+        let flags = format!(
+            "--trial primary-crash --seed {seed} --pg-version {}",
+            installation.version
+        );
+        let client = format!(
+            "'{WALSIM}' receiver --no-loop --end-lsn $WALSIM_END_LSN --directory '{0}' && \
+             cp '{0}'/0* \"$WALSIM_DIR\"",
+            copy.display()
+        );
+        trials(&flags, &client, 0);
+        let mut dump = Command::new(installation.bin.join("pg_waldump"));
+        dump.args(["-s", "0/1FF0000", "-e", "0/2100000", "-p"])
+            .arg(&copy);
+        let records = succeed(dump).stdout;
+        assert_eq!(records.matches("OVERWRITE_CONTRECORD").count(), 1);
+    }
+}
+
+#[test]
 fn our_receiver_passes_every_trial_and_notices_damage() {
     let receiver = format!("'{WALSIM}' receiver --wal-retrieve-retry-interval 100ms");
     let storing = format!("{receiver} --directory \"$WALSIM_DIR\"");
@@ -159,6 +183,11 @@ fn each_bug_is_caught_under_its_rule() {
             "TakesTheServersTimeline",
             "promoted-while-away",
             "wrong-timeline at 0/2000000",
+        ),
+        (
+            "ExpectsEveryRecordToEnd",
+            "primary-crash",
+            "unexpected-exit",
         ),
         ("ExpectsAStreamAtOnce", "start-at-switch", "wrong-timeline"),
         ("QuitsAtATimelinesEnd", "timeline-switch", "unexpected-exit"),

@@ -6,7 +6,7 @@ use crate::values::failure::{Failure, Result};
 use crate::values::units::Size;
 use crate::wal::lsn::{Lsn, PAGE_SIZE, Span, Timeline};
 use crate::wal::storage::{SegmentName, WalDirectory, WalWarning};
-use crate::wal::{Identity, Mix, Synthetic};
+use crate::wal::{Crashed, Identity, Mix, Synthetic};
 
 const SECOND_TIMELINE: Timeline = Timeline(2);
 
@@ -30,6 +30,7 @@ enum Content {
         switch: Lsn,
         second: Synthetic,
     },
+    Crashed(Box<Crashed>),
     Real(WalDirectory),
     Continued {
         real: WalDirectory,
@@ -64,6 +65,14 @@ impl Source {
                 second: Synthetic::new(promoted, mix, seed),
             },
             ..Self::synthetic(identity, mix, seed)
+        }
+    }
+
+    /// The same WAL, but as `crashed` has it from its cut on.
+    pub fn with_crash(self, crashed: Crashed) -> Self {
+        Self {
+            content: Content::Crashed(Box::new(crashed)),
+            ..self
         }
     }
 
@@ -152,7 +161,7 @@ impl Source {
 
     fn directory(&self) -> Option<&WalDirectory> {
         match &self.content {
-            Content::Synthetic(_) | Content::Switching { .. } => None,
+            Content::Synthetic(_) | Content::Switching { .. } | Content::Crashed(_) => None,
             Content::Real(real) | Content::Continued { real, .. } => Some(real),
         }
     }
@@ -236,6 +245,7 @@ impl Source {
                 first.fill(start, old);
                 second.fill(start.max(*switch), new);
             }
+            Content::Crashed(crashed) => crashed.fill(start, out),
             Content::Real(real) => real.read(self.timeline, start, out)?,
             Content::Continued {
                 real,
@@ -273,6 +283,7 @@ impl Records for Source {
             | Content::Switching {
                 first: synthetic, ..
             } => Ok(synthetic.record_at(at)),
+            Content::Crashed(crashed) => Ok(crashed.record_at(at)),
             Content::Real(real) | Content::Continued { real, .. } => {
                 real.record_at(self.timeline, at)
             }

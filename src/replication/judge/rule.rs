@@ -51,7 +51,7 @@ explained! {
         /// `START_REPLICATION` to name the next one without ever streaming.
         WrongTimeline = "wrong-timeline",
         /// A logical reader confirmed a transaction, but lacks one of its rows. The server will not send
-        /// that row again.
+        /// that row again. Empty any buffer, also that of standard output, before confirming.
         ChangeLost = "change-lost",
         /// A logical reader that asked for streamed or prepared transactions kept a row that was rolled
         /// back, with no word of the rollback beside it.

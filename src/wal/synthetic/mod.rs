@@ -6,6 +6,7 @@
 
 mod bodies;
 mod boundary;
+mod crashed;
 mod layout;
 mod oltp;
 mod rng;
@@ -13,6 +14,7 @@ mod rng;
 use std::sync::{Arc, OnceLock};
 
 use bodies::Bodies;
+pub use crashed::Crashed;
 use layout::{Cursor, Layout};
 pub use rng::StableRng;
 

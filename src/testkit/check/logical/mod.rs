@@ -188,8 +188,10 @@ impl Primary for Publisher {
         }
     }
 
+    /// A walsender that shuts down spins while it waits for the client.
     fn is_working(&self) -> bool {
-        self.database.is_working()
+        let is_waiting = self.traffic().has_server_asked;
+        !is_waiting && self.database.is_working()
     }
 
     fn has_progressed(&mut self, client: &ClientRecord) -> bool {

@@ -340,7 +340,8 @@ impl Downstream<'_> {
                     traffic.rollbacks.push(payload.to_vec());
                 }
             }
-            Message::Keepalive { sent, .. } => {
+            Message::Keepalive { sent, wants_reply } => {
+                traffic.has_server_asked |= wants_reply;
                 self.position = self.position.max(sent);
             }
             Message::Done => {}
@@ -360,7 +361,7 @@ impl Downstream<'_> {
                 connection.is_client_done.store(false, SeqCst);
                 connection.is_streaming.store(true, SeqCst);
                 let mut traffic = connection.traffic.lock();
-                traffic.error = None;
+                (traffic.error, traffic.has_server_asked) = (None, false);
                 traffic.client.streams += 1;
                 traffic.client.open_streams += 1;
             }

@@ -1,6 +1,5 @@
 //! The steps that the logical trials are made of.
 
-use std::fs::File;
 use std::time::Instant;
 
 use nix::sys::signal::Signal;
@@ -9,19 +8,17 @@ use super::Publisher;
 use super::database::{Database, ITEMS, Transaction};
 use super::ledger::{Need, explain_loss};
 use super::marker::Marker;
+use super::store::Durability;
 use super::traffic::{Cut, Hold};
 use crate::replication::judge::{Breach, ClientRecord, Rule};
-use crate::sys;
 use crate::testkit::check::trial_run::{
     Limit, MOMENT, Primary, Restart, SILENCE, Step, Stop, TrialRun, Waited,
 };
 use crate::values::units::{Size, Spelling};
 use crate::wal::lsn::Lsn;
 
-/// The kernel counts up to 2MiB as one page, so a small write after fsync can make that much look unsynced.
-/// A row of this size cannot look unsynced for that reason.
+/// Long enough for [`super::store::Store::durability`] to tell.
 const SYNCED_ROW: Size = Size::mib(8);
-const SURELY_UNSYNCED: Size = Size::mib(5);
 
 pub type Run<'a> = TrialRun<'a, Publisher>;
 
@@ -60,6 +57,7 @@ impl Run<'_> {
                 return failure;
             }
             self.start_again()?;
+            self.require_stream_after(client.streams)?;
         }
     }
 
@@ -145,27 +143,16 @@ impl Run<'_> {
             ));
         }
         let marker = self.freeze_at_confirmation(SYNCED_ROW)?;
-        self.primary.look()?;
         let end = self.client()?.acknowledged.flush;
-        let files = self.primary.store.iter().flat_map(|store| &store.files);
-        // For each copy of the row, how much of its file is unsynced, or nothing if the row's start is synced.
-        let copies = files.filter_map(|file| {
-            let &(at, _) = file.markers.iter().find(|it| it.1 == marker)?;
-            let opened = File::open(&file.path).ok()?;
-            let unsynced = match sys::unsynced(&opened, at..at + 1).ok()? {
-                Size::ZERO => Size::ZERO,
-                _ => sys::unsynced(&opened, 0..opened.metadata().ok()?.len()).ok()?,
-            };
-            Some((unsynced, file.to_string()))
-        });
-        match copies.min() {
-            Some((Size::ZERO, _)) => {
+        let store = self.primary.store.as_mut();
+        match store.map(|store| store.durability(marker)).transpose()? {
+            Some(Durability::Synced) => {
                 self.process.freezer().thaw();
                 self.settle()
             }
-            Some((unsynced, file)) if unsynced >= SURELY_UNSYNCED => {
+            Some(Durability::Unsynced { size, file }) => {
                 let detail = format!(
-                    "it confirmed this position, but {unsynced} of {file} had not reached the disk"
+                    "it confirmed this position, but {size} of {file} had not reached the disk"
                 );
                 Err(Breach::new(Rule::FlushedNotSynced, end, detail).into())
             }

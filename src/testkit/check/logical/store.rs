@@ -7,9 +7,10 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use memchr::memmem;
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use super::marker::Marker;
+use crate::sys;
 use crate::values::failure::{Context, Result};
 use crate::values::units::Size;
 
@@ -21,6 +22,17 @@ const FREE_SPACE: [u8; OVERLAP] = [0; OVERLAP];
 const WORDS_FOR_ROLLBACK: [&str; 6] = [
     "abort", "Abort", "ABORT", "rollback", "Rollback", "ROLLBACK",
 ];
+
+/// The kernel counts up to this much as one page, so a small write after fsync can make it all look unsynced.
+const LARGEST_PAGE: Size = Size::mib(2);
+
+/// What a power cut would do to a row, the best first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Durability {
+    Synced,
+    Unknown,
+    Unsynced { size: Size, file: String },
+}
 
 /// A file that holds markers.
 #[derive(Default)]
@@ -106,15 +118,12 @@ impl Store {
             read => read.or_fail(format_args!("cannot read {}", path.display())),
         };
         let mut files = Vec::new();
-        let entries = WalkDir::new(&self.directory).sort_by_file_name();
-        for entry in entries.into_iter().flatten() {
-            if entry.file_type().is_file() {
-                let name = entry.path().strip_prefix(&self.directory).ok();
-                files.push(StoredFile {
-                    name: name.map(|name| name.display().to_string()),
-                    ..read(entry.path())?
-                });
-            }
+        for path in self.paths() {
+            let name = path.strip_prefix(&self.directory).ok();
+            files.push(StoredFile {
+                name: name.map(|name| name.display().to_string()),
+                ..read(&path)?
+            });
         }
         let mut markers = files.iter().flat_map(|file| &file.markers);
         if markers.all(|(_, marker)| spooled.contains(marker)) {
@@ -131,6 +140,43 @@ impl Store {
         self.markers = markers.map(|&(_, marker)| marker).collect();
         self.files = files;
         Ok(())
+    }
+
+    fn paths(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        let entries = WalkDir::new(&self.directory).sort_by_file_name();
+        let files = entries
+            .into_iter()
+            .flatten()
+            .filter(|it| it.file_type().is_file());
+        files.map(DirEntry::into_path)
+    }
+
+    /// That of the best copy of a row. Only a row of several times [`LARGEST_PAGE`] can be seen to be unsynced.
+    pub fn durability(&mut self, row: Marker) -> Result<Durability> {
+        // This comes before the slow look, since a client that syncs too late is doing so right now.
+        let measure = |path: PathBuf| {
+            let file = File::open(&path).ok()?;
+            let length = file.metadata().ok()?.len();
+            Some((path, (Size(length), sys::unsynced(&file, 0..length).ok()?)))
+        };
+        let measured: HashMap<_, _> = self.paths().filter_map(measure).collect();
+        self.look(&[], &HashSet::new())?;
+        let copies = self.files.iter().filter_map(|file| {
+            let &(at, _) = file.markers.iter().find(|it| it.1 == row)?;
+            let &(length, size) = measured.get(&file.path)?;
+            let start = sys::unsynced(&File::open(&file.path).ok()?, at..at + 1).ok()?;
+            let was_all_unsynced = size + LARGEST_PAGE >= length - Size(at);
+            let is_large = size > LARGEST_PAGE + LARGEST_PAGE;
+            Some(if is_large && (was_all_unsynced || start > Size::ZERO) {
+                let file = file.to_string();
+                Durability::Unsynced { size, file }
+            } else if start == Size::ZERO {
+                Durability::Synced
+            } else {
+                Durability::Unknown
+            })
+        });
+        Ok(copies.min().unwrap_or(Durability::Unknown))
     }
 
     pub fn is_standard_output(&self) -> bool {

@@ -51,6 +51,8 @@ pub struct Traffic {
     pub open_connections: u64,
     /// How often the server has refused `START_REPLICATION`.
     pub refusals: u64,
+    /// Whether the server itself has asked for a reply in this stream, as it does when it shuts down.
+    pub has_server_asked: bool,
     /// The last error since a stream began.
     pub error: Option<ServerError>,
     /// Why the trial cannot go on.

@@ -11,7 +11,7 @@ use crate::testkit::check::trial_run::{SILENCE, Step};
 use crate::values::glossary::explained;
 use crate::values::units::Size;
 use crate::wal::lsn::{Lsn, PAGE_SIZE, SegmentSize, Span};
-use crate::wal::{Identity, Mix, PgVersion, Synthetic};
+use crate::wal::{Crashed, Identity, Mix, PgVersion, Synthetic};
 
 /// The `boundary` mix has shown every case after this many segments of 16MiB.
 const BOUNDARY_SEGMENTS: u64 = 8;
@@ -65,6 +65,8 @@ explained! {
         /// The stream ends with a segment, and the client finds a primary whose new timeline begins
         /// just there. So `START_REPLICATION` answers with the next timeline, and no stream.
         StartAtSwitch = "start-at-switch",
+        /// The primary crashes with a record half sent. It comes back, and gives that record up.
+        PrimaryCrash = "primary-crash",
         /// The primary waits until all is acknowledged, ends the stream, and comes back.
         Shutdown = "shutdown",
         /// The client is killed once it has reported a short message flushed, and started again.
@@ -91,6 +93,8 @@ pub struct Landmarks {
     after_late: Span,
     /// Where the second timeline begins, if the trial has one.
     switch: Lsn,
+    /// Where a crash cuts a record short, at or soon after the end of the first segment.
+    crash: Lsn,
 }
 
 impl Landmarks {
@@ -116,11 +120,13 @@ impl Landmarks {
             Trial::StartAtSwitch => first_segment_that_ends_a_record(identity, seed),
             _ => after_late.end,
         };
+        let early = plain_record_after(start + Size::mib(1) + PAGE_SIZE);
         Self {
             switch,
+            crash: Crashed::new(wal, second_segment).cut,
             start,
             second_segment,
-            early: plain_record_after(start + Size::mib(1) + PAGE_SIZE),
+            early,
             late,
             after_late,
         }
@@ -158,6 +164,10 @@ impl Trial {
             Self::TimelineSwitch | Self::PromotedWhileAway => {
                 Source::switching(identity, Mix::Oltp, seed, marks.switch)
             }
+            Self::PrimaryCrash => {
+                let crashed = Crashed::new(Synthetic::new(identity, Mix::Oltp, seed), marks.crash);
+                Source::synthetic(identity, Mix::Oltp, seed).with_crash(crashed)
+            }
             Self::StartAtSwitch => Source::switching(identity, Mix::Boundary, seed, marks.switch),
             _ => Source::synthetic(identity, Mix::Oltp, seed),
         };
@@ -172,7 +182,8 @@ impl Trial {
         let chunk_size = match self {
             Self::Boundaries => ChunkSize::of_whole_pages(Size::kib(200)),
             Self::SmallMessages => ChunkSize::of_whole_pages(PAGE_SIZE),
-            Self::LargeMessages => Some(ChunkSize::LARGEST),
+            // A large message takes long to sync, which exposes a client that reports first.
+            Self::LargeMessages | Self::PowerCut => Some(ChunkSize::LARGEST),
             _ => None,
         };
         let plan = TrialPlan {
@@ -199,6 +210,7 @@ impl Trial {
                 disconnect(marks.late.start + IN_DATA, Size::ZERO)
             }
             Self::DisconnectAtSegmentEnd => disconnect(marks.second_segment, WAL_HEADER),
+            Self::PrimaryCrash => disconnect(marks.crash, WAL_HEADER),
             Self::Stall => InjectedFault::stall(marks.early.start + IN_DATA, SILENCE),
             Self::FlippedBit => InjectedFault::new(FaultKind::Flip, marks.early.start + IN_DATA),
             Self::MissingPage => InjectedFault::new(FaultKind::Gap, marks.early.start),
@@ -222,6 +234,10 @@ impl Trial {
             | Self::DisconnectInRecordHeader
             | Self::DisconnectInRecord
             | Self::DisconnectAtSegmentEnd => run.expect_disconnect()?,
+            Self::PrimaryCrash => {
+                run.expect_disconnect()?;
+                run.send_up_to(marks.crash)?;
+            }
             Self::Keepalive => {
                 run.send_up_to(marks.start + PAGE_SIZE)?;
                 run.require_replies()?;
