@@ -200,16 +200,7 @@ impl Topology {
     pub fn outages_of(&self, standbys: impl Iterator<Item = NodeId>) -> Vec<Outage> {
         let links: BTreeSet<_> = standbys.map(|standby| self.uplink(standby).link).collect();
         let outages = links.into_iter().flat_map(|it| self.link(it).outage.iter());
-        let mut outages: Vec<_> = outages.collect();
-        outages.sort_by_key(|outage| outage.start);
-        outages.dedup_by(|later, earlier| {
-            let overlaps = later.start < earlier.end();
-            if overlaps {
-                earlier.length = earlier.end().max(later.end()) - earlier.start;
-            }
-            overlaps
-        });
-        outages
+        Outage::joined(outages)
     }
 
     pub fn link(&self, link: LinkId) -> &Impairments {

@@ -122,10 +122,10 @@ impl Setup {
         let no_loss = Setting::Loss.declaration().default;
         let story = Story {
             period: wal_rate.and_then(|rate| rate.varies_over()),
-            outages: Vec::new(),
             waits_for_losses: self.value(Setting::Link) == "model"
                 && (self.has(Setting::WalRate) || self.has(Setting::Clients))
                 && self.values(Setting::Loss).any(|loss| loss != no_loss),
+            ..Story::default()
         };
         story.usual_duration() == STEADY_DURATION
     }

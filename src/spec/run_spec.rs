@@ -207,8 +207,8 @@ impl RunSpec {
         })
     }
 
-    /// The outages that interrupt the WAL on its way to `standby`, or that may stall the commits that write it.
-    pub fn outages_felt_by(&self, standby: NodeId) -> Vec<Outage> {
+    /// The events that interrupt the WAL on its way to `standby`, or that may stall the commits that write it.
+    pub fn setbacks_felt_by(&self, standby: NodeId) -> Vec<Outage> {
         let rule = self
             .wal()
             .filter(|_| self.has_synchronous_commits())
@@ -216,17 +216,13 @@ impl RunSpec {
         let listed = rule
             .into_iter()
             .flat_map(|rule| rule.priorities.keys().copied());
-        self.topology
-            .outages_of(self.topology.path(standby).chain(listed))
+        self.story
+            .setbacks(self.topology.path(standby).chain(listed))
     }
 
-    /// The duration, or the time to the end of the last outage. The warm-up and the recovery come on top.
+    /// The duration, or the time to the end of the last event. The warm-up and the recovery come on top.
     pub fn planned_length(&self) -> Option<Duration> {
-        Some(
-            self.measuring
-                .duration()?
-                .max(self.story.last_outage_ends()),
-        )
+        Some(self.measuring.duration()?.max(self.story.last_event_ends()))
     }
 
     pub fn seed(&self) -> u64 {

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::Settings;
+use super::{Setting, Settings};
 use crate::network::link::LinkKind;
-use crate::network::shaper::Outage;
-use crate::network::topology::Topology;
+use crate::network::shaper::{Outage, Outages};
+use crate::network::topology::{NodeId, Topology};
 use crate::replication::primary::WalRate;
 
 /// What `duration = auto` measures of a load that does not vary.
@@ -15,10 +15,23 @@ pub const LOSSY_DURATION: Duration = Duration::from_mins(10);
 /// `link = auto` takes the model for a story that is longer.
 pub const LONGEST_UNASKED_WAIT: Duration = Duration::from_mins(2);
 
+/// Something that is made to happen at a set time. It never falls into the warm-up, and the run lasts until the
+/// standbys that it held up have recovered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PlannedEvent {
+    /// The setting that asks for it.
+    pub setting: Setting,
+    /// The standby that it holds up, and with it all that follow that one. The primary stands for every standby.
+    pub holds_up: Option<NodeId>,
+    pub span: Outage,
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Story {
     /// That of a load which varies.
     pub period: Option<Duration>,
+    /// In the order in which they begin.
+    pub events: Vec<PlannedEvent>,
     /// The times in which any link is down, in order.
     pub outages: Vec<Outage>,
     /// Losses come at random under a live load, and the model can wait for enough of them.
@@ -31,6 +44,7 @@ impl Story {
         let is_live = settings.wal_rate != WalRate::Backlog || settings.clients > 0;
         Self {
             period: settings.wal_rate.varies_over(),
+            events: planned_events(settings, topology),
             outages: topology.outages_of(topology.standbys()),
             waits_for_losses: is_live
                 && settings.link == LinkKind::Model
@@ -38,7 +52,7 @@ impl Story {
         }
     }
 
-    /// What `duration = auto` stands for. The outages and the recovery lengthen any duration.
+    /// What `duration = auto` stands for. The events and the recovery lengthen any duration.
     pub fn usual_duration(&self) -> Duration {
         let least = if self.waits_for_losses {
             LOSSY_DURATION
@@ -60,10 +74,39 @@ impl Story {
         self.outages.last().map_or(Duration::ZERO, |it| it.end())
     }
 
+    pub fn last_event_ends(&self) -> Duration {
+        let ends = self.events.iter().map(|it| it.span.end());
+        ends.max().unwrap_or_default()
+    }
+
+    /// The times in which any of `standbys` is held up. They are in order, and no two overlap.
+    pub fn setbacks(&self, standbys: impl Iterator<Item = NodeId>) -> Vec<Outage> {
+        let nodes: Vec<_> = standbys.chain([NodeId::PRIMARY]).map(Some).collect();
+        let felt = self.events.iter().filter(|it| nodes.contains(&it.holds_up));
+        Outage::joined(felt.map(|it| it.span))
+    }
+
     /// Whether its load or its events keep a run of `duration` going for long. A steady run that is only asked to
     /// last long has no story.
     pub(super) fn is_long(&self, duration: Duration) -> bool {
         let told = duration.min(self.usual_duration());
-        told.max(self.last_outage_ends()) > LONGEST_UNASKED_WAIT
+        told.max(self.last_event_ends()) > LONGEST_UNASKED_WAIT
     }
+}
+
+fn planned_events(settings: &Settings, topology: &Topology) -> Vec<PlannedEvent> {
+    let mut events = Vec::new();
+    let mut plan = |setting, holds_up, spans: &Outages| {
+        events.extend(spans.iter().map(|span| PlannedEvent {
+            setting,
+            holds_up,
+            span,
+        }));
+    };
+    for standby in topology.standbys() {
+        let own = settings.of_standby(standby);
+        plan(Setting::Outage, Some(standby), &own.outage);
+    }
+    events.sort_by_key(|it| it.span.start);
+    events
 }

@@ -37,7 +37,7 @@ fn regime(run: &Observed, limit: Limit) -> Regime {
         Regime::SharedLink
     } else if run.is_lossy() {
         Regime::Loss
-    } else if run.spec.live_load().is_some() || run.spec.is_cluster() || run.has_outage() {
+    } else if run.spec.live_load().is_some() || run.spec.is_cluster() || run.has_setback() {
         Regime::Other
     } else if limit == Limit::Bandwidth && !overflowed && !pauses {
         Regime::FullLink

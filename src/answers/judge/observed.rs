@@ -180,10 +180,10 @@ impl Observed {
             .any(|it| topology.link_to(it).loss.fraction() > 0.0)
     }
 
-    /// Some link that its WAL crosses has one.
-    pub(super) fn has_outage(&self) -> bool {
-        let topology = &self.spec.topology;
-        (topology.path(self.node)).any(|it| !topology.link_to(it).outage.is_empty())
+    /// An event holds up its WAL.
+    pub(super) fn has_setback(&self) -> bool {
+        let path = self.spec.topology.path(self.node);
+        !self.spec.story.setbacks(path).is_empty()
     }
 
     pub(super) fn applied(&self) -> Option<Rate> {
@@ -252,7 +252,7 @@ impl Observed {
 
     /// The load neither varies nor is interrupted, so its lag should be level.
     fn is_steady(&self) -> bool {
-        self.spec.story.period.is_none() && !self.has_outage()
+        self.spec.story.period.is_none() && !self.has_setback()
     }
 
     /// Only a duration or a volume that was given can end before that.

@@ -14,6 +14,20 @@ impl Outage {
     pub fn end(self) -> Duration {
         self.start + self.length
     }
+
+    /// In order of time, with those that overlap made one.
+    pub fn joined(outages: impl Iterator<Item = Self>) -> Vec<Self> {
+        let mut outages: Vec<_> = outages.collect();
+        outages.sort_by_key(|outage| outage.start);
+        outages.dedup_by(|later, earlier| {
+            let overlaps = later.start < earlier.end();
+            if overlaps {
+                earlier.length = earlier.end().max(later.end()) - earlier.start;
+            }
+            overlaps
+        });
+        outages
+    }
 }
 
 /// The outages are in order of time, and no two overlap.

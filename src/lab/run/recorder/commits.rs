@@ -36,7 +36,7 @@ pub struct CommitWatch<'a> {
     lacked: BTreeMap<NodeId, Lacked>,
     /// How long commits waited for each standby.
     waited_for: BTreeMap<(OutagePhase, NodeId), Duration>,
-    /// The last sample before the first outage, with the commits that had been made by then.
+    /// The last sample before the first event, with the commits that had been made by then.
     on_schedule: (Moment, u64),
     /// Of the commits that an outage has made late.
     recovery: Recovery,
@@ -97,7 +97,8 @@ impl<'a> CommitWatch<'a> {
             return;
         };
         let phase = OutagePhase::of(&self.spec.story.outages, first.at, first.at);
-        if phase == OutagePhase::Before {
+        let first_event = self.spec.story.events.first();
+        if first_event.is_none_or(|it| first.at.since_start() < it.span.start) {
             self.on_schedule = (first.at, load.primary.commits);
         }
         let committed = match awaited(wal, samples) {
@@ -160,7 +161,7 @@ impl<'a> CommitWatch<'a> {
 
     /// Each counts as a KiB, which is about its WAL, so that a change of a few is noise.
     fn late_commits(&self, samples: &Samples) -> Option<Size> {
-        self.spec.story.outages.first()?;
+        self.spec.story.events.first()?;
         self.spec.measuring.duration()?;
         let (load, (since, made_before)) = (self.spec.live_load()?, self.on_schedule);
         let due = f64::from(load.commits.per_second?) * (self.last_sample - since).as_secs_f64();

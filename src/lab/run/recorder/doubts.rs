@@ -64,7 +64,7 @@ pub fn why_unsettled(
     }
     let link = stream.link();
     let is_meant_to_vary = stream.spec.story.period.is_some()
-        || !stream.spec.story.outages.is_empty()
+        || !stream.spec.story.events.is_empty()
         || stream.spec.writes_page_images();
     let (from, to) = (window.from.at, stream.window_end(schedule.gave_up));
     let half = from + (to - from) / 2;

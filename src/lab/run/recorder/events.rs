@@ -17,8 +17,8 @@ pub struct EventWatch {
     name: String,
     /// Those of its own link.
     own_outages: Vec<Outage>,
-    /// Those of every link that its WAL crosses.
-    outages: Vec<Outage>,
+    /// The times in which an event holds up its WAL.
+    setbacks: Vec<Outage>,
     /// How many of those it has caught up after.
     overcome: usize,
     /// The lag in time that the round trips and the disks explain.
@@ -45,7 +45,7 @@ impl EventWatch {
         Self {
             name: spec.name(standby),
             own_outages: topology.link_to(standby).outage.iter().collect(),
-            outages: topology.outages_of(topology.path(standby)),
+            setbacks: spec.story.setbacks(topology.path(standby)),
             overcome: 0,
             explained_lag: topology.path(standby).map(explained_lag).sum(),
             least_lag: None,
@@ -87,11 +87,11 @@ impl EventWatch {
         }
         let Some(lag) = self.lag(now) else { return };
         let elapsed = now.at.since_start();
-        let begun = self.outages.partition_point(|it| it.start <= elapsed);
+        let begun = self.setbacks.partition_point(|it| it.start <= elapsed);
         if begun == 0 && is_measured {
             self.least_lag = self.least_lag.into_iter().chain(lag.time).min();
         } else if begun > self.overcome
-            && self.outages[begun - 1].end() <= elapsed
+            && self.setbacks[begun - 1].end() <= elapsed
             && self.is_level(now)
         {
             (self.overcome, self.caught_up) = (begun, Some(now.at));
@@ -105,19 +105,19 @@ impl EventWatch {
         }
     }
 
-    /// An outage is still to come, or the standby has not caught up since.
-    pub fn has_outage_ahead(&self) -> bool {
-        self.overcome < self.outages.len()
+    /// A setback is still to come, or the standby has not caught up since.
+    pub fn has_setback_ahead(&self) -> bool {
+        self.overcome < self.setbacks.len()
     }
 
-    /// When it had caught up after its last outage.
+    /// When it had caught up after its last setback.
     pub fn caught_up(&self) -> Option<Moment> {
-        self.caught_up.filter(|_| !self.has_outage_ahead())
+        self.caught_up.filter(|_| !self.has_setback_ahead())
     }
 
-    /// From the end of the last outage until then.
+    /// From the end of the last setback until then.
     pub fn catch_up(&self) -> Option<Duration> {
-        Some(self.caught_up()? - (Moment::START + self.outages.last()?.end()))
+        Some(self.caught_up()? - (Moment::START + self.setbacks.last()?.end()))
     }
 
     /// In order of time, up to `end`.

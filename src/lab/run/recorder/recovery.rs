@@ -28,7 +28,7 @@ impl Recovery {
         let (story, planned) = (&spec.story, spec.planned_length().unwrap_or_default());
         let least = if story.waits_for_losses {
             LOSSY_DURATION
-        } else if story.outages.is_empty() {
+        } else if story.events.is_empty() {
             STEADY_DURATION
         } else {
             RAMP_UP

@@ -35,7 +35,7 @@ pub struct Schedule<'a> {
     /// The standby whose stream it follows.
     pub standby: NodeId,
     pub warmup: Warmup<'a>,
-    /// How long the outages that the stream feels may keep it silent.
+    /// How long the events that the stream feels may keep it silent.
     silence: Duration,
     /// It stopped waiting for a delivery.
     pub gave_up: bool,
@@ -44,13 +44,13 @@ pub struct Schedule<'a> {
 
 impl<'a> Schedule<'a> {
     pub fn new(spec: &'a RunSpec, standby: NodeId) -> Self {
-        let outages = spec.outages_felt_by(standby);
+        let setbacks = spec.setbacks_felt_by(standby);
         Self {
             spec,
             standby,
             warmup: Warmup::new(spec, standby),
             // After an outage TCP's backoff may last as long again.
-            silence: outages.iter().map(|outage| outage.length * 2).sum(),
+            silence: setbacks.iter().map(|it| it.length * 2).sum(),
             gave_up: false,
             recovery: Recovery::new(spec),
         }
@@ -106,10 +106,10 @@ impl<'a> Schedule<'a> {
         self.wait_for_delivery(stream, ended)
     }
 
-    /// The end of the duration, or of the last outage if that is later.
+    /// The end of the duration, or of the last event if that is later.
     fn due(&self, window: &Window) -> Option<Moment> {
-        let last_outage_ends = Moment::START + self.spec.story.last_outage_ends();
-        Some((window.from.at + self.spec.measuring.duration()?).max(last_outage_ends))
+        let last_event_ends = Moment::START + self.spec.story.last_event_ends();
+        Some((window.from.at + self.spec.measuring.duration()?).max(last_event_ends))
     }
 
     fn measure(&mut self, stream: &StreamRecord, window: &Window) -> Result<Step> {
@@ -137,7 +137,7 @@ impl<'a> Schedule<'a> {
     fn backlog(&self, stream: &StreamRecord, window: &Window) -> Option<Size> {
         let (events, load) = (&stream.events, self.spec.live_load()?);
         let lag = events.lag(&stream.last)?.bytes;
-        if events.has_outage_ahead() {
+        if events.has_setback_ahead() {
             return Some(lag);
         }
         let period = self.spec.story.period?;

@@ -15,8 +15,8 @@ const STEADY_UNDER_LOSS: std::ops::RangeInclusive<f64> = 0.8..=1.25;
 /// Each loss takes 30% off CUBIC's window, so after this many less than 3% of slow start's overshoot is left.
 const LOSSES_TO_SETTLE: f64 = 10.0;
 const LONGEST: Duration = Duration::from_secs(30);
-/// The window opens at least this long before an outage, to show what was usual.
-const BEFORE_AN_OUTAGE: Duration = Duration::from_millis(1500);
+/// The window opens at least this long before an event, to show what was usual.
+const BEFORE_AN_EVENT: Duration = Duration::from_millis(1500);
 
 /// Slow start takes about ten round trips, and must lie before the two thirds that are compared.
 pub fn shortest_warmup(rtt: Duration) -> Duration {
@@ -52,8 +52,8 @@ impl<'a> Warmup<'a> {
             spec,
             rtt: links().map(|link| link.rtt).max().unwrap_or_default(),
             lossiest: lossiest.expect("a path holds its own standby"),
-            deadline: spec.story.outages.first().map_or(Moment::NEVER, |outage| {
-                Moment::START + outage.start.saturating_sub(BEFORE_AN_OUTAGE)
+            deadline: spec.story.events.first().map_or(Moment::NEVER, |event| {
+                Moment::START + event.span.start.saturating_sub(BEFORE_AN_EVENT)
             }),
             ended: None,
             was_cut_short: false,
@@ -78,7 +78,7 @@ impl<'a> Warmup<'a> {
         self.ended
     }
 
-    /// A load that varies has no throughput that could settle, and an outage is there to be measured.
+    /// A load that varies has no throughput that could settle, and an event is there to be measured.
     fn fixed_length(&self) -> Option<Duration> {
         let varies = self.spec.story.period.is_some()
             || self.deadline < Moment::START + LONGEST

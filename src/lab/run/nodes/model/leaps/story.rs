@@ -12,7 +12,7 @@ const MANY_PERIODS: u32 = 1000;
 pub const INSTANT: Duration = Duration::from_nanos(1);
 
 pub struct Story<'a> {
-    /// In order. Each of these is played packet by packet. A new kind of event only has to add its edges here.
+    /// In order. Each of these is played packet by packet.
     events: Vec<Moment>,
     wal_rate: &'a WalRate,
     pub cycle: Option<Duration>,
@@ -29,10 +29,8 @@ pub struct LoadStep {
 
 impl<'a> Story<'a> {
     pub fn new(spec: &'a RunSpec, wal_rate: &'a WalRate) -> Self {
-        let links = spec.topology.links().map(|link| spec.topology.link(link));
-        let edges = links
-            .flat_map(|link| link.outage.iter())
-            .flat_map(|it| [it.start, it.end()]);
+        let edges =
+            (spec.story.events.iter().map(|it| it.span)).flat_map(|it| [it.start, it.end()]);
         let mut events: Vec<_> = edges.map(|edge| Moment::START + edge).collect();
         events.sort();
         let last_event = events.last().map(|event| event.since_start());
