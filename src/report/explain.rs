@@ -7,8 +7,8 @@
 
 use super::document::Document;
 use crate::answers::judge::limit_glossary;
-use crate::results::EventKind;
 use crate::replication::judge::Rule;
+use crate::results::EventKind;
 use crate::spec::DECLARATIONS;
 use crate::testkit::check::{LogicalTrial, PhysicalTrial};
 use crate::values::failure::{Failure, Result};

@@ -210,6 +210,11 @@ fn a_client_is_not_blamed_for_the_wrong_flags() {
     each_at_once(cases, |(flags, client, words)| {
         finish(check(&format!("{flags} --trial plain"), client)).expect_error(2, words);
     });
+    if nix::unistd::Uid::effective().is_root() {
+        let stranger = format!("setpriv --reuid nobody {client}");
+        finish(check(&format!("{logical} --trial plain"), &stranger))
+            .expect_error(2, "the same user");
+    }
     let mut without_server = check("--logical", "true");
     without_server.env("PATH", "");
     finish(without_server).expect_error(2, "apt install postgresql");

@@ -30,7 +30,7 @@ use crate::wal::lsn::Lsn;
 
 /// A message's type and length.
 const HEADER: usize = 5;
-const REPEAT_INTERVAL: Duration = Duration::from_millis(250);
+const PAUSE: Duration = Duration::from_millis(250);
 /// The first bytes of `pgoutput`'s Stream Abort and Rollback Prepared.
 const ROLLBACK_TAGS: &[u8] = b"Ar";
 
@@ -306,7 +306,7 @@ impl Downstream<'_> {
             Message::Keepalive {
                 wants_reply: false, ..
             } => return Ok(()),
-            Message::Keepalive { .. } => sleep(REPEAT_INTERVAL),
+            Message::Keepalive { .. } => sleep(PAUSE),
             _ => {}
         }
         self.obey(true)?;
@@ -318,6 +318,8 @@ impl Downstream<'_> {
                 self.hold(true)?
             }
             Some(Hold::Inside(row)) if markers.contains(&row) => {
+                // Some clients read differently once their buffer has run empty.
+                sleep(PAUSE);
                 let first_half;
                 (first_half, rest) = message.split_at(message.len() / 2);
                 self.write(first_half)?;
