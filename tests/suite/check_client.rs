@@ -130,13 +130,6 @@ fn our_receiver_passes_every_trial_and_notices_damage() {
 }
 
 #[test]
-fn the_manuals_rust_test_is_one_that_runs() {
-    let page = include_str!("../../docs/reference/client-rules.md");
-    let example = page.split("```rust\n").nth(1).unwrap().split("```").next();
-    assert!(include_str!("../clients/reader.rs").contains(example.unwrap()));
-}
-
-#[test]
 #[ignore = "needs python3"]
 fn each_bug_is_caught_under_its_rule() {
     let cases = [

@@ -8,6 +8,7 @@
 //! row, and a server accepts almost any reply, so most rules of the physical trials would prove nothing here.
 
 mod database;
+mod interruptions;
 mod ledger;
 mod marker;
 mod proxy;
