@@ -161,4 +161,5 @@ class MirrorsInSqlite(Subscriber):
             mirror.executemany("REPLACE INTO mirror VALUES (?, ?)", pairs)
 
 
-globals()[sys.argv[1]](sys.argv[2], int(sys.argv[3]) if sys.argv[3:] else 1).run()
+with open(sys.argv[2], "a") as file:
+    globals()[sys.argv[1]](file, int(sys.argv[3]) if sys.argv[3:] else 1).run()

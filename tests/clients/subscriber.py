@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""A small reader of pgoutput that passes `walsim check-client --logical`. It needs only Python 3.9.
+"""A small reader of pgoutput that passes `walsim check-client --logical`. It needs only Python 3.10.
 
 Usage: subscriber.py FILE [PROTOCOL_VERSION]
 It appends each committed row to FILE, as a line of JSON. With protocol version 2 or later it takes
@@ -11,12 +11,12 @@ import os
 import struct
 import sys
 import time
-from typing import Optional
+from typing import TextIO
 
 sys.dont_write_bytecode = True
 from archiver import RETRY_SECONDS, Connection, ServerError, format_lsn
 
-Row = list[Optional[str]]
+Row = list[str | None]
 # The server is starting or stopping, or the old connection still holds the slot.
 PASSING_ERRORS = ("57", "55006")
 
@@ -39,9 +39,8 @@ def read_row(data: bytes, at: int) -> tuple[Row, int]:
 
 
 class Subscriber:
-    def __init__(self, path: str, version: int) -> None:
-        self.file = open(path, "a")
-        self.version = version
+    def __init__(self, file: TextIO, version: int) -> None:
+        self.file, self.version = file, version
 
     def run(self) -> None:
         while True:
@@ -136,4 +135,5 @@ class Subscriber:
 if __name__ == "__main__":
     if len(sys.argv) not in (2, 3):
         sys.exit(__doc__)
-    Subscriber(sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 1).run()
+    with open(sys.argv[1], "a") as rows:
+        Subscriber(rows, int(sys.argv[2]) if sys.argv[2:] else 1).run()

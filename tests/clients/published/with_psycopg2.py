@@ -5,8 +5,6 @@ import os
 import psycopg2
 from psycopg2.extras import LogicalReplicationConnection
 
-rows = open(os.environ["WALSIM_DIR"] + "/rows", "ab", buffering=0)
-
 
 def consume(message):
     rows.write(message.payload + b"\n")
@@ -18,4 +16,5 @@ def consume(message):
 cursor = psycopg2.connect("dbname=postgres", connection_factory=LogicalReplicationConnection).cursor()
 options = {"proto_version": "1", "publication_names": os.environ["WALSIM_PUBLICATION"]}
 cursor.start_replication(slot_name=os.environ["WALSIM_SLOT"], options=options)
-cursor.consume_stream(consume)
+with open(os.environ["WALSIM_DIR"] + "/rows", "ab", buffering=0) as rows:
+    cursor.consume_stream(consume)
