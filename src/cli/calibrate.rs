@@ -70,7 +70,8 @@ Each trial asks a link for one thing, such as a round trip of 80 ms, and measure
 Examples:
   walsim calibrate
   walsim calibrate --link tun --only rtt,bandwidth --full
-  walsim calibrate --model --scenarios 10")]
+  walsim calibrate --model --scenarios 10
+  walsim calibrate --model --postgres /usr/lib/postgresql/18/bin")]
 pub struct Args {
     /// Measure only this link: netem or tun
     #[arg(long, value_name = "KIND", value_parser = LinkKind::parse)]
@@ -299,7 +300,7 @@ fn table<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) -> Table {
     Table::new((0..N).zip(headings).map(column)).with_rows(rows)
 }
 
-pub(super) fn print_table<const N: usize>(
+fn print_table<const N: usize>(
     columns: [&str; N],
     rows: Vec<[String; N]>,
     format: Format,

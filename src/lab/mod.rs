@@ -1,5 +1,6 @@
 //! One run, many runs, and a watch of live servers.
 
+pub mod calibration;
 pub mod observe;
 pub mod probe;
 pub mod run;

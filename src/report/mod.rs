@@ -2,6 +2,7 @@
 
 mod advice;
 mod assumptions;
+pub mod calibration;
 mod chart;
 mod cluster;
 mod csv;

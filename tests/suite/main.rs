@@ -18,6 +18,7 @@ mod link;
 mod manners;
 mod measured;
 mod model;
+mod model_of_live_loads;
 mod netem_vm;
 mod obeyed;
 mod observe;

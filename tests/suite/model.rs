@@ -5,12 +5,12 @@ use serde_json::Value;
 use crate::measured::{SmallSendBuffer, Throughput};
 use crate::support::*;
 
-fn model(settings: &str) -> Value {
+pub fn model(settings: &str) -> Value {
     run(&format!("--link model {settings}"))
 }
 
 #[track_caller]
-fn assert_near(found: f64, expected: f64, tolerance: f64, what: &str) {
+pub fn assert_near(found: f64, expected: f64, tolerance: f64, what: &str) {
     assert!(
         (found / expected - 1.0).abs() <= tolerance,
         "{what}: {found:.2}, not {expected:.2}"

@@ -12,8 +12,12 @@ pub fn state(run: &Observed, limit: Limit) -> Option<ModelFacts> {
         .zip(run.window())
         .map_or(0.0, |(outcomes, window)| {
             let figure = window.bytes_per_second;
-            let furthest = (figure - outcomes.low_bytes_per_second)
-                .max(outcomes.high_bytes_per_second - figure);
+            // A live load goes no faster for a greater capacity.
+            let above = match run.spec.live_load() {
+                Some(_) => 0.0,
+                None => outcomes.high_bytes_per_second - figure,
+            };
+            let furthest = (figure - outcomes.low_bytes_per_second).max(above);
             furthest / figure.max(1.0)
         });
     Some(ModelFacts {

@@ -134,7 +134,11 @@ impl SyncRep {
     /// The positions that `standby` last reported, if it is connected.
     pub fn positions_of(&mut self, standby: NodeId) -> Option<&mut Positions> {
         let mut senders = self.slots.iter_mut().flatten();
-        Some(&mut senders.find(|it| it.standby == standby)?.positions)
+        Some(
+            &mut senders
+                .find(|it| it.standby == standby && it.ends_at == Moment::NEVER)?
+                .positions,
+        )
     }
 
     pub fn caught_up(&mut self, slot: SenderSlot) {

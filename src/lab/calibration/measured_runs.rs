@@ -1,10 +1,9 @@
 //! The measured runs that the model is held against.
 
-use std::path::Path;
 use std::sync::mpsc;
 
-use crate::cli::output;
-use crate::lab::run;
+use super::{Plan, measure};
+use crate::lab::run::DataSets;
 use crate::lab::sweep::{Capacity, Cost};
 use crate::results::RunResult;
 use crate::results::file::Appender;
@@ -12,20 +11,28 @@ use crate::spec::{RunSpec, Setting};
 use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::{Rate, Spelling};
 
-#[derive(Default)]
-pub struct MeasuredRuns {
+pub struct MeasuredRuns<'a> {
     runs: Vec<RunResult>,
     file: Option<Appender>,
+    say: &'a dyn Fn(String),
 }
 
-impl MeasuredRuns {
-    pub fn kept_in(path: &Path) -> Result<Self> {
-        let (file, loaded) = Appender::resume(path)?;
-        loaded.notices.iter().for_each(output::say);
-        Ok(Self {
-            runs: loaded.runs,
-            file: Some(file),
-        })
+impl<'a> MeasuredRuns<'a> {
+    pub fn open(plan: &Plan, say: &'a dyn Fn(String)) -> Result<Self> {
+        let (mut runs, mut file) = (Vec::new(), None);
+        if let Some(path) = plan.measurements {
+            let (appender, loaded) = Appender::resume(path)?;
+            loaded
+                .notices
+                .iter()
+                .for_each(|notice| say(notice.to_string()));
+            (runs, file) = (loaded.runs, Some(appender));
+        }
+        say(format!(
+            "modelling {} scenarios, then measuring them on {}",
+            plan.scenarios, plan.link
+        ));
+        Ok(Self { runs, file, say })
     }
 
     /// The latest run with these settings.
@@ -36,14 +43,17 @@ impl MeasuredRuns {
             .find(|run| was_run_with(run, settings))
     }
 
-    /// Measures what it lacks, several at once as far as their expected rates allow. A run that had to wait
-    /// for a core is done again alone.
+    /// Measures what it lacks, several at once as far as their expected rates allow.
     pub fn complete(&mut self, wanted: &[(RunSpec, Rate)], jobs: Option<u32>) -> Result<()> {
         let missing = wanted
             .iter()
             .filter(|(settings, _)| self.find(settings).is_none())
             .collect();
-        self.measure(missing, Capacity::new(jobs))?;
+        self.measure(missing, Capacity::new(jobs))
+    }
+
+    /// A run that had to wait for a core is done again alone.
+    pub fn repeat_starved(&mut self, wanted: &[(RunSpec, Rate)]) -> Result<()> {
         let tries = |settings: &RunSpec| {
             self.runs
                 .iter()
@@ -69,6 +79,7 @@ impl MeasuredRuns {
         };
         let (total, (ended, endings)) = (wanted.len(), mpsc::channel());
         let (mut waiting, mut running) = (wanted.into_iter().peekable(), Vec::new());
+        let data_sets = &DataSets::default();
         std::thread::scope(|scope| {
             for done in 1..=total {
                 while let Some(next) = waiting.next_if(|next| capacity.admits(cost(next), &running))
@@ -77,15 +88,7 @@ impl MeasuredRuns {
                     let ended = ended.clone();
                     scope.spawn(move || {
                         ended
-                            .send((
-                                cost(next),
-                                run::measure(
-                                    &Default::default(),
-                                    &next.0,
-                                    Default::default(),
-                                    &mut |_| {},
-                                ),
-                            ))
+                            .send((cost(next), measure(data_sets, &next.0)))
                             .is_ok()
                     });
                 }
@@ -95,7 +98,7 @@ impl MeasuredRuns {
                     .position(|&cost| cost == freed)
                     .map(|at| running.swap_remove(at));
                 self.keep(outcome?)?;
-                output::say(format_args!("measured {done} of {total}"));
+                (self.say)(format!("measured {done} of {total}"));
             }
             Ok::<_, Failure>(())
         })

@@ -1,0 +1,173 @@
+//! The model beside what was measured: a row for each scenario, and how many of them agree.
+
+use std::collections::BTreeSet;
+
+use statrs::statistics::{Data, Median};
+
+use super::document::{Column, Document, Table};
+use crate::lab::calibration::backlogs;
+use crate::lab::calibration::live_loads::{self, Comparison, FIGURES, Figure};
+use crate::results::{LoadVerdict, Outcomes};
+use crate::values::units::Rate;
+
+pub struct Sheet {
+    /// The first row is the headings.
+    pub rows: Vec<Vec<String>>,
+    pub summary: Vec<String>,
+}
+
+impl Sheet {
+    pub fn document(&self) -> Document {
+        let figures = self.rows[0][1..].iter().map(Column::number);
+        let columns = [Column::label(&self.rows[0][0])].into_iter().chain(figures);
+        let mut document = Document::new("The model's error");
+        document
+            .table(Table::new(columns).with_rows(&self.rows[1..]))
+            .list(self.summary.clone());
+        document
+    }
+
+    pub fn of_backlogs(rows: &[backlogs::Row]) -> Self {
+        let headings = [
+            "scenario",
+            "measured MiB/s",
+            "modelled MiB/s",
+            "error",
+            "verdict",
+            "regime",
+            "stated error",
+            "measured range",
+            "modelled range",
+        ];
+        let group = |name: &str, holds: &dyn Fn(&backlogs::Row) -> bool| {
+            let rows = rows.iter().filter(|row| holds(row));
+            let count = rows.clone().count();
+            let close = rows.clone().filter(|row| row.error.abs() <= 0.1).count();
+            Some(format!(
+                "{name} ({count}): {}; {close} within 10%, {} within the stated error",
+                median_and_worst(rows.clone().map(|row| row.error))?,
+                rows.filter(|row| row.on_target).count()
+            ))
+        };
+        let regimes: BTreeSet<_> = rows.iter().map(|row| row.regime).collect();
+        let of_regime = |regime| group(&format!("regime {regime}"), &|row| row.regime == regime);
+        let summary = [
+            group("all", &|_| true),
+            group("without loss", &|row| !row.lossy),
+            group("with loss", &|row| row.lossy),
+        ];
+        let summary = summary
+            .into_iter()
+            .chain(regimes.into_iter().map(of_regime));
+        let headings = headings.map(String::from).into();
+        Self {
+            rows: [headings]
+                .into_iter()
+                .chain(rows.iter().map(backlog_cells))
+                .collect(),
+            summary: summary.flatten().collect(),
+        }
+    }
+
+    pub fn of_live_loads(rows: &[live_loads::Row]) -> Self {
+        let headings = ["scenario", "verdict, real / model"].into_iter();
+        let headings = headings.chain(FIGURES.iter().map(|it| it.heading));
+        let count = |holds: &dyn Fn(&live_loads::Row) -> bool| {
+            format!(
+                "{} of {}",
+                rows.iter().filter(|row| holds(row)).count(),
+                rows.len()
+            )
+        };
+        let of_figure = |figure: &Figure| {
+            let compared = rows.iter().filter_map(|row| row.figure(figure));
+            Some(format!(
+                "{}: {} of {} within {:.0}%; {}",
+                figure.heading,
+                compared.clone().filter(|it| it.on_target).count(),
+                compared.clone().count(),
+                figure.tolerance * 100.0,
+                median_and_worst(compared.filter_map(|it| it.error))?
+            ))
+        };
+        let overall = [
+            format!(
+                "verdicts that agree: {}",
+                count(&|row| row.measured_verdict == row.modelled_verdict)
+            ),
+            format!(
+                "scenarios with every figure that near: {}",
+                count(&|row| row.figures.iter().all(|it| it.on_target))
+            ),
+        ];
+        let headings = headings.map(String::from).collect();
+        Self {
+            rows: [headings]
+                .into_iter()
+                .chain(rows.iter().map(live_cells))
+                .collect(),
+            summary: FIGURES
+                .iter()
+                .filter_map(of_figure)
+                .chain(overall)
+                .collect(),
+        }
+    }
+}
+
+fn median_and_worst(errors: impl Iterator<Item = f64>) -> Option<String> {
+    let errors: Vec<_> = errors.map(|error| error.abs() * 100.0).collect();
+    let worst = errors.iter().copied().reduce(f64::max)?;
+    let median = Data::new(errors).median();
+    Some(format!("median error {median:.1}%, worst {worst:.1}%"))
+}
+
+fn backlog_cells(row: &backlogs::Row) -> Vec<String> {
+    let rate = |bytes| {
+        format!(
+            "{:.2}",
+            Rate::from_bytes_per_second(bytes).as_mib_per_second()
+        )
+    };
+    let range = |outcomes: Option<Outcomes>| {
+        outcomes.map_or_else(String::new, |it| {
+            format!(
+                "{}-{}",
+                rate(it.low_bytes_per_second),
+                rate(it.high_bytes_per_second)
+            )
+        })
+    };
+    vec![
+        row.scenario.clone(),
+        rate(row.measured_bytes_per_second),
+        rate(row.modelled_bytes_per_second),
+        format!("{:+.1}%", row.error * 100.0),
+        if row.on_target { "ok" } else { "missed" }.to_owned(),
+        row.regime.to_string(),
+        format!("{:.0}%", row.stated_error * 100.0),
+        range(row.measured_outcomes),
+        range(row.modelled_outcomes),
+    ]
+}
+
+fn live_cells(row: &live_loads::Row) -> Vec<String> {
+    let both = |sides: [Option<String>; 2], agree: bool| {
+        let sides = sides.map(|side| side.unwrap_or_else(|| "none".to_owned()));
+        sides.join(" / ") + if agree { "" } else { " missed" }
+    };
+    let verdicts = [row.measured_verdict, row.modelled_verdict];
+    let words = verdicts.map(|it| it.as_ref().map(LoadVerdict::to_string));
+    let cell = |it: &Comparison| {
+        let numbers = [it.measured, it.modelled].map(|it| it.map(|it| format!("{it:.2}")));
+        both(numbers, it.on_target)
+    };
+    let figures = FIGURES
+        .iter()
+        .map(|it| row.figure(it).map(cell).unwrap_or_default());
+    let first = [
+        row.scenario.clone(),
+        both(words, verdicts[0] == verdicts[1]),
+    ];
+    first.into_iter().chain(figures).collect()
+}
