@@ -15,6 +15,7 @@ keywords! {
         Autotuning = "autotuning",
         Loss = "loss",
         SharedLink = "shared-link",
+        LiveLoad = "live-load",
         #[default]
         Other = "other",
     }
@@ -27,7 +28,7 @@ impl Regime {
             Self::FullLink => 0.03,
             Self::Buffers => 0.08,
             Self::Pauses => 0.12,
-            Self::Other => 0.15,
+            Self::LiveLoad | Self::Other => 0.15,
             Self::Loss => 0.2,
             Self::Autotuning => 0.25,
             Self::SharedLink => 0.5,
@@ -46,7 +47,7 @@ objects! {
         pub skipped_seconds: f64,
     }
 
-    /// The throughputs of runs that differ only in small accidents of timing.
+    /// The range of the capacity, over runs that differ only in small accidents of timing.
     #[derive(Copy)]
     pub struct Outcomes {
         pub low_bytes_per_second: f64,

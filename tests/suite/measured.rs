@@ -63,34 +63,15 @@ impl SmallSendBuffer {
 /// A row of `clusters.csv`. The figures are in milliseconds.
 #[derive(Deserialize)]
 pub struct ClusterFigure {
-    pub layout: String,
     /// Where a result has it, as a JSON pointer.
     pub figure: String,
     pub real: f64,
-    pub simulated: f64,
-    pub model: f64,
     pub flags: String,
 }
 
 impl ClusterFigure {
     pub fn all() -> Vec<Self> {
         read("clusters.csv")
-    }
-
-    fn table_row(&self) -> String {
-        let standby = |index: &str| ["a", "b", "c"][index.parse::<usize>().unwrap()];
-        let name = match self.figure.split('/').collect::<Vec<_>>()[1..] {
-            ["commit_latency_ms", "p50"] => "median commit".to_owned(),
-            [_, _, "longest_stall_ms"] => "longest stall".to_owned(),
-            [_, _, when, _, "p50"] => format!("median commit {}", when.replace('_', " the ")),
-            ["standbys", index, _, _, "mean_ms"] => format!("mean lag of {}", standby(index)),
-            ["standbys", index, _, _, "max_ms"] => format!("most lag of {}", standby(index)),
-            _ => panic!("{} has no name", self.figure),
-        };
-        format!(
-            "| {} | {name} | {:.1} | {:.1} | {:.1} |\n",
-            self.layout, self.real, self.simulated, self.model
-        )
     }
 }
 
@@ -146,23 +127,13 @@ fn the_tables_in_the_docs_show_the_measured_figures() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference/fidelity.md");
     let present = std::fs::read_to_string(path).unwrap();
     let mut wanted = present.clone();
-    let of_clusters = ClusterFigure::all()
-        .iter()
-        .map(ClusterFigure::table_row)
-        .collect();
-    for (last_columns, columns, body) in [
-        ("| fsync | Real | Simulated | Model |", 7, table_body()),
-        (
-            "| Milliseconds | Real | Simulated | Model |",
-            5,
-            of_clusters,
-        ),
-    ] {
-        let head = format!("{last_columns}\n{}|\n", "|---".repeat(columns));
-        let start = wanted.find(&head).expect(&head) + head.len();
-        let end = start + wanted[start..].find("\n\n").unwrap() + 1;
-        wanted.replace_range(start..end, &body);
-    }
+    let head = format!(
+        "| fsync | Real | Simulated | Model |\n{}|\n",
+        "|---".repeat(7)
+    );
+    let start = wanted.find(&head).expect(&head) + head.len();
+    let end = start + wanted[start..].find("\n\n").unwrap() + 1;
+    wanted.replace_range(start..end, &table_body());
     if std::env::var_os("WALSIM_UPDATE_DOCS").is_some() {
         std::fs::write(path, wanted).unwrap();
     } else {

@@ -118,7 +118,8 @@ fn each_regime_states_its_own_error() {
         ("--rtt 20ms --fsync 100ms --offload off", "autotuning"),
         ("--loss 0.1%", "loss"),
         ("--bandwidth 50Mbit --standbys 2", "shared-link"),
-        ("--wal-rate 1MiB/s", "other"),
+        ("--wal-rate 1MiB/s", "live-load"),
+        ("--outage 1s+1s", "other"),
     ] {
         assert_eq!(
             model(&format!("{settings} --duration 3s"))["model"]["regime"],

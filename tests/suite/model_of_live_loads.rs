@@ -53,6 +53,11 @@ fn commits_wait_until_the_sender_of_the_lost_connection_has_ended() {
         &format!("{FOUR_CLIENTS} --tcp-user-timeout 2s --outage 3s+8500ms --duration 25s"),
         &[(CATCH_UP, 4.15), (LONGEST_COMMIT, 22_680.0)],
     );
+    // The run must not end with the standby's recovery, while they still wait.
+    assert_as_real(
+        &format!("{FOUR_CLIENTS} --tcp-user-timeout 2s --outage 4012ms+8500ms"),
+        &[(LONGEST_COMMIT, 22_680.0)],
+    );
 }
 
 #[test]

@@ -41,7 +41,9 @@ fn regime(run: &Observed, limit: Limit) -> Regime {
         Regime::SharedLink
     } else if run.is_lossy() {
         Regime::Loss
-    } else if run.spec.live_load().is_some() || run.spec.is_cluster() || run.has_setback() {
+    } else if run.spec.live_load().is_some() {
+        Regime::LiveLoad
+    } else if run.spec.is_cluster() || run.has_setback() {
         Regime::Other
     } else if limit == Limit::Bandwidth && !overflowed && !pauses {
         Regime::FullLink

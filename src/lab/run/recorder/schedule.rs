@@ -40,6 +40,8 @@ pub struct Schedule<'a> {
     /// It stopped waiting for a delivery.
     pub gave_up: bool,
     pub recovery: Recovery,
+    /// When the standby had recovered, and the commits until then.
+    recovered: Option<(Moment, u64)>,
 }
 
 impl<'a> Schedule<'a> {
@@ -53,6 +55,7 @@ impl<'a> Schedule<'a> {
             silence: setbacks.iter().map(|it| it.length * 2).sum(),
             gave_up: false,
             recovery: Recovery::new(spec),
+            recovered: None,
         }
     }
 
@@ -126,10 +129,26 @@ impl<'a> Schedule<'a> {
                 self.spec.is_cluster() && caught_up.is_some_and(|at| now < at + AFTERMATH);
             if has_enough && self.recovery.outcome.is_some() && !is_aftermath {
                 self.gave_up = false;
-                return Ok(Step::Stop);
+                let goes_on = self.commits_stand_still(stream);
+                return Ok(if goes_on { Step::Wait } else { Step::Stop });
             }
         }
         self.wait_for_delivery(stream, due.max(last.at))
+    }
+
+    /// Commits can outwait their standby's recovery: the sender of its lost connection counts as the synchronous
+    /// one until it ends, and then only the next reply releases them.
+    fn commits_stand_still(&mut self, stream: &StreamRecord) -> bool {
+        let (Some(wal), Some(load)) = (self.spec.wal(), stream.last.load) else {
+            return false;
+        };
+        let (now, commits) = (stream.last.at, load.primary.commits);
+        let (since, before) = *self.recovered.get_or_insert((now, commits));
+        let longest = wal.sender.timeout + wal.standbys[&self.standby].status_interval;
+        stream.last.progress.connections > 1
+            && wal.load.commits.clients > 0
+            && commits == before
+            && now < since + longest
     }
 
     /// The WAL that an outage or the load's peak has left waiting. A standby that ends a period no further behind
