@@ -299,22 +299,3 @@ fn table<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) -> Table {
     };
     Table::new((0..N).zip(headings).map(column)).with_rows(rows)
 }
-
-fn print_table<const N: usize>(
-    columns: [&str; N],
-    rows: Vec<[String; N]>,
-    format: Format,
-) -> Result<()> {
-    let details = false;
-    output::print(match (Printing { format, details }).medium() {
-        Some(medium) => Document::default()
-            .table(table(columns, rows))
-            .draw(medium, details),
-        None => output::csv(
-            [columns.map(String::from)]
-                .into_iter()
-                .chain(rows)
-                .map(Vec::from),
-        )?,
-    })
-}
