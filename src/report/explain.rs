@@ -8,7 +8,7 @@
 use super::document::Document;
 use crate::answers::judge::limit_glossary;
 use crate::replication::judge::Rule;
-use crate::results::EventKind;
+use crate::results::{EventKind, WARNING_GLOSSARY};
 use crate::spec::DECLARATIONS;
 use crate::testkit::check::{LogicalTrial, PhysicalTrial};
 use crate::values::failure::{Failure, Result};
@@ -25,6 +25,7 @@ fn topics() -> Vec<(&'static str, Vec<Entry>)> {
         ("metric", Metric::GLOSSARY.to_vec()),
         ("physical trial", PhysicalTrial::GLOSSARY.to_vec()),
         ("rule", Rule::GLOSSARY.to_vec()),
+        ("warning", WARNING_GLOSSARY.to_vec()),
     ]
 }
 

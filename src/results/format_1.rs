@@ -79,7 +79,8 @@ fn complete(owner: &mut Map<String, Value>, key: &str) {
     }
     // Its headroom was over the mean rate.
     if let Some(outlook) = owner.get_mut(key).filter(|it| it.is_object()) {
-        outlook["peak_wal_bytes_per_second"] = outlook["wal_bytes_per_second"].clone();
+        let mean = outlook["wal_bytes_per_second"].as_f64();
+        outlook["peak_wal_bytes_per_second"] = mean.unwrap_or(0.0).into();
     }
 }
 

@@ -22,6 +22,7 @@ mod servers;
 pub mod setup;
 mod shared_texts;
 mod warning;
+mod warning_words;
 
 use std::time::SystemTime;
 
@@ -42,6 +43,7 @@ pub use probe::{ProbeResult, ProbeWarning};
 pub use servers::*;
 pub use shared_texts::{SharedTexts, SweptAxes};
 pub use warning::{Doubt, Payload, Warning};
+pub use warning_words::WARNING_GLOSSARY;
 
 use crate::network::link::LinkKind;
 use crate::network::topology::NodeId;

@@ -136,7 +136,6 @@ impl Warning {
             Self::LinkFellBehind(_) => "link-fell-behind",
             Self::BusyWritingBacklog { .. } => "busy-writing-backlog",
             Self::MachineWasTheLimit => "machine-was-the-limit",
-            // Scripts know the warning about these set-ups by this word.
             Self::SettlesByChance { .. } => "model-misses-autotuning",
             Self::WhileMeasuringHeadroom(_) => "while-measuring-headroom",
             Self::HeadroomRunFailed(_) => "headroom-run-failed",

@@ -16,7 +16,7 @@ use crate::network::topology::{NodeId, Topology};
 use crate::protocol::wire::rows::RowSizes;
 use crate::replication::primary::{Load, Script, SyncRule, SynchronousCommit};
 use crate::replication::{receiver, sender};
-use crate::values::failure::Result;
+use crate::values::failure::{Failure, Result};
 use crate::values::units::{Rate, Size};
 use crate::wal::lsn::{Lsn, SegmentSize};
 
@@ -168,6 +168,12 @@ impl RunSpec {
         self.settings
             .standby_names()
             .swap_remove(node.standby_index())
+    }
+
+    /// Says which standby a failure is of, where they differ.
+    pub fn at_standby(&self, standby: NodeId) -> impl Fn(Failure) -> Failure + use<> {
+        let name = self.is_cluster().then(|| self.name(standby));
+        move |failure| name.iter().fold(failure, Failure::within)
     }
 
     /// `synchronous_standby_names`, if it was given and is not empty.

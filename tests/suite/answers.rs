@@ -86,12 +86,8 @@ fn advice_is_a_real_line_and_taking_it_helps() {
             "--tcp-wmem 64MiB --tcp-rmem 1MiB --fsync 80ms",
             "sysctl -w net.ipv4.tcp_rmem='4096 131072 67108864'",
         ),
-        (
-            "--loss 0.1%",
-            "sysctl -w net.ipv4.tcp_congestion_control=bbr",
-        ),
+        ("--loss 0.1%", "ip route replace"),
         ("--rtt 20ms --segment-fill 500ms", "wal_init_zero = off"),
-        ("--read-latency 20ms", "max_wal_send = 2048kB"),
     ] {
         let advice = &run(&format!("--link model --verify-advice {plant}"))["advice"];
         assert!(
@@ -104,16 +100,16 @@ fn advice_is_a_real_line_and_taking_it_helps() {
 
 #[test]
 fn an_operator_learns_which_stage_is_behind() {
-    for (plant, behind) in [
-        ("--rtt 265ms", "network"),
-        ("--disk-rate 20MiB/s", "disk"),
-        ("--apply-rate 20MiB/s", "replay"),
+    for (plant, limit) in [
+        ("--rtt 265ms", "send-buffer"),
+        ("--disk-rate 20MiB/s", "receiver-flush"),
+        ("--apply-rate 20MiB/s", "apply"),
     ] {
         for wal_rate in ["30MiB/s", "60MiB/s@2s+0@2s"] {
-            let standby = &run(&format!("--link model --wal-rate {wal_rate} {plant}"))["standby"];
+            let result = expect_answer(&format!("--wal-rate {wal_rate} {plant}"), "no", limit);
+            let standby = &result["standby"];
             assert!(
-                standby["keeps_up"] == false
-                    && standby["behind"] == behind
+                result["answer"]["falls_behind"] == true
                     && standby["headroom"].as_f64() < Some(0.7),
                 "{plant}: {standby}"
             );
@@ -124,8 +120,7 @@ fn an_operator_learns_which_stage_is_behind() {
     )["standby"];
     // The link has room for 57.5 MiB/s, and the outage leaves 90 MiB, and more while TCP backs off.
     assert!(
-        standby["keeps_up"] == true
-            && (1.85..1.95).contains(&standby["headroom"].as_f64().unwrap()),
+        (1.85..1.95).contains(&standby["headroom"].as_f64().unwrap()),
         "{standby}"
     );
     assert!(
@@ -165,7 +160,6 @@ fn a_slow_disk_on_a_short_link_is_the_disk() {
         "no",
         "receiver-flush",
     );
-    assert_eq!(result["standby"]["behind"], "disk");
     assert_eq!(
         result["advice"]["settings"],
         json!({"disk_rate": "80MiB/s"})
@@ -192,9 +186,7 @@ fn commits_are_judged_by_their_rate_and_by_what_they_wait_for() {
         (160..=200).contains(&clients)
             && text(&result, "/answer/reason").contains(&format!("{clients} clients"))
     );
-    assert!(
-        result["standby"]["keeps_up"] == false && result["advice"]["verified"]["verdict"] == "yes"
-    );
+    assert!(result["advice"]["verified"]["verdict"] == "yes");
 
     expect_answer(
         "--rtt 1ms --clients 64 --synchronous-commit on --fsync 50ms",
@@ -261,30 +253,48 @@ fn a_long_peak_is_given_in_minutes_with_the_buffers_that_end_it() {
 }
 
 #[test]
-fn a_missed_target_exits_4_after_the_result() {
-    for (settings, target, status) in [
-        ("--wal-rate 5MiB/s --max-lag 1s", "", 0),
-        ("--wal-rate 5MiB/s --max-lag 50ms", "max_lag", 4),
-        ("--wal-rate 64MiB/5s --max-lag 16MiB", "max_lag", 4),
-        ("--wal-rate 80MiB/s --max-lag 1h", "max_lag", 4),
-        ("--wal-rate 80MiB/s", "", 0),
+fn a_no_exits_4_from_a_run_and_only_a_missed_target_from_a_sweep() {
+    let commits = "--clients 2 --synchronous-commit on";
+    for (settings, target, of_a_run, of_a_sweep) in [
+        ("--wal-rate 5MiB/s --max-lag 1s", "", 0, 0),
+        ("--wal-rate 5MiB/s --max-lag 50ms", "max_lag", 4, 4),
+        ("--wal-rate 64MiB/3s --max-lag 16MiB", "max_lag", 4, 4),
+        ("--wal-rate 80MiB/s --max-lag 1h", "max_lag", 4, 4),
+        ("--wal-rate 80MiB/s", "", 4, 0),
         (
-            "--clients 2 --synchronous-commit on --max-commit-latency 50ms",
+            &format!("{commits} --max-commit-latency 50ms"),
             "max_commit_latency",
+            4,
+            4,
+        ),
+        (&format!("{commits} --max-commit-latency 100ms"), "", 0, 0),
+        (&format!("{commits} --commit-rate 500"), "", 4, 0),
+        (
+            &format!("{commits} --outage 2s+15s"),
+            "max_commit_stall",
+            4,
+            0,
+        ),
+        (
+            &format!("{commits} --outage 2s+15s --max-commit-stall 10s"),
+            "max_commit_stall",
+            4,
             4,
         ),
         (
-            "--clients 2 --synchronous-commit on --max-commit-latency 100ms",
+            &format!("{commits} --outage 2s+15s --max-commit-stall 1min"),
             "",
             0,
-        ),
-        (
-            "--clients 2 --synchronous-commit on --commit-rate 500",
-            "",
             0,
         ),
     ] {
-        for command in ["run", "sweep --rtt 80ms,81ms --max-wal-send 128KiB"] {
+        for (command, status) in [
+            ("run --no-margins", of_a_run),
+            (
+                "sweep --rtt 80ms --max-wal-send 128KiB --repeat 1",
+                of_a_sweep,
+            ),
+        ] {
             let finished = finish(walsim(&format!(
                 "{command} --link model --duration 3s --format json {settings}"
             )));
@@ -311,7 +321,7 @@ fn verified_advice_says_what_changed_and_compares_what_was_short() {
     );
     let link = &modelled("--rtt 10ms --bandwidth 100Mbit --verify-advice")["advice"];
     assert_eq!(link["verified"]["changed"], json!({"bandwidth": "200Mbit"}));
-    assert!(text(link, "/verified/summary").contains("bandwidth 200Mbit"));
+    assert!(text(link, "/verified/summary").contains("from 11.5 MiB/s to 23.0 MiB/s"));
     assert!(link["lines"] == json!([]) && replay["lines"] == json!([]));
 }
 
@@ -358,12 +368,11 @@ fn advice_is_verified_beside_stored_wal() {
 
 #[test]
 fn paused_replay_is_the_cause_under_a_live_load() {
-    let result = expect_answer(
+    expect_answer(
         "--wal-rate 5MiB/s --apply-rate 0 --duration 2s",
         "no",
         "apply",
     );
-    assert_eq!(result["standby"]["behind"], "replay");
 }
 
 #[test]
@@ -387,7 +396,7 @@ fn a_burst_that_waits_for_slow_start_is_mended_by_keeping_the_window() {
 fn commits_that_pile_up_in_a_late_peak_are_charged_to_the_stream() {
     let result = modelled(
         "--rtt 171ms --tcp-wmem 1MiB --wal-rate 2MiB/s@40s+15MiB/s@15s --clients 10 --commit-rate 40 \
-         --synchronous-commit on --duration 3s --verify-advice",
+         --synchronous-commit on --max-commit-latency 1s",
     );
     assert!(
         result["answer"]["verdict"] == "no" && result["limit"] == "send-buffer",
@@ -395,7 +404,7 @@ fn commits_that_pile_up_in_a_late_peak_are_charged_to_the_stream() {
         result["evidence"]
     );
     assert!(
-        result["advice"]["verified"]["ratio"].as_f64() > Some(1.2),
+        result["advice"]["verified"]["ratio"].as_f64().unwrap() < 0.5,
         "{}",
         result["advice"]
     );
@@ -404,7 +413,7 @@ fn commits_that_pile_up_in_a_late_peak_are_charged_to_the_stream() {
 #[test]
 fn a_load_just_over_the_capacity_does_not_pass_a_target() {
     finish(walsim(
-        "run --link model --rtt 171ms --tcp-wmem 1MiB --wal-rate 5.95MiB/s --max-lag 5s",
+        "run --link model --rtt 171ms --tcp-wmem 1MiB --wal-rate 5.95MiB/s --max-lag 5s --strict",
     ))
     .expect_status(4);
 }

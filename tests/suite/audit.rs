@@ -61,7 +61,13 @@ fn flags(setup: &SetUp) -> String {
 
 fn run_on(link: &str, setup: &SetUp) -> Value {
     let mut command = Command::new(variable("BINARY").unwrap_or(WALSIM.to_owned()));
-    command.args(shlex::split(&format!("run --format json {link} {}", flags(setup))).unwrap());
+    command.args(
+        shlex::split(&format!(
+            "run --format json --no-margins {link} {}",
+            flags(setup)
+        ))
+        .unwrap(),
+    );
     let finished = finish(command);
     assert!(
         matches!(finished.status, Some(0 | 4)),

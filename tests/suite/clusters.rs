@@ -152,7 +152,7 @@ fn the_worst_standby_decides_and_the_advice_changes_only_that_one() {
     );
     assert_eq!(result["answer"]["verdict"], "no");
     assert_eq!(result["limit"], "bandwidth");
-    assert_eq!(result["lag"], result["standbys"][0]["lag"]);
+    assert_eq!(result["lag"], result["standbys"][1]["lag"]);
     let advice = &result["advice"];
     assert_eq!(*advice, result["standbys"][1]["advice"]);
     assert_eq!(advice["standby"], "far");
@@ -164,11 +164,16 @@ fn the_worst_standby_decides_and_the_advice_changes_only_that_one() {
 }
 
 #[test]
-fn advice_that_mends_one_of_two_standbys_does_not_claim_the_cluster() {
+fn advice_for_two_standbys_that_fall_behind_mends_both() {
     let result = model(&format!(
         "{TWO} --wal-rate 2MiB/s --bandwidth 10Mbit --verify-advice"
     ));
-    assert_eq!(result["advice"]["verified"]["verdict"], "no");
+    let verified = &result["advice"]["verified"];
+    assert_eq!(
+        verified["changed"],
+        json!({"near.bandwidth": "26Mbit", "far.bandwidth": "26Mbit"})
+    );
+    assert_eq!(verified["verdict"], "yes");
 }
 
 #[test]
@@ -288,8 +293,11 @@ fn sixteen_long_names_in_a_chain_fit_the_terminal() {
         "--clients 1 --synchronous-commit on --rtt 10ms --bandwidth 5Mbit --duration 1s --html {}",
         page.display()
     );
-    let output = succeed(walsim(&format!("run --link model {flags} {settings}"))).stdout;
-    assert!(output.contains("All 16 standbys keep up."), "{output}");
+    let output = succeed(walsim(&format!(
+        "run --link model --no-margins {flags} {settings}"
+    )))
+    .stdout;
+    assert!(output.contains("other 15"), "{output}");
     assert!(
         output.lines().all(|line| line.chars().count() <= 100),
         "{output}"
@@ -397,11 +405,6 @@ fn catching_up_after_an_outage_includes_replay() {
     let result = run(&format!(
         "{NEAR_AND_FAR} --standby near.outage=3s+10s --apply-rate 13MiB/s"
     ));
-    let outlook = &result["standbys"][0]["outlook"];
     // Over 120MiB are replayed with 1MiB/s to spare.
-    let seconds = outlook["computed_catch_up_seconds"].as_f64().unwrap();
-    assert!(
-        (115.0..200.0).contains(&seconds) && outlook["catch_up_seconds"].is_null(),
-        "{outlook}"
-    );
+    assert_within(&result, "/standbys/0/catch_up_seconds", 115.0, 200.0);
 }

@@ -36,6 +36,7 @@ mod seeding;
 mod sender_in_ci;
 mod snapshots;
 mod standalone;
+mod stories;
 mod strangers_files;
 mod support;
 mod sweep;

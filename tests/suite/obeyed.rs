@@ -123,10 +123,13 @@ fn two_ends_are_not_pinned_to_one_core() {
 }
 
 #[test]
-fn commits_that_would_wait_for_nothing_are_refused() {
-    let clients = "--link model --clients 4 --duration 1s";
-    finish(walsim(&format!("run {clients}"))).expect_error(2, "give --primary-fsync");
-    run(&format!("{clients} --primary-fsync 1ms"));
+fn commits_that_wait_for_nothing_are_given_as_at_most() {
+    let answer = run("--link model --clients 4 --duration 1s")["answer"].take();
+    let reason = answer["reason"].as_str().unwrap();
+    assert!(
+        answer["verdict"] == "marginal" && reason.contains("at most"),
+        "{answer}"
+    );
 }
 
 #[test]

@@ -92,7 +92,7 @@ fn a_paused_standby_flushes_the_load_and_replays_none() {
     ));
     assert_within(&result, "/bytes_per_second", 3.6 * MIB, 4.4 * MIB);
     assert_within(&result, "/lag/apply/max_bytes", 8.0 * MIB, 12.0 * MIB);
-    assert_eq!(result["standby"]["behind"], "replay");
+    assert_eq!(result["limit"], "apply");
 }
 
 #[test]

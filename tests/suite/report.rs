@@ -153,8 +153,8 @@ fn what_is_not_a_results_file_is_refused_with_its_line() {
     let text = sample_text();
     for (variant, words) in [
         (
-            changed(|run| run["format"] = json!(2)),
-            "line 1: results format 2 is newer",
+            changed(|run| run["format"] = json!(3)),
+            "line 1: results format 3 is newer",
         ),
         (
             changed(|run| run["bytes_per_second"] = json!("fast")),

@@ -30,7 +30,7 @@ fn the_model_commits_as_often_as_real_servers() {
 }
 
 #[test]
-fn each_measured_cell_is_matched_or_has_a_warning() {
+fn each_measured_cell_is_matched_or_given_as_at_most() {
     // The one cell of thousands of commits a second is slow to compute, and has a test of its own below.
     for cell in RowLocks::all().iter().filter(|cell| cell.real < 1000.0) {
         let settings = format!(
@@ -38,14 +38,11 @@ fn each_measured_cell_is_matched_or_has_a_warning() {
             cell.workload, cell.rtt_ms, cell.scale, cell.clients
         );
         let result = modelled(&format!("--fsync 2ms --warmup 3s --duration 8s {settings}"));
-        let is_doubted = matches!(
-            result["warning_kinds"][0].as_str(),
-            Some("commits-need-cores" | "commits-are-short")
-        );
-        assert_eq!(is_doubted, cell.rtt_ms < 10, "{settings}");
+        let is_at_most = result["answer"]["verdict"] == "marginal";
+        assert!(cell.rtt_ms < 10 || !is_at_most, "{settings}");
         let ratio = commits(&result) / cell.real;
         assert!(
-            is_doubted || (0.85..1.15).contains(&ratio),
+            ratio > 0.85 && (is_at_most || ratio < 1.15),
             "{settings}: {ratio}"
         );
     }
@@ -66,9 +63,13 @@ fn one_branch_takes_one_commit_in_each_round_trip() {
 #[test]
 fn the_advice_helps_where_more_clients_would_not() {
     for (settings, limit, changed) in [
-        ("--scale 10 --clients 32", "row-locks", "scale"),
+        (
+            "--scale 10 --clients 32 --commit-rate 200",
+            "row-locks",
+            "scale",
+        ),
         // A second client would only wait for the first one's branch.
-        ("--clients 1", "round-trip", "scale"),
+        ("--clients 1 --commit-rate 40", "round-trip", "scale"),
         (
             "--scale 5 --clients 20 --commit-rate 200",
             "row-locks",
@@ -76,13 +77,13 @@ fn the_advice_helps_where_more_clients_would_not() {
         ),
         // The page images of a larger scale would not fit this link.
         (
-            "--clients 16 --rtt 5ms --bandwidth 20Mbit --warmup 40s",
+            "--clients 16 --rtt 5ms --bandwidth 20Mbit --warmup 40s --commit-rate 400",
             "row-locks",
             "rtt",
         ),
         // The rows are held so long only because their commits queue for the link.
         (
-            "--scale 20 --clients 64 --bandwidth 5Mbit --rtt 10ms",
+            "--scale 20 --clients 64 --bandwidth 5Mbit --rtt 10ms --commit-rate 100",
             "bandwidth",
             "bandwidth",
         ),
@@ -117,18 +118,25 @@ fn chance_does_not_decide_whether_a_rate_is_reached() {
     for seed in 1..=3 {
         for (settings, verdict) in [
             ("--scale 50 --clients 8 --commit-rate 20", "yes"),
-            ("--clients 128 --commit-rate 14", "no"),
+            ("--clients 128 --commit-rate 14 --duration 5min", "no"),
         ] {
             let result = modelled(&format!("--workload tpcb-like --seed {seed} {settings}"));
             assert_eq!(result["answer"]["verdict"], verdict, "{}", result["answer"]);
         }
+        let short = modelled(&format!(
+            "--workload tpcb-like --seed {seed} --clients 128 --commit-rate 14"
+        ));
+        assert_ne!(short["answer"]["verdict"], "yes");
     }
 }
 
 #[test]
-fn a_rate_that_takes_many_cores_has_a_warning() {
+fn a_rate_that_takes_many_cores_is_given_as_at_most() {
     let result = modelled("--workload simple-update --clients 32 --rtt 2ms --duration 1s");
-    assert_eq!(result["warning_kinds"][0], "commits-need-cores");
+    let answer = &result["answer"];
+    assert!(
+        answer["verdict"] == "marginal" && answer["reason"].as_str().unwrap().contains("at most")
+    );
 }
 
 #[test]

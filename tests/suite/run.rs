@@ -21,7 +21,7 @@ fn a_volume_arrives_whole_in_messages_of_the_chunk_size() {
         .map(|field| result[field].clone());
         assert_eq!(
             json!(counts),
-            json!([1, 40 << 20, 10, 4 << 20, 0]),
+            json!([2, 40 << 20, 10, 4 << 20, 0]),
             "{link}"
         );
         // Each page has a header of 24 bytes, and each segment 16 more.
@@ -42,9 +42,10 @@ fn a_volume_arrives_whole_in_messages_of_the_chunk_size() {
 
 #[test]
 fn progress_goes_to_standard_error_a_line_a_second() {
-    let finished = succeed(walsim(
+    let finished = finish(walsim(
         "run --link unix --wal-rate 2MiB/s --warmup 0 --duration 2.5s --disk-rate 1MiB/s",
-    ));
+    ))
+    .expect_status(4);
     assert!(
         finished
             .stderr
@@ -159,7 +160,7 @@ fn a_standby_reconnects_after_an_outage_and_catches_up() {
     ));
     let standby = &result["standby"];
     assert!(
-        result["reconnects"].as_u64() >= Some(1) && standby["keeps_up"] == true,
+        result["reconnects"].as_u64() >= Some(1) && result["answer"]["falls_behind"] == false,
         "{result}"
     );
     assert!(

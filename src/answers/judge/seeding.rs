@@ -94,7 +94,12 @@ impl<'a> Seeding<'a> {
 
     /// The WAL goes on piling up after the copy, wherever a busy spell of the load outruns the standby.
     fn most_retained(&self, load: &LoadBalance) -> Size {
-        self.retained() + load.peak.map_or(Size::ZERO, |peak| peak.size)
+        const LOOKS: u32 = 10_000;
+        let (written_in, rate) = (self.written_in(load), load.capacity().unwrap_or_default());
+        let catch_up = self.catch_up(|it| it.seen).unwrap_or_default();
+        let times = (0..=LOOKS).map(|look| catch_up / LOOKS * look);
+        let waiting = times.map(|time| written_in(self.copy + time) - rate.size_in(time));
+        waiting.max().unwrap_or_default()
     }
 
     /// From the end of the copy, at one `edge` of the stream's capacity. None is never.

@@ -13,7 +13,7 @@ use super::{Judgement, advice, judge, model_error, quorum};
 use crate::network::topology::NodeId;
 use crate::results::setup::distinct;
 use crate::results::{Advice, Answer, ClusterResult, LoadVerdict, RunResult, StandbyResult};
-use crate::spec::{RunSpec, Texts};
+use crate::spec::{RunSpec, Texts, split_key};
 use crate::values::failure::Result;
 use crate::values::units::Rate;
 use crate::values::words;
@@ -133,15 +133,21 @@ impl Conclusion {
             answer: judged.answer.clone(),
             limit: judged.cause.limit,
             evidence: judged.cause.evidence.clone(),
-            advice: advice.clone().filter(|advice| match &advice.standby {
-                Some(name) => *name == run.name() || standby == self.deciding,
-                None => judged.run.node == self.deciding,
-            }),
+            advice: advice.clone().filter(|it| self.is_helped_by(standby, it)),
             outlook: judged.load.as_ref().map(|it| Box::new(it.outlook(&run))),
             reconnects: Some(stream.reconnects),
             failover: stream.failover.clone(),
             series: Vec::from_iter(stream.series.iter().filter(|_| spec.is_cluster()).cloned()),
         }
+    }
+
+    /// The advice changes something on the way to `standby`, which has trouble of its own.
+    fn is_helped_by(&self, standby: NodeId, advice: &Advice) -> bool {
+        let judged = self.of(standby);
+        let responsible = self.spec().name(judged.responsible);
+        let is_on_its_way = |key: &String| split_key(key).0.is_none_or(|it| it == responsible);
+        judged.run.node == self.deciding
+            || !judged.remedies.is_empty() && advice.settings.keys().any(is_on_its_way)
     }
 
     /// With the first remedy as its advice, for a stream that cannot be played again.
@@ -218,10 +224,24 @@ fn the_others(standbys: &[StandbyResult], worst: &StandbyResult) -> Option<Strin
         let has_it = |it: &&StandbyResult| {
             it.name != worst.name && it.answer.as_ref().is_some_and(|it| it.verdict == verdict)
         };
-        let names = Vec::from_iter(standbys.iter().filter(has_it).map(|it| it.name.clone()));
-        (!names.is_empty()).then(|| format!("{verdict} for {}", words::list(&names)))
+        Vec::from_iter(standbys.iter().filter(has_it).map(|it| it.name.clone()))
     };
-    let verdicts = [LoadVerdict::No, LoadVerdict::Marginal, LoadVerdict::Yes];
-    let parts: Vec<_> = verdicts.into_iter().filter_map(with).collect();
-    (!parts.is_empty()).then(|| format!("It is {}.", parts.join("; ")))
+    let troubled = |verdict| {
+        let names = Some(with(verdict)).filter(|names| !names.is_empty())?;
+        Some(format!("For {} it is {verdict}.", words::list(&names)))
+    };
+    let well = match with(LoadVerdict::Yes).as_slice() {
+        [] => None,
+        [only] => Some(format!("For {only} it is yes.")),
+        several => Some(format!("The other {} standbys keep up.", several.len())),
+    };
+    let sentences = [
+        troubled(LoadVerdict::No),
+        troubled(LoadVerdict::Marginal),
+        well,
+    ];
+    sentences
+        .into_iter()
+        .flatten()
+        .reduce(|a, b| format!("{a} {b}"))
 }

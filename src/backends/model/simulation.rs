@@ -142,6 +142,8 @@ pub struct Simulation {
     tasks: Vec<TaskPair>,
     /// When each pair next has a task to run.
     agenda: Agenda,
+    /// The standby whose stream was the last to run, and so the one that has failed if any has.
+    pub last_run: NodeId,
 }
 
 impl Simulation {
@@ -205,6 +207,7 @@ impl Simulation {
             runtime,
             tasks,
             agenda: Agenda::new(topology.standby_count() as usize),
+            last_run: NodeId::FIRST_STANDBY,
         }
     }
 
@@ -337,6 +340,7 @@ impl Simulation {
 
     fn run_task(&mut self, endpoint: EndpointId) -> Result<()> {
         let index = endpoint.standby.standby_index();
+        self.last_run = endpoint.standby;
         let pair = &mut self.tasks[index];
         self.runtime.now.set(pair.clock.own_time(self.now));
         let outcome = match endpoint.role {

@@ -9,7 +9,7 @@ use super::recorder::shortest_warmup;
 use crate::network::tcp_settings::Role;
 use crate::network::topology::NodeId;
 use crate::protocol::wire::Compression;
-use crate::replication::primary::{SynchronousCommit, WalRate};
+use crate::replication::primary::WalRate;
 use crate::replication::receiver::Fsync;
 use crate::results::Warning;
 use crate::spec::{RunSpec, WalStream};
@@ -38,7 +38,6 @@ pub fn check(spec: &RunSpec) -> Result<Vec<Warning>> {
     }
     check_buffers(spec)?;
     check_fsync(spec)?;
-    check_commits(spec)?;
     if spec.measuring.pin && sys::cores() < 2 {
         return Err(Failure::input(
             "pin = on cannot be obeyed: there is only one core; give --pin off",
@@ -80,27 +79,6 @@ fn check_fsync(spec: &RunSpec) -> Result<()> {
         )));
     }
     Ok(())
-}
-
-/// The simulated primary has no CPUs, so something else must set the pace of its commits.
-fn check_commits(spec: &RunSpec) -> Result<()> {
-    match spec.wal().map(|wal| &wal.load) {
-        Some(load)
-            if load.commits.clients > 0
-                && load.commits.level == SynchronousCommit::Local
-                && load.commits.per_second.is_none()
-                && load.fsync.is_zero()
-                && spec.postgres_nodes().is_none() =>
-        {
-            Err(Failure::input(format!(
-                "clients = {} cannot be obeyed: their commits would wait for nothing, so only \
-                 real CPUs could set their rate; give --primary-fsync, --commit-rate, \
-                 --synchronous-commit on or --postgres",
-                load.commits.clients
-            )))
-        }
-        _ => Ok(()),
-    }
 }
 
 pub(super) fn warnings(spec: &RunSpec) -> Vec<Warning> {

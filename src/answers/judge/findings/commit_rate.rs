@@ -126,7 +126,8 @@ impl fmt::Display for CommitRate {
             }
             (Some(asked), LoadVerdict::Marginal) => write!(
                 f,
-                "The run made {made} of {asked} commits a second, which is too near to tell."
+                "The run made {made} of {asked} commits a second, which is too near to tell. A longer \
+                 duration may."
             ),
             (Some(asked), LoadVerdict::No) => {
                 write!(

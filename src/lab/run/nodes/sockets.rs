@@ -282,12 +282,14 @@ impl Standby {
                     stats: stats.clone(),
                     cascade: connector.cascades.get(&id).cloned(),
                 };
+                let at_standby = spec.at_standby(id);
                 spawner.spawn(id, move || {
                     let mut client = Client::new(request, dial);
                     client.meter = meter;
                     on_own_runtime(async {
                         receiver.follow(&mut client, &RealClock::new(epoch)?).await
                     })
+                    .map_err(at_standby)
                 })?;
                 ReceiverStats::Wal(stats)
             }

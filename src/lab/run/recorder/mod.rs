@@ -113,10 +113,7 @@ impl<'a> Recorder<'a> {
                 continue;
             }
             let step = schedule.step(&self.streams[&standby]);
-            let step = step.map_err(|failure| match self.spec.is_cluster() {
-                true => failure.within(self.spec.name(standby)),
-                false => failure,
-            })?;
+            let step = step.map_err(|failure| self.spec.at_standby(standby)(failure))?;
             is_done &= is_complete || matches!(step, Step::Stop);
             let Step::OpenWindow { at_start } = step else {
                 continue;

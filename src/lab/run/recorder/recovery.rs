@@ -62,6 +62,10 @@ impl Recovery {
         });
     }
 
+    pub fn has_begun(&self) -> bool {
+        self.last_look.is_some()
+    }
+
     pub fn next_look(&self) -> Option<Moment> {
         let (last, _) = self.last_look.filter(|_| self.outcome.is_none())?;
         Some(last + self.interval)

@@ -159,14 +159,14 @@ impl<'a> Schedule<'a> {
         if events.has_setback_ahead() {
             return Some(lag);
         }
-        let period = self.spec.story.period?;
+        let has_recovered = self.recovery.outcome.is_some_and(|it| it.is_full());
+        let period = self.spec.story.period.filter(|_| !has_recovered)?;
         let ripple = load.wal_rate.mean()?.size_in(events.usual_lag());
-        let is_further_behind = self.recovery.outcome.is_none()
-            && self.spec.measuring.duration() >= Some(period)
-            && !events.is_level(&stream.last)
+        let is_further_behind = self.spec.measuring.duration() >= Some(period)
             && lag > events.lag(&window.opened)?.bytes + ripple;
-        let stays_behind = self.recovery.outcome.is_some_and(|it| !it.is_full());
-        (is_further_behind || stays_behind).then_some(lag)
+        // Later moments are in another part of the period, so then only a level standby has recovered.
+        let is_behind = self.recovery.has_begun() || is_further_behind;
+        (is_behind && !events.is_level(&stream.last)).then_some(lag)
     }
 
     fn wait_for_delivery(&mut self, stream: &StreamRecord, since: Moment) -> Result<Step> {

@@ -28,6 +28,7 @@ const VERIFIED: &str =
     "positions, message sizes and ends; no payload was made, so no page header, record or CRC";
 
 pub struct ModelNodes<'a> {
+    spec: &'a RunSpec,
     topology: &'a Topology,
     simulation: Simulation,
     primary: Option<Shared<Primary>>,
@@ -100,6 +101,7 @@ impl<'a> ModelNodes<'a> {
             Leaps::new(spec, wal, primary.clone(), receivers)
         });
         Self {
+            spec,
             topology,
             simulation,
             primary,
@@ -145,10 +147,12 @@ impl Nodes for ModelNodes<'_> {
                 .topology
                 .standbys()
                 .find(|&id| !simulation.has_ended(id));
-            simulation.run_until(
-                simulation.now() + SAMPLE_INTERVAL,
-                unfinished.unwrap_or(NodeId::FIRST_STANDBY),
-            )?;
+            simulation
+                .run_until(
+                    simulation.now() + SAMPLE_INTERVAL,
+                    unfinished.unwrap_or(NodeId::FIRST_STANDBY),
+                )
+                .map_err(|failure| self.spec.at_standby(simulation.last_run)(failure))?;
         }
         let sample = |(&standby, stats)| Ok((standby, self.sample_of(standby, stats)?));
         let mut samples = self.stats.iter().map(sample).collect::<Result<_>>()?;
