@@ -377,7 +377,7 @@ fn format_1_opens_merges_and_resumes_beside_format_2() {
 
     let resumed = succeed(walsim(&format!(
         "sweep --link model --standby near.rtt=2ms --standby far.rtt=80ms --standby far.bandwidth=10Mbit \
-         --max-wal-send 128KiB --wal-rate 512KiB/s,2MiB/s --repeat 2 --resume --output {}",
+         --max-wal-send 128KiB --wal-rate 512KiB/s,2MiB/s --repeat 1 --seed 1,2 --resume --output {}",
         file.display()
     )));
     assert!(

@@ -24,6 +24,8 @@ const CLOSE: f64 = 0.7;
 const NEARLY_ALL: f64 = 0.9;
 /// TCP's initial congestion window, which is what it falls back to after a pause.
 const FIRST_FLIGHT: Size = Size::kib(14);
+/// Clients that make less of the commit rate are never idle.
+const ON_SCHEDULE: f64 = 0.9;
 /// A few clients more than the least, so that a rate is reached with some to spare.
 const SPARE_CLIENTS: f64 = 1.2;
 
@@ -178,7 +180,11 @@ pub fn commit_time(run: &Observed) -> Option<Duration> {
         .map(|it| Duration::from_secs_f64(it.p50 / 1e3));
     Some(
         median
-            .filter(|_| commits.per_second.is_some())
+            .filter(|_| {
+                commits
+                    .per_second
+                    .is_some_and(|asked| rate >= ON_SCHEDULE * f64::from(asked))
+            })
             .map_or(if_always_busy, |median| median.min(if_always_busy)),
     )
 }

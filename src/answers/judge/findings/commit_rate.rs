@@ -17,6 +17,9 @@ const REACHED: f64 = 0.99;
 const MISSED: f64 = 0.96;
 /// The simulated primary never waits for a core. A real one that keeps this many busy sometimes does.
 const BUSY_CORES: f64 = 0.5;
+/// That matters where the CPU has this share of a commit's time, or where it takes a large machine.
+const FELT: f64 = 0.1;
+const MANY_CORES: f64 = 8.0;
 /// Clients that are busy less of the time make up for a commit that a real primary takes longer over.
 const BUSY_CLIENTS: f64 = 0.5;
 
@@ -82,8 +85,11 @@ fn deciding_cores(run: &Observed, load: &LoadBalance, made: f64) -> Option<f64> 
     let under_way = made * waits::commit_time(run)?.as_secs_f64();
     let is_tight =
         waiting >= 1.0 || under_way > BUSY_CLIENTS * f64::from(load.load.commits.clients);
-    let cores = made * load.load.cpu_time(waiting).as_secs_f64();
-    (run.spec.postgres_nodes().is_none() && is_tight && cores >= BUSY_CORES).then_some(cores)
+    let each = load.load.cpu_time(waiting);
+    let cores = made * each.as_secs_f64();
+    let is_felt = cores >= MANY_CORES || each >= waits::least_commit_time(run).mul_f64(FELT);
+    let decides = is_tight && is_felt && cores >= BUSY_CORES;
+    (run.spec.postgres_nodes().is_none() && decides).then_some(cores)
 }
 
 impl Finding for CommitRate {

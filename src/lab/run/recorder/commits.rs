@@ -38,7 +38,7 @@ pub struct CommitWatch<'a> {
     waited_for: BTreeMap<(OutagePhase, NodeId), Duration>,
     /// The last sample before the first event, with the commits that had been made by then.
     on_schedule: (Moment, u64),
-    /// Of the commits that an outage has made late.
+    /// Of the commits that an outage or a peak has made late.
     recovery: Recovery,
 }
 
@@ -86,6 +86,7 @@ impl<'a> CommitWatch<'a> {
             last_sample: Moment::START,
             lacked: BTreeMap::new(),
             waited_for: Default::default(),
+            commits: 0,
             on_schedule: Default::default(),
             recovery: Recovery::new(spec),
         }
@@ -97,10 +98,7 @@ impl<'a> CommitWatch<'a> {
             return;
         };
         let phase = OutagePhase::of(&self.spec.story.outages, first.at, first.at);
-        let first_event = self.spec.story.events.first();
-        if first_event.is_none_or(|it| first.at.since_start() < it.span.start) {
-            self.on_schedule = (first.at, load.primary.commits);
-        }
+        self.commits = load.primary.commits;
         let committed = match awaited(wal, samples) {
             Some((standby, position)) => {
                 if load.primary.commits > 0 {
@@ -149,23 +147,26 @@ impl<'a> CommitWatch<'a> {
         // Commits are measured in the first standby's window.
         if standby == NodeId::FIRST_STANDBY {
             self.waited_for.clear();
+            self.on_schedule = (self.last_sample, self.commits);
         }
     }
 
-    /// Call once the streams have recovered. Commits that fell due during an outage may still be waiting for a client.
-    pub fn have_recovered(&mut self, samples: &Samples) -> bool {
-        let late = self.late_commits(samples);
+    /// Call once the streams have recovered. Commits that fell due during an outage or a peak may still be waiting for a client.
+    pub fn have_recovered(&mut self) -> bool {
+        let late = self.late_commits();
         self.recovery.watch(self.last_sample, late);
         self.recovery.outcome.is_some()
     }
 
     /// Each counts as a KiB, which is about its WAL, so that a change of a few is noise.
-    fn late_commits(&self, samples: &Samples) -> Option<Size> {
-        self.spec.story.events.first()?;
-        self.spec.measuring.duration()?;
+    fn late_commits(&self) -> Option<Size> {
+        let (story, duration) = (&self.spec.story, self.spec.measuring.duration()?);
+        if story.events.is_empty() && story.period.is_none_or(|period| period > duration) {
+            return None;
+        }
         let (load, (since, made_before)) = (self.spec.live_load()?, self.on_schedule);
         let due = f64::from(load.commits.per_second?) * (self.last_sample - since).as_secs_f64();
-        let made = samples[&NodeId::FIRST_STANDBY].load?.primary.commits - made_before;
+        let made = self.commits - made_before;
         // pgbench's transactions fall due at random, so their count has a deviation of its square root.
         let by_chance = if load.script == Script::Messages {
             0.0

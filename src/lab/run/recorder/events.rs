@@ -25,6 +25,8 @@ pub struct EventWatch {
     explained_lag: Duration,
     /// The least lag in time that WAL has had. A disk's rate or a large message can make that longer.
     least_lag: Option<Duration>,
+    /// Under a load that varies, the standby may be behind from the first moment that is measured.
+    varies: bool,
     /// Unless its replay is paused, a standby has caught up only when that has.
     replays: bool,
     events: Vec<(Moment, EventKind)>,
@@ -49,6 +51,7 @@ impl EventWatch {
             overcome: 0,
             explained_lag: topology.path(standby).map(explained_lag).sum(),
             least_lag: None,
+            varies: spec.story.period.is_some(),
             replays: spec
                 .wal()
                 .is_some_and(|wal| wal.standbys[&standby].apply_rate.rate() != Some(Rate::ZERO)),
@@ -88,7 +91,7 @@ impl EventWatch {
         let Some(lag) = self.lag(now) else { return };
         let elapsed = now.at.since_start();
         let begun = self.setbacks.partition_point(|it| it.start <= elapsed);
-        if begun == 0 && is_measured {
+        if begun == 0 && (is_measured || self.varies) {
             self.least_lag = self.least_lag.into_iter().chain(lag.time).min();
         } else if begun > self.overcome
             && self.setbacks[begun - 1].end() <= elapsed

@@ -131,7 +131,7 @@ impl<'a> Recorder<'a> {
                 phase = Phase::WindowOpened;
             }
         }
-        let is_done = is_done && self.commits.have_recovered(samples);
+        let is_done = is_done && self.commits.have_recovered();
         Ok(if is_done { Phase::Done } else { phase })
     }
 
