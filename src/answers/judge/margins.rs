@@ -5,6 +5,7 @@
 
 use super::standbys::{Conclusion, conclude};
 use super::what_if::{Play, WhatIf};
+use crate::network::shaper::Impairments;
 use crate::replication::primary::WalRate;
 use crate::results::{LoadVerdict, Margins};
 use crate::spec::{RunSpec, STEADY_DURATION, Setting};
@@ -45,6 +46,13 @@ fn ladder(digits: &[u32], from: f64, to: f64) -> Vec<f64> {
     };
     let all = (-8..6).flat_map(of_power);
     all.filter(|it| (from..=to).contains(it)).collect()
+}
+
+/// The loss at which TCP still carries `rate`, by the response functions of CUBIC and of Reno in RFC 9438.
+fn bearable_loss(link: &Impairments, rate: Rate) -> f64 {
+    let rtt = link.rtt.as_secs_f64();
+    let segments = (rate.bytes_per_second() * rtt / f64::from(link.mtu)).max(1.0);
+    (rtt / (segments / 1.054).powf(4.0 / 3.0)).max((1.22 / segments).powi(2))
 }
 
 /// The values to try for one cost, from the best to the worst.
@@ -122,11 +130,21 @@ impl Ladder {
             }
             _ => {
                 let loss = |id| spec.topology.link_to(id).loss.fraction();
+                let targets = base.of(base.deciding).run.targets();
+                let has_target = targets.max_lag.is_some() || targets.max_commit_latency.is_some();
+                let rate = if has_target {
+                    load.busiest
+                } else {
+                    load.demand
+                };
+                let likely = least(&|id| bearable_loss(spec.topology.link_to(id), rate)) * 100.0;
+                // Minutes of a lossy stream take long to play, so the search stays near that.
+                let proposed = [1.0, 1.5, 0.66, 3.0, 0.33].map(|factor| likely * factor);
                 Self::rising(
                     with_zero(coarse(1e-5, 10.0)),
                     "%",
                     least(&loss) * 100.0,
-                    &[],
+                    &proposed,
                 )
             }
         })

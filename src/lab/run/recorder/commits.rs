@@ -36,7 +36,9 @@ pub struct CommitWatch<'a> {
     lacked: BTreeMap<NodeId, Lacked>,
     /// How long commits waited for each standby.
     waited_for: BTreeMap<(OutagePhase, NodeId), Duration>,
-    /// The last sample before the first event, with the commits that had been made by then.
+    /// How many have returned.
+    commits: u64,
+    /// When the window opened, with the commits that had been made by then.
     on_schedule: (Moment, u64),
     /// Of the commits that an outage or a peak has made late.
     recovery: Recovery,
