@@ -1,72 +1,153 @@
 #!/usr/bin/env python3
-"""Times the model link, and holds the runs that skip ahead against runs in full. Needs an idle machine.
+"""Holds the model's leaps against runs in full, and times them. Needs an idle machine.
 
-Usage: tests/model-benchmark.py DIR [sweep] [skipping] [trace]     Results stay in DIR, which must be new.
+Usage: tests/model-benchmark.py SEED [KIND...]     The seed draws the set-ups. WALSIM names the binary.
 """
 
 import json
 import os
 import random
-import resource
 import subprocess
 import sys
-import time
-from pathlib import Path
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 WALSIM = os.environ.get("WALSIM", "target/release/walsim")
-STEPS = 10_000
+MINUTE, HOUR, DAY = 60, 3600, 86_400
 
 
-def cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+@dataclass
+class Run:
+    result: dict[str, Any]
+    cpu_seconds: float
+    peak_megabytes: float
+
+    def figure(self, *path: str) -> float | None:
+        value: Any = self.result
+        for name in path:
+            value = (value or {}).get(name)
+        return value
+
+    def peak_lag(self, unit: str) -> float | None:
+        lags = [standby["lag"]["apply"][unit] for standby in self.result["standbys"] if standby["lag"]]
+        return max(lags, default=None)
+
+    def played_seconds(self) -> float:
+        return self.result["warmup_seconds"] + self.result["measured_seconds"] - self.result["model"]["skipped_seconds"]
 
 
-def timed(label: str, *arguments: str) -> None:
-    started, cpu = time.monotonic(), cpu_seconds()
-    done = subprocess.run([WALSIM, *arguments, "--link", "model"], capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        sys.exit(f"{label}: {done.stderr}")
-    print(f"{label}: {time.monotonic() - started:.2f} s, {cpu_seconds() - cpu:.2f} s of CPU", flush=True)
+def run(flags: str) -> Run:
+    command = [WALSIM, "run", "--link", "model", "--no-margins", "--format", "json", *flags.split()]
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        child = subprocess.Popen(command, stdout=output, stderr=errors)
+        _, status, usage = os.wait4(child.pid, 0)
+        # 4 is the verdict "no".
+        if os.waitstatus_to_exitcode(status) not in (0, 4):
+            errors.seek(0)
+            sys.exit(f"{flags[:300]}: {errors.read().decode()}")
+        output.seek(0)
+        return Run(json.load(output), usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
-def sweep(directory: Path) -> None:
-    timed("max-wal-send-full", "sweep", "max-wal-send-full", "--output", str(directory / "full.jsonl"))
+class Stories:
+    """One drawn set-up. Each method gives the flags of one kind of story, for a length in seconds."""
+
+    def __init__(self, seed: str) -> None:
+        self.seed, draw = seed, random.Random(seed)
+        self.rtt, self.usual, self.batch = draw.randint(20, 120), draw.randint(2, 8), draw.randint(25, 60)
+        self.link = f"--seed {draw.randrange(10**6)} --rtt {self.rtt}ms --fsync {draw.randint(1, 4)}ms"
+        self.loss = draw.choice(["0.005%", "0.01%", "0.05%"])
+        self.commit_rate = draw.randint(50, 150)
+
+    def steps(self, length: int) -> str:
+        usual, part = f"{self.usual}MiB/s", length // 12
+        return f"--wal-rate {usual}@{part}s+{self.batch}MiB/s@{part}s+{usual}@{10 * part}s"
+
+    def trace(self, length: int) -> str:
+        draw = random.Random(self.seed)
+        return "--wal-rate " + "+".join(f"{draw.randint(1024, 16384)}KiB/s@60s" for _ in range(length // MINUTE))
+
+    def outages(self, length: int) -> str:
+        return f"{self.steps(length)} --outage {length // 20}s+{length // 10}s/{length // 2}s+45s"
+
+    def clients(self, length: int) -> str:
+        return f"--clients 32 --synchronous-commit on --duration {length}s"
+
+    def paced(self, length: int) -> str:
+        return f"{self.clients(length)} --commit-rate {self.commit_rate} --outage {length // 4}s+{length // 20}s"
+
+    def workload(self, length: int) -> str:
+        return f"{self.clients(length)} --workload tpcb-like --scale 20"
+
+    def cluster(self, length: int) -> str:
+        own = ["near.rtt=5ms", "last.upstream=far", f"far.outage={length // 20}s+{length // 10}s"]
+        standbys = " ".join(f"--standby {setting}" for setting in ["near,far,last", *own])
+        return f"{standbys} {self.steps(length)} --clients 8 --synchronous-standby-names far,near"
+
+    def backlog(self, length: int) -> str:
+        return f"--duration {length}s"
+
+    def lossy(self, length: int) -> str:
+        return f"--loss {self.loss} --duration {length}s"
 
 
-def skipping(directory: Path) -> None:
-    """One run of each cell of that sweep with three of its chunk sizes, with and without skipping."""
-    rates: dict[str, dict[str, float]] = {}
-    for switch in ("on", "off"):
-        output = directory / f"skip-ahead-{switch}.jsonl"
-        flags = f"--max-wal-send 128KiB,2MiB,16MiB --repeat 1 --skip-ahead {switch}".split()
-        timed(f"--skip-ahead {switch}", "sweep", "max-wal-send-full", *flags, "--output", str(output))
-        for line in output.read_text().splitlines():
-            run = json.loads(line)
-            cell = " ".join(run["settings"][name] for name in ("rtt", "jitter", "loss", "offload", "max_wal_send"))
-            rates.setdefault(cell, {})[switch] = run["bytes_per_second"]
-    changes = sorted((abs(rate["on"] / rate["off"] - 1), cell) for cell, rate in rates.items())
-    (median, _), (worst, cell) = changes[len(changes) // 2], changes[-1]
-    print(f"{len(changes)} runs: skipping changed throughput by {median:.2%} at the median, {worst:.2%} at most ({cell})")
+def error(quick: float | None, full: float | None) -> str:
+    return f"{(quick or 0) / full - 1:+.1%}" if full else "-"
 
 
-def trace(directory: Path) -> None:
-    """A day in 10,000 steps of 1 to 19 MiB/s, beside a steady load of their mean."""
-    draw, path = random.Random(1), directory / "day.csv"
-    path.write_text("".join(f"8640ms,{draw.randint(1024, 19456)}KiB/s\n" for _ in range(STEPS)))
-    timed("an hour of a steady rate", "run", "--wal-rate", "10MiB/s", "--duration", "1h")
-    timed("an hour of the trace", "run", "--wal-rate", f"trace:{path}", "--duration", "1h")
-    timed("the whole day", "run", "--wal-rate", f"trace:{path}", "--duration", "24h")
+def compare(kind: str, story: Callable[[int], str], link: str) -> None:
+    # Where chance decides, the first quarter of an hour is played anyway.
+    length = {"lossy": 4 * HOUR, "workload": HOUR}.get(kind, 30 * MINUTE)
+    day, quick = (run(f"{link} {story(seconds)}") for seconds in (DAY, length))
+    full = run(f"{link} {story(length)} --skip-ahead off")
+    figures: list[Callable[[Run], float | None]] = [
+        lambda it: it.figure("bytes_per_second"),
+        lambda it: it.peak_lag("max_bytes"),
+        lambda it: it.peak_lag("max_ms"),
+        lambda it: it.figure("standby", "catch_up_seconds"),
+        lambda it: it.figure("commit_latency_ms", "p99"),
+    ]
+    faster = full.cpu_seconds * DAY / length / day.cpu_seconds
+    errors = [error(figure(quick), figure(full)) for figure in figures]
+    print_row(kind, f"{day.cpu_seconds:.2f} s", f"{day.played_seconds():.0f} s", f"{faster:.0f}x", *errors)
+
+
+def print_row(kind: str, *cells: str) -> None:
+    print(f"{kind:9}" + "".join(f"{cell:>11}" for cell in cells), flush=True)
+
+
+def growth(stories: Stories) -> None:
+    week = run(f"{stories.link} {stories.trace(DAY)} --clients 32 --synchronous-commit on --duration 168h")
+    print(f"A week of the trace with clients: {week.cpu_seconds:.2f} s, {week.peak_megabytes:.0f} MB (target: 100)")
+
+    def outages(count: int) -> float:
+        listed = "/".join(f"{30 * (number + 1)}s+2s" for number in range(count))
+        return run(f"{stories.link} --wal-rate 256KiB/s --outage {listed}").cpu_seconds
+
+    def standbys(count: int) -> float:
+        names = ",".join(f"s{number}" for number in range(count))
+        commits = "--clients 8 --synchronous-standby-names *"
+        return run(f"{stories.link} --standby {names} {commits} --wal-rate 4MiB/s --duration 100s").cpu_seconds
+
+    print(f"3,000 outages cost {outages(3000) / outages(300):.1f} times what 300 do (linear: 10)")
+    print(f"16 standbys cost {standbys(16) / standbys(2):.1f} times what 2 do (linear: 8)")
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (sweep, skipping, trace)}
-    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(parts):
-        sys.exit(__doc__)
-    directory = Path(sys.argv[1])
-    directory.mkdir()
-    for name in sys.argv[2:] or parts:
-        parts[name](directory)
+    kinds = ["steps", "trace", "outages", "clients", "paced", "workload", "cluster", "backlog", "lossy"]
+    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= {*kinds, "growth"}:
+        sys.exit(f"{__doc__}Kinds: {' '.join(kinds)} growth")
+    stories, wanted = Stories(sys.argv[1]), sys.argv[2:] or [*kinds, "growth"]
+    print(f"{stories.link}. The errors are those of a shorter story against its run in full.")
+    print_row("", "a day", "played", "faster", "throughput", "peak bytes", "peak time", "catch-up", "p99")
+    print_row("target", "", "", "48x", "1%", "2%", "2%", "2%", "10%")
+    for kind in wanted:
+        if kind == "growth":
+            growth(stories)
+        else:
+            compare(kind, getattr(stories, kind), stories.link)
 
 
 if __name__ == "__main__":

@@ -71,6 +71,8 @@ pub struct Measuring {
     pub pin: bool,
     /// The model may save computing where a long stream is steady.
     pub skip_ahead: bool,
+    /// The model plays less before it leaps: a third where all is steady, and a tenth where chance decides.
+    pub is_rough: bool,
 }
 
 /// When a run ends.
@@ -260,6 +262,7 @@ impl RunSpec {
                 warmup: settings.warmup.given(),
                 pin: settings.pin,
                 skip_ahead: settings.skip_ahead,
+                is_rough: false,
             },
             settings,
         }

@@ -14,6 +14,7 @@ mod experiments;
 mod failovers;
 mod guides;
 mod layers;
+mod leaps;
 mod link;
 mod manners;
 mod measured;

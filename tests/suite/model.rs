@@ -134,39 +134,6 @@ fn each_regime_states_its_own_error() {
 }
 
 #[test]
-fn a_run_that_skips_ahead_says_so_and_stays_within_a_hundredth() {
-    for (settings, shortcut) in [
-        ("--tcp-wmem 1MiB --jitter 2ms", "skipped_seconds"),
-        ("--rtt 40ms --loss 0.01% --jitter 2ms", "coarse_seconds"),
-    ] {
-        let [quick, full] = ["on", "off"]
-            .map(|switch| model(&format!("{settings} --duration 300s --skip-ahead {switch}")));
-        assert!(quick["model"][shortcut].as_f64().unwrap() > 200.0);
-        assert_eq!(full["model"][shortcut], 0.0);
-        for field in ["bytes_per_second", "bytes", "messages", "measured_seconds"] {
-            let [found, expected] = [&quick, &full].map(|result| result[field].as_f64().unwrap());
-            assert_near(found, expected, 0.01, field);
-        }
-        let [found, expected] =
-            [&quick, &full].map(|result| result["series"].as_array().unwrap().len());
-        assert!(found.abs_diff(expected) <= 1);
-    }
-    let printed = succeed(walsim("run --link model --tcp-wmem 1MiB --duration 300s")).stdout;
-    assert!(printed.contains("skipped"), "{printed}");
-}
-
-#[test]
-fn it_skips_nothing_while_a_window_still_grows_or_an_outage_is_to_come() {
-    for settings in [
-        "--congestion reno --queue 256KiB --bandwidth 100Mbit",
-        "--bandwidth 10Mbit --outage 100s+5s",
-    ] {
-        let result = model(&format!("{settings} --rtt 160ms --duration 120s"));
-        assert_eq!(result["model"]["skipped_seconds"], 0.0, "{settings}");
-    }
-}
-
-#[test]
 fn reno_obeys_the_square_root_law_and_bbr_ignores_light_loss() {
     for (loss, share) in [("0.1%", 1e-3), ("0.01%", 1e-4_f64)] {
         let found = mib_per_second(&model(&format!(

@@ -51,12 +51,14 @@ pub struct StreamLeaps {
 #[derive(Clone)]
 pub struct StreamRecords<R> {
     pub records: R,
+    /// A standby that streams its segment again may go back beyond this, in its own positions.
+    pub start: Lsn,
     pub leaps: Rc<StreamLeaps>,
 }
 
 impl<R: Records> Records for StreamRecords<R> {
     fn record_at(&mut self, at: Lsn) -> Result<Span> {
-        if !self.leaps.is_out_of_step.get() {
+        if at >= self.start && !self.leaps.is_out_of_step.get() {
             return self.records.record_at(at);
         }
         Ok(Span {

@@ -75,7 +75,7 @@ impl<R: Records> Downstream for PrimaryEnd<'_, R> {
         Ok(if self.end == Lsn::MAX {
             Extent::Endless
         } else {
-            Extent::EndsAt(self.end)
+            Extent::EndsAt(self.leapt().own_end(self.end))
         })
     }
 

@@ -172,6 +172,7 @@ impl Simulation {
             let leaps = Rc::<StreamLeaps>::default();
             let records = StreamRecords {
                 records: records.clone(),
+                start: wal.start,
                 leaps: Rc::clone(&leaps),
             };
             let context = |role| TaskContext {

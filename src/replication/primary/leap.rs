@@ -65,6 +65,11 @@ impl Primary {
         self.clients.completed()
     }
 
+    /// When a sender whose connection is gone next ends, which may let commits return.
+    pub fn next_sender_end(&self) -> Moment {
+        self.syncrep.next_end()
+    }
+
     /// Stops the load until [`Self::leap`], so that links which carry no WAL can run through the leap cheaply.
     pub fn hold(&mut self) {
         self.is_held = true;

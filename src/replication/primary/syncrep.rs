@@ -109,6 +109,11 @@ impl SyncRep {
         self.next_end = self.next_end.min(moment);
     }
 
+    /// When a sender whose connection is gone next ends.
+    pub fn next_end(&self) -> Moment {
+        self.next_end
+    }
+
     /// Frees the places of the senders that have ended by `now`.
     pub fn expire(&mut self, now: Moment) {
         if self.next_end <= now {

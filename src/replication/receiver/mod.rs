@@ -371,7 +371,10 @@ impl<U: Upstream, C: Clock> ReceiverLoop<'_, U, C> {
     }
 
     fn is_finished(&self) -> bool {
-        let (state, end) = (&self.state, self.receiver.config.end);
+        let (state, end) = (
+            &self.state,
+            self.upstream.leapt().own_end(self.receiver.config.end),
+        );
         state.written.min(state.primary_flushed) >= end || self.receiver.latch.is_stopping()
     }
 
@@ -415,7 +418,7 @@ impl<U: Upstream, C: Clock> ReceiverLoop<'_, U, C> {
         }
         let verified = self.upstream.verify(span)?;
         config.rules.check_end(span.end, verified.place)?;
-        let end = span.end.min(config.end);
+        let end = span.end.min(self.upstream.leapt().own_end(config.end));
         let new = end - span.start.max(self.state.flushed);
         self.receiver
             .stats

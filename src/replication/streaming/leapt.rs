@@ -37,6 +37,11 @@ impl Leapt {
         Lsn((upstream + self.upstream).0.saturating_sub(self.flushed.0))
     }
 
+    /// Translates the position at which the WAL ends.
+    pub fn own_end(self, end: Lsn) -> Lsn {
+        Lsn(end.0 - self.flushed.0)
+    }
+
     pub fn run_positions(self, own: Positions) -> Positions {
         Positions {
             write: own.write + self.flushed,

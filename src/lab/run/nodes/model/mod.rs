@@ -22,7 +22,7 @@ use crate::results::{ModelFacts, Outcomes, Warning};
 use crate::spec::{RunSpec, SourceSpec, WalStream};
 use crate::values::failure::Result;
 use crate::values::units::Moment;
-use crate::wal::lsn::{Lsn, Span};
+use crate::wal::lsn::Span;
 
 const VERIFIED: &str =
     "positions, message sizes and ends; no payload was made, so no page header, record or CRC";
@@ -95,10 +95,10 @@ impl<'a> ModelNodes<'a> {
             chance,
         );
         let warnings = source.warnings().into_iter().map(Warning::Wal).collect();
-        // The loops stop at the end of the WAL by their own positions, which a leap leaves behind.
-        let leaps = (spec.measuring.skip_ahead && source.end() == Lsn::MAX).then(|| {
+        // Real WAL differs from one part to the next.
+        let leaps = (spec.measuring.skip_ahead && !source.has_real_wal()).then(|| {
             let receivers = stats.values().map(|it| it.receiver.clone());
-            Leaps::new(spec, wal, primary.clone(), receivers)
+            Leaps::new(spec, wal, primary.clone(), source.end(), receivers)
         });
         Self {
             spec,

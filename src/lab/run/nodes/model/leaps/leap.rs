@@ -26,6 +26,8 @@ pub struct Course<'a> {
     pub load: Rate,
     pub load_seen: Rate,
     pub cycle: Option<Duration>,
+    /// Where the WAL ends.
+    pub end: Lsn,
 }
 
 /// How long a queue lasts before only `reserve` is left.
@@ -98,7 +100,8 @@ impl Course<'_> {
                 .size_in(self.cycle.unwrap_or(SAMPLE_INTERVAL))
     }
 
-    /// How long it is until the regime ends by itself: a queue runs dry, or a commit that waits gets its answer.
+    /// How long it is until the regime ends by itself: a queue runs dry, a commit that waits gets its answer, or the
+    /// WAL ends.
     pub fn lasts(&self, simulation: &Simulation, primary: Option<&Primary>) -> Duration {
         let of_stream = |standby| {
             let (flushed, reserve) = (self.flushed(standby), self.reserve(standby));
@@ -109,11 +112,24 @@ impl Course<'_> {
             let replaying = self.own_replay_rate(standby).map(|rate| {
                 time_to_drain(unreplayed(&self.samples[&standby]), reserve, rate, flushed)
             });
-            sending.into_iter().chain(replaying)
+            // The primary is ahead of every standby, unless there is a backlog.
+            let (position, rate) = match self.samples[&standby].load {
+                Some(load) => (load.primary.flushed, self.written()),
+                None => (simulation.sent(standby), flushed),
+            };
+            let ending = time_to_drain(
+                self.end - position,
+                reserve + rate.size_in(self.rules.shortest),
+                rate,
+                Rate::ZERO,
+            );
+            sending.into_iter().chain(replaying).chain([ending])
         };
         let of_streams = self.rules.topology.standbys().flat_map(of_stream);
-        let of_commits =
-            primary.map_or(Duration::MAX, |it| self.commits_last(it, simulation.now()));
+        let of_commits = primary.map_or(Duration::MAX, |it| {
+            let now = simulation.now();
+            self.commits_last(it, now).min(it.next_sender_end() - now)
+        });
         let lasts = of_streams.fold(of_commits, Duration::min);
         // A workload's WAL varies with its checkpoints, so the end is approached in halves.
         lasts
@@ -301,8 +317,9 @@ impl Course<'_> {
     ) {
         let seen = &self.evidence.streams[standby.standby_index()];
         let by_time = gained.time.div_duration_f64(self.evidence.length);
-        let by_volume = gained.flushed.bytes() as f64 / seen.flushed.bytes().max(1) as f64;
-        counts.add_scaled(&seen.counts, by_volume, by_time);
+        let topology = self.rules.topology;
+        let sharing = topology.standbys_on(topology.uplink(standby).link);
+        counts.extend(&seen.counts, by_time, gained.flushed, sharing);
         if seen.losses == 0 {
             simulation.age(standby, seen.busy.mul_f64(by_time));
         }

@@ -15,6 +15,9 @@ const SAME: f64 = 1.01;
 /// A step lends its latencies to one whose height and whose ratio are each within this factor.
 const SIMILAR: f64 = 1.4;
 
+/// What a rise brings depends on where TCP's window happens to stand, so this many are played.
+const HARD_RISES: usize = 3;
+
 /// How many times larger the one is than the other.
 fn factor(a: f64, b: f64) -> f64 {
     if a == b { 1.0 } else { (a / b).max(b / a) }
@@ -168,13 +171,15 @@ impl Memory {
     /// one that was played. Commits that wait for a standby also need the latencies of a similar step.
     pub fn knows_step(&self, state: &State, from: Rate, to: Rate, commits_wait: bool) -> bool {
         let rise = Rise { from, to };
-        let was_as_hard = |it: &PlayedRise| it.state == *state && it.rise.is_as_hard_as(rise);
+        let was_as_hard = |it: &&PlayedRise| it.state == *state && it.rise.is_as_hard_as(rise);
         let has_similar = || {
             self.nearest_rise(state, rise)
                 .is_some_and(|it| it.rise.distance(rise) <= SIMILAR)
         };
-        let is_known_rise =
-            || self.rises.iter().any(was_as_hard) && (!commits_wait || has_similar());
+        let is_known_rise = || {
+            self.rises.iter().filter(was_as_hard).count() >= HARD_RISES
+                && (!commits_wait || has_similar())
+        };
         !self.regimes(state, to).is_empty() && (to <= from || is_known_rise())
     }
 }

@@ -1,34 +1,28 @@
-//! Telling that two stretches in a row show the same steady regime, and how far that may be trusted.
+//! Telling that two stretches in a row show the same steady regime.
 
 use std::time::Duration;
 
 use super::stretch::{Queue, StreamStretch, Stretch};
+use super::trust::Care;
 use crate::lab::run::sample::Samples;
 use crate::network::tcp_settings::Congestion;
 use crate::network::topology::{NodeId, Topology};
-use crate::replication::primary::{MOST_FOR_NEW_PAGES, SynchronousCommit};
-use crate::spec::{RunSpec, StandbySpec, WalStream};
+use crate::replication::primary::SynchronousCommit;
+use crate::spec::{RunSpec, WalStream};
 use crate::values::units::{Rate, Size};
 
 /// The rates of two stretches may differ by this share.
 const EVEN: f64 = 0.005;
-/// The same for the median latencies of their commits.
+/// The same for their mean lags, and for the median latencies of their commits.
 const EVEN_LATENCY: f64 = 0.05;
 /// A rate is told from no fewer deliveries or commits than this.
 const FEWEST_POINTS: u64 = 4;
-/// Where losses decide, a stretch must hold this many, or last this long.
-const FEWEST_LOSSES: u64 = 8;
-const LONG_BETWEEN_LOSSES: Duration = Duration::from_secs(100);
 /// BBR empties the path every ten seconds, to measure it.
-const SEVERAL_BBR_PROBES: Duration = Duration::from_secs(30);
+const BBR_CYCLE: Duration = Duration::from_millis(10_400);
+/// Mean lags may also differ by this many bytes.
+const FEW_RECORDS: f64 = 2048.0;
 /// A few keepalives.
 const IDLE_TRAFFIC: Size = Size(256);
-/// Where chance decides, about this much of a story is played, however long it is.
-const PATIENCE: Duration = Duration::from_secs(1000);
-/// With this many, the mean is known to half a percent and the 99th percentile to a few.
-const ENOUGH_COMMITS: u64 = 40_000;
-const ENOUGH_LOSSES: u64 = 200;
-const CHECKPOINT_CYCLE: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Flow {
@@ -90,6 +84,7 @@ pub struct Rules<'a> {
     pub upstreams_first: Vec<NodeId>,
     /// The shortest stretch that shows a regime.
     pub shortest: Duration,
+    pub care: Care,
 }
 
 impl<'a> Rules<'a> {
@@ -101,13 +96,24 @@ impl<'a> Rules<'a> {
             topology.path(standby).map(delay).sum::<Duration>() + wal.load.fsync
         };
         let round = topology.standbys().map(round).max().unwrap_or_default();
-        let shortest = (round * 8).max(Duration::from_millis(500));
+        let has_bbr = |it| topology.sender_tcp(it).congestion == Congestion::Bbr;
+        let least = if topology.standbys().any(has_bbr) {
+            BBR_CYCLE
+        } else {
+            Duration::from_millis(500)
+        };
+        let shortest = (round * 8).max(least);
         Self {
             spec,
             topology,
             wal,
             upstreams_first: topology.upstreams_first(),
             shortest: whole_cycles(shortest, cycle),
+            care: if spec.measuring.is_rough {
+                Care::ROUGH
+            } else {
+                Care::USUAL
+            },
         }
     }
 
@@ -176,7 +182,7 @@ impl<'a> Rules<'a> {
         let is_waited_for = is_synchronous
             && self.spec.has_synchronous_commits()
             && pair.iter().all(|it| it.latencies.len() >= self.clients());
-        let has_seen_losses = !self.is_lossy(standby) || has_seen_losses(standby, pair);
+        let has_seen_losses = !self.is_lossy(standby) || self.has_seen_losses(standby, pair);
         if (both(|it| it.has_caught_up) || is_waited_for)
             && is_stationary(
                 streams.map(|it| &it.unflushed),
@@ -184,9 +190,27 @@ impl<'a> Rules<'a> {
                 pair[1].length,
             )
         {
-            return has_seen_losses.then_some(Flow::KeepingUp);
+            let [before, after] = streams.map(|it| it.unflushed.mean());
+            let is_random = self.any_is_lossy() || self.has_random_commits();
+            // The least lag is back to its usual before the end of a rise is out of the mean.
+            let is_even = is_random
+                || (before - after).abs() <= EVEN_LATENCY * after + FEW_RECORDS
+                || pair[0].length >= self.shortest * 8;
+            return (has_seen_losses && is_even).then_some(Flow::KeepingUp);
         }
         (is_behind && has_seen_losses && self.has_even_rate(standby, pair)).then_some(Flow::Behind)
+    }
+
+    fn has_seen_losses(&self, standby: NodeId, pair: [&Stretch; 2]) -> bool {
+        pair.iter().all(|it| {
+            it.streams[standby.standby_index()].losses >= self.care.fewest_losses
+                || it.length >= self.long_stretch()
+        })
+    }
+
+    /// No regime needs longer stretches than this, once it has shown.
+    pub fn long_stretch(&self) -> Duration {
+        self.care.patience / 10
     }
 
     fn has_even_rate(&self, standby: NodeId, pair: [&Stretch; 2]) -> bool {
@@ -198,21 +222,25 @@ impl<'a> Rules<'a> {
             .zip(later.buffers)
             .any(|(a, b)| b > *a);
         if earlier.deliveries.points.min(later.deliveries.points) < FEWEST_POINTS
-            || (saws && !has_seen_losses(standby, pair))
-            || (self.has_bbr(standby) && pair[0].length < SEVERAL_BBR_PROBES)
-            || (has_grown && !saws && !self.fills_link(standby, pair[1]))
+            || (saws && !self.has_seen_losses(standby, pair))
+            || (has_grown && !saws && !self.is_saturated(standby, pair[1]))
         {
             return false;
         }
         let [before, after] = pair.map(|it| self.rate(standby, it).bytes_per_second());
         let losses = earlier.losses.min(later.losses);
-        let tolerance = if saws && losses >= FEWEST_LOSSES {
+        let tolerance = if saws && losses >= self.care.fewest_losses {
             1.5 * after / (losses as f64).sqrt()
         } else {
             // A lag grows or shrinks by the difference of two rates, so that is what must be known well.
             let supplied = Rate::of(pair[1].written, pair[1].length).bytes_per_second();
             EVEN * (2.0 * (after - supplied).abs()).clamp(after / 10.0, after)
         };
+        // A rate that has not come to rest by now never will, and its mean must do.
+        let tolerance = tolerance
+            * (2.0 * pair[0].length.div_duration_f64(self.long_stretch()))
+                .powi(2)
+                .max(1.0);
         (before - after).abs() <= tolerance
     }
 
@@ -230,17 +258,30 @@ impl<'a> Rules<'a> {
 
     /// How fast a standby that is behind goes.
     pub fn rate(&self, standby: NodeId, stretch: &Stretch) -> Rate {
-        stretch.rate(
-            standby,
-            self.saws(standby, stretch) || self.has_bbr(standby),
-        )
+        let saws = self.saws(standby, stretch);
+        let rate = stretch.rate(standby, saws || self.has_bbr(standby));
+        let (stream, link) = (
+            &stretch.streams[standby.standby_index()],
+            self.topology.link_to(standby),
+        );
+        let expected = stream.counts.forward.segments * link.loss.fraction();
+        if !saws
+            || !stream.fills_window()
+            || link.loss_burst > 1
+            || expected < self.care.fewest_losses as f64
+        {
+            return rate;
+        }
+        // A stretch has had more or fewer losses than its share. The rate goes with about their square root.
+        let drops = stream.counts.forward.queue_drops;
+        let luck = (stream.counts.forward.loss_drops + drops + 1.0) / (expected + drops + 1.0);
+        Rate::from_bytes_per_second(rate.bytes_per_second() * luck.sqrt())
     }
 
     /// Its rate follows a congestion window that grows until a loss cuts it.
-    fn saws(&self, standby: NodeId, stretch: &Stretch) -> bool {
-        const FULL: f64 = 0.9;
+    pub fn saws(&self, standby: NodeId, stretch: &Stretch) -> bool {
         let stream = &stretch.streams[standby.standby_index()];
-        let fills_window = stream.in_flight.mean() >= FULL * stream.congestion_window.mean();
+
         let (link, congestion) = (
             self.topology.link_to(standby),
             self.topology.sender_tcp(standby).congestion,
@@ -255,21 +296,23 @@ impl<'a> Rules<'a> {
             .bandwidth
             .rate()
             .map(|it| it.size_in(link.rtt.mul_f64(cut)));
-        let stays_full = link.queue_size() >= path && self.fills_link(standby, stretch);
-        (fills_window || stream.losses > 0) && !stays_full && !self.has_bbr(standby)
+        let stays_full = link.queue_size() >= path && self.is_saturated(standby, stretch);
+        (stream.fills_window() || stream.losses > 0) && !stays_full && !self.has_bbr(standby)
     }
 
-    fn fills_link(&self, standby: NodeId, stretch: &Stretch) -> bool {
+    /// It goes as fast as its link or its disk can, so no larger window would help.
+    fn is_saturated(&self, standby: NodeId, stretch: &Stretch) -> bool {
         let rate = stretch.rate(standby, false).bytes_per_second();
         let most = self.topology.link_to(standby).payload_rate();
         most.is_some_and(|most| rate >= (1.0 - 2.0 * EVEN) * most.bytes_per_second())
+            || !stretch.streams[standby.standby_index()].has_waited
     }
 
     fn has_bbr(&self, standby: NodeId) -> bool {
         self.topology.sender_tcp(standby).congestion == Congestion::Bbr
     }
 
-    fn is_lossy(&self, standby: NodeId) -> bool {
+    pub fn is_lossy(&self, standby: NodeId) -> bool {
         self.topology.link_to(standby).loss.fraction() > 0.0
     }
 
@@ -334,122 +377,24 @@ impl<'a> Rules<'a> {
 
     /// How many commits the clients make in a second, if they never pause.
     pub fn commits_per_second(&self, stretch: &Stretch) -> f64 {
-        stretch.commits_per_second(self.has_random_commits() || self.any_is_lossy())
+        /// After this many commits of each client, the one that is under way hardly counts.
+        const MANY_ROUNDS: u64 = 200;
+        let is_long = stretch.latencies.len() >= MANY_ROUNDS * self.clients();
+        stretch.commits_per_second(is_long || self.has_random_commits() || self.any_is_lossy())
     }
 
-    fn has_random_commits(&self) -> bool {
+    pub fn has_random_commits(&self) -> bool {
         self.spec.writes_page_images()
     }
 
     fn any_is_lossy(&self) -> bool {
         self.topology.standbys().any(|it| self.is_lossy(it))
     }
-
-    /// How long a regime may be taken to go on, in a story of `story`, when `evidence` is what was seen of it.
-    pub fn reach(
-        &self,
-        state: &State,
-        evidence: &Stretch,
-        load: Rate,
-        story: Duration,
-    ) -> Duration {
-        // Twice the evidence lets it leap eight times as far, so a day takes about twenty of the shortest stretches.
-        let stretches = evidence.length.div_duration_f64(self.shortest);
-        let steady = 16.0 * self.shortest.as_secs_f64() * stretches.powi(3);
-        let by_chance =
-            (story.div_duration_f64(PATIENCE) - 1.0).max(0.0) * evidence.length.as_secs_f64();
-        let doubts = self
-            .topology
-            .standbys()
-            .map(|it| self.stream_doubt(it, state, evidence, load));
-        let seconds = match doubts.fold(self.commit_doubt(state, evidence), Doubt::max) {
-            Doubt::None => steady,
-            Doubt::Direction if evidence.length < PATIENCE / 2 => 0.0,
-            Doubt::Figures | Doubt::Direction => by_chance,
-        };
-        Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
-    }
-
-    fn stream_doubt(
-        &self,
-        standby: NodeId,
-        state: &State,
-        evidence: &Stretch,
-        load: Rate,
-    ) -> Doubt {
-        let losses = evidence.streams[standby.standby_index()].losses;
-        match state.of(standby).flow {
-            Flow::KeepingUp if self.is_lossy(standby) && losses < ENOUGH_LOSSES => Doubt::Figures,
-            Flow::Behind if self.saws(standby, evidence) => {
-                let rate = self.rate(standby, evidence).bytes_per_second();
-                Doubt::of(rate, load.bytes_per_second(), losses)
-            }
-            _ => Doubt::None,
-        }
-    }
-
-    fn commit_doubt(&self, state: &State, evidence: &Stretch) -> Doubt {
-        if state.commits == Commits::Held || !self.has_random_commits() {
-            return Doubt::None;
-        }
-        let (count, rate) = (evidence.latencies.len(), self.commits_per_second(evidence));
-        // Just after a checkpoint a commit writes forty times its usual WAL. That matters unless all could carry it.
-        let most = Rate::from_bytes_per_second(2.0 * rate * MOST_FOR_NEW_PAGES.bytes() as f64);
-        let could_carry = |(&standby, own): (&NodeId, &StandbySpec)| {
-            let limits = [
-                self.spec.best_rate(standby),
-                own.disk_rate.rate(),
-                own.apply_rate.rate(),
-            ];
-            limits.into_iter().flatten().all(|limit| limit >= most)
-        };
-        let has_seen_all =
-            evidence.length >= 2 * CHECKPOINT_CYCLE || self.wal.standbys.iter().all(could_carry);
-        match self
-            .wal
-            .load
-            .commits
-            .per_second
-            .filter(|_| state.commits == Commits::Overdue)
-        {
-            Some(wanted) => Doubt::of(rate, wanted.into(), count),
-            None if count >= ENOUGH_COMMITS && has_seen_all => Doubt::None,
-            None => Doubt::Figures,
-        }
-    }
-}
-
-/// What chance leaves open about a regime.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Doubt {
-    None,
-    Figures,
-    /// Even whether its queue grows or shrinks.
-    Direction,
-}
-
-impl Doubt {
-    /// Of a queue that is served at `rate`, as seen over so many random `events`.
-    fn of(rate: f64, demand: f64, events: u64) -> Self {
-        let error = rate / (events.max(1) as f64).sqrt();
-        if events == 0 || (rate - demand).abs() >= 3.0 * error {
-            Self::Figures
-        } else {
-            Self::Direction
-        }
-    }
 }
 
 pub fn whole_cycles(length: Duration, cycle: Option<Duration>) -> Duration {
     cycle.map_or(length, |cycle| {
         cycle.mul_f64(length.div_duration_f64(cycle).ceil())
-    })
-}
-
-fn has_seen_losses(standby: NodeId, pair: [&Stretch; 2]) -> bool {
-    pair.iter().all(|it| {
-        it.streams[standby.standby_index()].losses >= FEWEST_LOSSES
-            || it.length >= LONG_BETWEEN_LOSSES
     })
 }
 

@@ -9,7 +9,7 @@ use crate::values::units::{Moment, Rate};
 /// A load that repeats this soon, or this often in the story, is one regime, which is leapt in whole periods.
 const SHORT_PERIOD: Duration = Duration::from_secs(30);
 const MANY_PERIODS: u32 = 1000;
-pub const INSTANT: Duration = Duration::from_nanos(1);
+const INSTANT: Duration = Duration::from_nanos(1);
 
 pub struct Story<'a> {
     /// In order. Each of these is played packet by packet.
@@ -37,10 +37,16 @@ impl<'a> Story<'a> {
         let lengths = [spec.measuring.duration(), last_event];
         let length = lengths.into_iter().flatten().max().unwrap_or_default();
         let is_short = |period: &Duration| *period <= SHORT_PERIOD.max(length / MANY_PERIODS);
+        let cycle = wal_rate.period().filter(is_short);
+        if let Some(duration) = spec.measuring.duration().filter(|_| cycle.is_some()) {
+            // The run must end with the loops in step with the load.
+            let end = Moment::START + spec.measuring.warmup.unwrap_or_default() + duration;
+            events.insert(events.partition_point(|&it| it < end), end);
+        }
         Self {
             events,
             wal_rate,
-            cycle: wal_rate.period().filter(is_short),
+            cycle,
             length,
         }
     }

@@ -111,12 +111,14 @@ pub struct StreamStretch {
     /// What the upstream has flushed and the standby has not.
     pub unflushed: Queue,
     pub unreplayed: Queue,
-    pub in_flight: Queue,
-    pub congestion_window: Queue,
+    in_flight: Queue,
+    congestion_window: Queue,
     /// The largest window of the peer's, and the largest send buffer.
     pub buffers: [Size; 2],
     /// The sender had nothing to send for a time.
     pub has_caught_up: bool,
+    /// The receiver had nothing to read for a time.
+    pub has_waited: bool,
     /// The time in which TCP had data to send.
     pub busy: Duration,
     /// The round trips in which TCP sent something again.
@@ -144,6 +146,7 @@ impl StreamStretch {
             .add(supply.unwrap_or(Lsn::MAX) - now.flush_position);
         self.unreplayed.add(unreplayed(now));
         self.has_caught_up |= has_caught_up(before, now);
+        self.has_waited |= now.receiver_waiting > before.receiver_waiting;
         let (earlier, tcp) = (before.tcp.unwrap_or_default(), now.tcp.unwrap_or_default());
         self.in_flight.add(tcp.in_flight);
         self.congestion_window.add(tcp.cwnd);
@@ -153,6 +156,10 @@ impl StreamStretch {
             self.losses += u64::from(now.at - self.last_loss > tcp.rtt);
             self.last_loss = now.at;
         }
+    }
+
+    pub fn fills_window(&self) -> bool {
+        self.in_flight.mean() >= 0.9 * self.congestion_window.mean()
     }
 
     fn note_buffers(&mut self, [window, buffer]: [Size; 2]) {
@@ -173,6 +180,7 @@ impl StreamStretch {
         self.congestion_window.absorb(&other.congestion_window);
         self.note_buffers(other.buffers);
         self.has_caught_up |= other.has_caught_up;
+        self.has_waited |= other.has_waited;
         self.busy += other.busy;
         self.losses += other.losses;
     }
