@@ -131,6 +131,14 @@ fn our_receiver_passes_every_trial_and_notices_damage() {
 
 #[test]
 #[ignore = "needs python3"]
+fn the_manuals_archiver_passes_every_trial() {
+    let client = format!("python3 '{CLIENTS}/archiver.py' \"$WALSIM_DIR\" $WALSIM_END_LSN");
+    let report = succeed(check("", &client)).stdout;
+    assert!(report.starts_with("The client passed all"), "{report}");
+}
+
+#[test]
+#[ignore = "needs python3"]
 fn each_bug_is_caught_under_its_rule() {
     let cases = [
         ("AcksTheServersEnd", "plain", "ack-beyond-sent at 0/3000000"),

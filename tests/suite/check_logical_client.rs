@@ -41,11 +41,10 @@ fn expect_reasons(flags: &str, status: i32, cases: &[(&str, &[(&str, &str)])]) {
 
 #[test]
 #[ignore = "needs PostgreSQL and python3"]
-fn a_subscriber_that_takes_unfinished_transactions_passes() {
+fn the_manuals_subscriber_passes_every_trial() {
     let client = format!("python3 '{CLIENTS}/subscriber.py' \"$WALSIM_DIR/rows\" 3");
-    // The guide's test runs it through every trial, with the first version of the protocol.
-    let some = "crash,slot-lost,large-transaction,abort,savepoint,prepared,kill-while-prepared";
-    let results = trials(&format!("{} --trial {some}", logical()), &client, 0);
+    let results = trials(&logical(), &client, 0);
+    assert_eq!(having("pass", &results), 29 + usize::from(sees_syncs()));
     let reason = |trial| {
         let result = results.iter().find(|it| it["trial"] == trial).unwrap();
         result["reason"].as_str().unwrap()

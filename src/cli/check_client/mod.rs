@@ -71,12 +71,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     trial: Vec<String>,
     /// Leave these trials out
-    #[arg(
-        long,
-        value_name = "NAME",
-        value_delimiter = ',',
-        conflicts_with = "trial"
-    )]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
     skip: Vec<String>,
     /// The client keeps nothing that walsim can read: judge it on the protocol alone
     #[arg(long)]
