@@ -2,18 +2,22 @@
 //!
 //! The content decides, because barman and many archive commands compress without renaming.
 
-use std::cell::Cell;
 use std::io::{self, BufReader, ErrorKind, Read};
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use super::range::FileRange;
+use liblzma::bufread::XzDecoder;
+use liblzma::stream::{self as lzma, CONCATENATED};
+
+use super::range::{FileRange, RangeReader};
 use super::unpack::unsupported;
+use crate::values::units::Size;
 use crate::wal::{LONG_HEADER, PageHeader, is_zero};
 
 /// Enough for a dictionary of 128MiB, which is also zstd's own limit for a window. `xz -9` needs half.
 /// Both take memory only as they unpack.
-const LZMA_MEMORY_KIB: u32 = 129 << 10;
+const LZMA_MEMORY: Size = Size::mib(129);
 /// The first byte of an extension of brotli whose window may be 1GiB.
 const BROTLI_LARGE_WINDOW: u8 = 0x11;
 const INPUT_BUFFER: usize = 32 << 10;
@@ -77,27 +81,22 @@ impl Compression {
     }
 
     /// A file that ends too early gives [`ErrorKind::UnexpectedEof`], whatever the format.
-    pub fn decoder(self, bytes: &FileRange) -> io::Result<impl Read + '_> {
-        let input_ended = Rc::new(Cell::new(false));
-        let input = NoteEnd {
+    pub fn decoder(self, bytes: &FileRange) -> io::Result<Decoder> {
+        let progress = Arc::new(Progress::default());
+        let input = Input {
             inner: bytes.reader(),
-            ended: input_ended.clone(),
+            progress: progress.clone(),
         };
         let input = BufReader::with_capacity(INPUT_BUFFER, input);
-        let inner: Box<dyn Read> = match self {
+        let inner: Box<dyn Read + Send> = match self {
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
             Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
             Self::Lz4 => Box::new(lz4_flex::frame::FrameDecoder::new(input)),
             Self::Zstd => Box::new(zstd::Decoder::with_buffer(input)?),
-            Self::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(
-                input,
-                true,
-                LZMA_MEMORY_KIB,
-            )),
-            Self::Lzma => Box::new(
-                lzma_rust2::LzmaReader::new_mem_limit(input, LZMA_MEMORY_KIB, None)
-                    .map_err(name_limit)?,
-            ),
+            Self::Xz | Self::Lzma => {
+                let stream = lzma::Stream::new_auto_decoder(LZMA_MEMORY.0, CONCATENATED)?;
+                Box::new(XzDecoder::new_stream(input, stream))
+            }
             Self::Snappy => Box::new(snap::read::FrameDecoder::new(input)),
             Self::Brotli => {
                 let mut first = [0];
@@ -113,17 +112,45 @@ impl Compression {
         Ok(Decoder {
             compression: self,
             inner,
-            input_ended,
+            progress,
             is_between_frames: false,
         })
     }
+
+    /// Unpacks only as much as fills `head`, and returns how much of it the file has.
+    pub fn read_head(self, bytes: &FileRange, head: &mut [u8; LONG_HEADER]) -> io::Result<u64> {
+        if self == Self::Lz4
+            && let Some(start) = start_of_lz4(bytes).filter(|start| is_segment_start(start))
+        {
+            *head = start;
+            return Ok(LONG_HEADER as u64);
+        }
+        io::copy(
+            &mut self.decoder(bytes)?.take(LONG_HEADER as u64),
+            &mut &mut head[..],
+        )
+    }
+}
+
+/// The frame decoder gives nothing until it has unpacked a whole block, and the lz4 command makes those a
+/// quarter of a segment long. The block decoder leaves what it has unpacked when its input breaks off.
+fn start_of_lz4(bytes: &FileRange) -> Option<[u8; LONG_HEADER]> {
+    /// The magic number, two bytes of flags, their checksum, and the first block's length.
+    const HEADERS: usize = 11;
+    const HAS_CONTENT_SIZE: u8 = 0x08;
+    /// More than a page header's worth, even of bytes that do not shrink.
+    const INPUT: usize = 256;
+    let mut packed = [0; INPUT];
+    (bytes.read_padded(0, &mut packed).ok()? == INPUT).then_some(())?;
+    let block = HEADERS + usize::from(packed[4] & HAS_CONTENT_SIZE != 0) * size_of::<u64>();
+    // No byte unpacks to more than 255.
+    let mut unpacked = vec![0; 255 * INPUT];
+    let _ = lz4_flex::block::decompress_into(&packed[block..], &mut unpacked);
+    unpacked.first_chunk().copied()
 }
 
 /// The content of a file, unpacked if it is compressed.
-pub fn content<'a>(
-    bytes: &'a FileRange,
-    compression: Option<Compression>,
-) -> io::Result<Box<dyn Read + 'a>> {
+pub fn content(bytes: &FileRange, compression: Option<Compression>) -> io::Result<Box<dyn Read>> {
     Ok(match compression {
         Some(compression) => Box::new(compression.decoder(bytes)?),
         None => Box::new(bytes.reader()),
@@ -172,35 +199,50 @@ pub fn is_text(bytes: &[u8]) -> bool {
     !bytes.is_empty() && bytes.iter().all(is_printable)
 }
 
-/// Notes when a decoder asks for more input than the file has.
-struct NoteEnd<R> {
-    inner: R,
-    ended: Rc<Cell<bool>>,
+/// How far a decoder has got in its file.
+#[derive(Debug, Default)]
+pub struct Progress {
+    taken: AtomicU64,
+    /// The decoder has asked for more than the file has.
+    ended: AtomicBool,
 }
 
-impl<R: Read> Read for NoteEnd<R> {
+impl Progress {
+    pub fn taken(&self) -> Size {
+        Size(self.taken.load(Ordering::Relaxed))
+    }
+}
+
+struct Input {
+    inner: RangeReader,
+    progress: Arc<Progress>,
+}
+
+impl Read for Input {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(out)?;
-        self.ended.set(count == 0);
+        let Progress { taken, ended } = &*self.progress;
+        taken.fetch_add(count as u64, Ordering::Relaxed);
+        ended.store(count == 0, Ordering::Relaxed);
         Ok(count)
     }
 }
 
-struct Decoder<'a> {
+pub struct Decoder {
     compression: Compression,
-    inner: Box<dyn Read + 'a>,
-    input_ended: Rc<Cell<bool>>,
+    inner: Box<dyn Read + Send>,
+    pub progress: Arc<Progress>,
     is_between_frames: bool,
 }
 
-impl Read for Decoder<'_> {
+impl Read for Decoder {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         loop {
             let read = self.inner.read(out);
             let stopped_lz4 =
                 self.compression == Compression::Lz4 && !out.is_empty() && matches!(read, Ok(0));
             // lz4_flex returns 0 after each frame, and also where a frame lacks its end.
-            match (read, self.input_ended.get()) {
+            match (read, self.progress.ended.load(Ordering::Relaxed)) {
                 (Err(_), true) => return Err(ErrorKind::UnexpectedEof.into()),
                 (Ok(_), true) if stopped_lz4 && !self.is_between_frames => {
                     return Err(ErrorKind::UnexpectedEof.into());
@@ -219,7 +261,8 @@ impl Read for Decoder<'_> {
 fn name_limit(error: io::Error) -> io::Error {
     // The zstd crate gives its errors no kind.
     let is_zstds = error.to_string().contains("requires too much memory");
-    if is_zstds || error.kind() == ErrorKind::OutOfMemory {
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+    if is_zstds || cause == Some(&lzma::Error::MemLimit) {
         return unsupported("its window is over 128MiB; give walsim an unpacked copy");
     }
     error

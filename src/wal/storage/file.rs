@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::compression::{self, Compression};
 use super::name::SegmentName;
 use super::range::FileRange;
-use super::unpack::{Exempt, SLACK, Unpacked, unsupported};
+use super::unpack::{Exempt, STORED, Unpacked, unsupported};
 use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::Size;
 use crate::wal::lsn::SegmentSize;
@@ -83,10 +83,7 @@ impl StoredFile {
             let length = Length::Plain(stored.size()?);
             return Ok(FileHead { bytes, length });
         };
-        let copied = compression.decoder(&stored).and_then(|decoder| {
-            io::copy(&mut decoder.take(LONG_HEADER as u64), &mut &mut bytes[..])
-        });
-        let length = match copied {
+        let length = match compression.read_head(&stored, &mut bytes) {
             Ok(_) if Compression::from_magic(&bytes).is_some() => {
                 return Err(unsupported("it is compressed twice; unpack it once"));
             }
@@ -152,16 +149,15 @@ impl SegmentFile {
             return Ok(bytes);
         };
         let unpacking = cannot_unpack(path);
-        let mut unpacked = bytes.size().and_then(Unpacked::new).or_fail(&unpacking)?;
+        let decoder = compression.decoder(&bytes);
+        let decoder = decoder.map_err(|error| unreadable(path, &error))?;
+        let mut unpacked = Unpacked::new(decoder.progress.clone()).or_fail(&unpacking)?;
         let whole = segment.size();
-        let exempt = match (whole <= SLACK, self.partial) {
-            (true, _) => Exempt::All,
-            (false, true) => Exempt::ValidWalAndZeros,
-            (false, false) => Exempt::ValidWal,
+        let exempt = match whole <= STORED.slack {
+            true => Exempt::All,
+            false => Exempt::ValidWal,
         };
-        let copied = compression
-            .decoder(&bytes)
-            .and_then(|decoder| unpacked.append(decoder.take(whole.0 + 1), exempt));
+        let copied = unpacked.append(decoder.take(whole.0 + 1), exempt);
         match (copied, unpacked.size()) {
             (_, size) if size > whole => {
                 Err(self.not_whole(format_args!("unpacks to more than a segment of {whole}")))

@@ -11,8 +11,8 @@ use crate::values::units::Size;
 use crate::wal::lsn::{Lsn, Span};
 use crate::wal::{Identity, Synthetic};
 
-/// Divides every segment size.
-const WRITE: usize = 1 << 20;
+/// Divides every segment size, and stays in the CPU's cache.
+const WRITE: usize = 128 << 10;
 
 /// Writes the first `segments` of `wal` into a directory that holds no WAL yet.
 pub fn generate(

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use super::cores::on_every_core;
 use super::file::{self, FileHead, Length, SegmentFile, StoredFile};
 use super::index::{Entries, NamedFile};
 use super::name::{FileName, SegmentName, Suffix};
@@ -14,6 +15,20 @@ use crate::wal::lsn::Timeline;
 pub struct ListedSegment {
     pub file: SegmentFile,
     pub head: FileHead,
+}
+
+impl ListedSegment {
+    fn read(file: &SegmentFile) -> Result<Option<Self>> {
+        match file.stored.read_head() {
+            Ok(head) => Ok(Some(Self {
+                file: file.clone(),
+                head,
+            })),
+            // A running server or receiver has just renamed or removed it.
+            Err(_) if !file.stored.exists() => Ok(None),
+            Err(error) => Err(file::unreadable(&file.stored.path, &error)),
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -37,38 +52,31 @@ impl Listing {
 
     /// `files` must be in order of name. One with an unknown suffix is read only if its segment has no other.
     pub fn of_files(files: &[NamedFile]) -> Result<Self> {
-        let mut listing = Self::default();
+        let (mut listing, mut segments) = (Self::default(), Vec::new());
         for namesakes in files.chunk_by(|a, b| a.name.is_same_wal(b.name)) {
             let has_known = namesakes.iter().any(|file| file.suffix == Suffix::Known);
             for file in namesakes {
                 match (file.suffix, has_known) {
-                    (Suffix::Known, _) | (Suffix::Unknown, false) => listing.add(file)?,
+                    (Suffix::Known, _) | (Suffix::Unknown, false) => match file.name {
+                        FileName::History(timeline) => {
+                            let stored = file.stored.clone();
+                            listing.histories.entry(timeline).or_insert(stored);
+                        }
+                        FileName::Segment { name, partial } => {
+                            segments.push(SegmentFile::new(file.stored.clone(), name, partial));
+                        }
+                    },
                     // An archiver has left this behind, and then succeeded.
                     (Suffix::Temporary, true) => {}
                     _ => listing.left_out.push(file.stored.clone()),
                 }
             }
         }
+        // The first page of a bzip2 file costs a whole block.
+        let read = |_: &mut (), index: usize| ListedSegment::read(&segments[index]);
+        let listed = on_every_core(segments.len(), &(), read)?;
+        listing.segments.extend(listed.into_iter().flatten());
         Ok(listing)
-    }
-
-    fn add(&mut self, file: &NamedFile) -> Result<()> {
-        let stored = file.stored.clone();
-        match file.name {
-            FileName::History(timeline) => {
-                self.histories.entry(timeline).or_insert(stored);
-            }
-            FileName::Segment { name, partial } => match stored.read_head() {
-                Ok(head) => self.segments.push(ListedSegment {
-                    file: SegmentFile::new(stored, name, partial),
-                    head,
-                }),
-                // A running server or receiver has just renamed or removed it.
-                Err(_) if !stored.exists() => {}
-                Err(error) => return Err(file::unreadable(&stored.path, &error)),
-            },
-        }
-        Ok(())
     }
 
     /// A file that was asked for by itself may have any name.

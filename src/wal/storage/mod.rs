@@ -9,6 +9,7 @@ mod catalog;
 mod check;
 mod compare;
 mod compression;
+mod cores;
 mod count;
 mod directory;
 mod file;
@@ -22,6 +23,7 @@ mod name;
 mod range;
 mod scan;
 mod segments;
+mod stream;
 mod stretches;
 mod tar_file;
 #[cfg(test)]

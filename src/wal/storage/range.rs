@@ -60,20 +60,20 @@ impl FileRange {
         Ok(done)
     }
 
-    pub fn reader(&self) -> RangeReader<'_> {
+    pub fn reader(&self) -> RangeReader {
         RangeReader {
-            range: self,
+            range: self.clone(),
             offset: 0,
         }
     }
 }
 
-pub struct RangeReader<'a> {
-    range: &'a FileRange,
+pub struct RangeReader {
+    range: FileRange,
     offset: u64,
 }
 
-impl Read for RangeReader<'_> {
+impl Read for RangeReader {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let count = self.range.read_padded(self.offset, out)?;
         self.offset += count as u64;

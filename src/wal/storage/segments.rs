@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
 use super::catalog::{Catalog, preference};
@@ -10,7 +10,9 @@ use super::file::{self, SegmentFile};
 use super::listing::{ListedSegment, Listing};
 use super::name::{FileName, Suffix};
 use super::range::FileRange;
+use super::stream::Stream;
 use crate::values::failure::{Failure, Result};
+use crate::values::units::Size;
 use crate::wal::lsn::Lsn;
 use crate::wal::{Expected, is_zero};
 
@@ -24,6 +26,8 @@ pub struct Segments {
     pub catalog: Arc<Catalog>,
     /// Newest last. Clones share the files.
     open: VecDeque<Arc<OpenSegment>>,
+    /// Whether a compressed segment that is read from its start is unpacked as it is read.
+    streams: bool,
 }
 
 #[derive(Debug)]
@@ -32,7 +36,13 @@ struct OpenSegment {
     file: SegmentFile,
     /// The file's state before it was opened.
     version: Option<FileVersion>,
-    bytes: FileRange,
+    bytes: SegmentBytes,
+}
+
+#[derive(Debug)]
+enum SegmentBytes {
+    Whole(FileRange),
+    Streamed(Mutex<Stream>),
 }
 
 /// Changes whenever a file is written or replaced.
@@ -59,6 +69,17 @@ impl Segments {
         Self {
             catalog: Arc::new(catalog),
             open: VecDeque::new(),
+            streams: false,
+        }
+    }
+
+    /// A reader for one that verifies what it reads, and mostly goes forward. It gives out a compressed
+    /// file's bytes before their checksum is known, so it is not for a sender.
+    pub fn streaming(&self) -> Self {
+        Self {
+            catalog: self.catalog.clone(),
+            open: VecDeque::new(),
+            streams: true,
         }
     }
 
@@ -74,16 +95,30 @@ impl Segments {
     /// Reads up to the end of the segment that holds `at`. Returns 0 if there is no such file or byte.
     pub fn read(&mut self, at: Lsn, out: &mut [u8]) -> Result<usize> {
         let size = self.catalog.identity.segment_size;
-        let Some(segment) = self.opened(at.segment_start(size))? else {
-            return Ok(0);
-        };
+        let (start, offset) = (at.segment_start(size), at.segment_offset(size));
         let count = out.len().min((at.segment_end(size) - at).as_usize());
-        let read = segment
-            .bytes
-            .read_padded(at.segment_offset(size).0, &mut out[..count]);
-        read.map_err(|error| {
-            Failure::failed(error).within(file::cannot_read(&segment.file.stored.path))
-        })
+        let mut may_stream = self.streams && offset == Size::ZERO;
+        loop {
+            let was_open = self.open.iter().any(|segment| segment.start == start);
+            let Some(segment) = self.opened(start, may_stream)? else {
+                return Ok(0);
+            };
+            let stream = match &segment.bytes {
+                SegmentBytes::Streamed(stream) => stream,
+                SegmentBytes::Whole(bytes) => {
+                    let read = bytes.read_padded(offset.0, &mut out[..count]);
+                    return read.map_err(|error| {
+                        Failure::failed(error).within(file::cannot_read(&segment.file.stored.path))
+                    });
+                }
+            };
+            let mut stream = stream.lock().unwrap_or_else(PoisonError::into_inner);
+            if stream.read(offset, &mut out[..count]).is_some() {
+                return Ok(count);
+            }
+            self.open.retain(|segment| segment.start != start);
+            may_stream &= was_open;
+        }
     }
 
     /// Closes each file that reaches beyond `at` and has changed since it was opened. An open file may be an
@@ -165,13 +200,14 @@ impl Segments {
             && start.is_some_and(|start| !self.catalog.is_stale(&listed.head.header(), start))
     }
 
-    fn opened(&mut self, start: Lsn) -> Result<Option<Arc<OpenSegment>>> {
+    fn opened(&mut self, start: Lsn, may_stream: bool) -> Result<Option<Arc<OpenSegment>>> {
         if let Some(segment) = self.open.iter().find(|segment| segment.start == start) {
             return Ok(Some(segment.clone()));
         }
-        let segment = match self.find(start)?.map(|file| self.open_file(start, file)) {
+        let open = |file| self.open_file(start, file, may_stream);
+        let segment = match self.find(start)?.map(open) {
             // A receiver may have dropped `.partial` from the name just after the file was found.
-            Some(Err(_)) => self.find(start)?.map(|file| self.open_file(start, file)),
+            Some(Err(_)) => self.find(start)?.map(open),
             other => other,
         };
         let Some(segment) = segment.transpose()? else {
@@ -184,12 +220,27 @@ impl Segments {
         Ok(Some(segment))
     }
 
-    fn open_file(&self, start: Lsn, file: SegmentFile) -> Result<Arc<OpenSegment>> {
+    fn open_file(
+        &self,
+        start: Lsn,
+        file: SegmentFile,
+        may_stream: bool,
+    ) -> Result<Arc<OpenSegment>> {
+        /// So that the threads of a check do not each fill a window with a bomb at the same time.
+        static UNPACKING: Mutex<()> = Mutex::new(());
+        let (size, version) = (self.catalog.identity.segment_size, FileVersion::of(&file));
+        let bytes = match may_stream.then(|| Stream::open(&file, size)).flatten() {
+            Some(stream) => SegmentBytes::Streamed(Mutex::new(stream)),
+            None => {
+                let _alone = self.streams.then(|| UNPACKING.lock());
+                SegmentBytes::Whole(file.open(size)?)
+            }
+        };
         Ok(Arc::new(OpenSegment {
             start,
-            version: FileVersion::of(&file),
-            bytes: file.open(self.catalog.identity.segment_size)?,
             file,
+            version,
+            bytes,
         }))
     }
 }

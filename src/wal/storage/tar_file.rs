@@ -1,6 +1,6 @@
 //! The WAL in a tar file, such as `pg_basebackup`'s `pg_wal.tar`.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::path::Path;
@@ -24,6 +24,10 @@ const MAX_HEADERS: Size = Size::mib(1);
 const MAX_NAME: usize = 1024;
 /// The largest segment, and what a compression may add to it.
 const MAX_WAL_MEMBER: Size = Size::mib(1024 + 16);
+/// A WAL file below this size has no ratio to keep, yet takes memory: its path, and about this much more.
+const SMALL_MEMBER: Size = Size::mib(1);
+const MEMBER_MEMORY: Size = Size(512);
+const MAX_SMALL_MEMBERS: Size = Size::mib(24);
 
 #[derive(Debug, Default)]
 pub struct Members {
@@ -69,26 +73,38 @@ fn in_place(path: &Path, bytes: &FileRange) -> io::Result<Members> {
         members.note(path, &mut entry, bytes.part(start, size))?;
         Ok(())
     });
-    check_end(listed, archive.into_inner().inner, |_| Ok(()))?;
+    check_end(listed, archive.into_inner().inner)?;
     Ok(members)
 }
 
 /// A compressed tar file cannot be read at an offset, so its WAL is copied into one nameless file.
 fn unpacked(path: &Path, bytes: &FileRange, compression: Compression) -> io::Result<Members> {
-    let left = Cell::new(MAX_HEADERS);
+    let (left, decoder) = (Cell::new(MAX_HEADERS), compression.decoder(bytes)?);
+    let copy = RefCell::new(Unpacked::new(decoder.progress.clone())?);
     let mut archive = tar::Archive::new(Limited {
-        inner: compression.decoder(bytes)?,
+        inner: PassingOver {
+            inner: decoder,
+            copy: &copy,
+        },
         left: &left,
     });
-    let (mut members, mut copy) = (Members::default(), Unpacked::new(bytes.size()?)?);
-    let whole_copy = copy.bytes()?;
+    let (mut members, mut memory) = (Members::default(), Size::ZERO);
+    let whole_copy = copy.borrow().bytes()?;
     let listed = archive.entries()?.try_for_each(|entry| {
-        let mut entry = entry?;
-        copy.pass_over(MAX_HEADERS - left.get())?;
+        let (mut entry, mut copy) = (entry?, copy.borrow_mut());
         let (start, size) = (copy.size(), stored_size(&entry)?);
         left.set(size + MAX_HEADERS);
         if !members.note(path, &mut entry, whole_copy.part(start.0, size))? {
-            return copy.pass_over(size);
+            return Ok(());
+        }
+        if size < SMALL_MEMBER {
+            memory += MEMBER_MEMORY + Size::of(&entry.path_bytes());
+        }
+        if memory > MAX_SMALL_MEMBERS {
+            return Err(unsupported(format!(
+                "it holds over {} small files with the names of WAL files; unpack it with tar",
+                members.files.len() - 1
+            )));
         }
         copy.append(&mut entry, Exempt::ValidWal)?;
         if copy.size() < start + size {
@@ -96,9 +112,25 @@ fn unpacked(path: &Path, bytes: &FileRange, compression: Compression) -> io::Res
         }
         Ok(())
     });
-    let rest = archive.into_inner().inner;
-    check_end(listed, rest, |size| copy.pass_over(size))?;
+    check_end(listed, archive.into_inner().inner)?;
     Ok(members)
+}
+
+/// Holds the headers and the other members of a compressed tar file to the limits of `copy`.
+struct PassingOver<'a, R> {
+    inner: R,
+    copy: &'a RefCell<Unpacked>,
+}
+
+impl<R: Read> Read for PassingOver<'_, R> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let count = self.inner.read(out)?;
+        // It is borrowed while it appends a WAL file, whose bytes it counts by itself.
+        if let Ok(mut copy) = self.copy.try_borrow_mut() {
+            copy.pass_over(Size(count as u64))?;
+        }
+        Ok(count)
+    }
 }
 
 /// The size of a sparse member counts its holes, which take no room in the tar file.
@@ -111,11 +143,7 @@ fn stored_size<R: Read>(entry: &tar::Entry<R>) -> io::Result<Size> {
 
 /// The list of members stops at the first blank block or at the file's end, but a whole tar file ends with two
 /// blank blocks and nothing else. Reading `rest` to its end also makes a decoder compare its checksum.
-fn check_end(
-    listed: io::Result<()>,
-    mut rest: impl Read,
-    mut pass_over: impl FnMut(Size) -> io::Result<()>,
-) -> io::Result<()> {
+fn check_end(listed: io::Result<()>, mut rest: impl Read) -> io::Result<()> {
     let mut block = [0; BLOCK];
     if let Err(error) = listed {
         // The tar crate gives no kind to the error for a file that ends inside a header.
@@ -128,9 +156,8 @@ fn check_end(
     }
     rest.read_exact(&mut block)?;
     while is_zero(&block) {
-        match rest.read(&mut block)? {
-            0 => return Ok(()),
-            count => pass_over(Size(count as u64))?,
+        if rest.read(&mut block)? == 0 {
+            return Ok(());
         }
     }
     Err(io::Error::other(

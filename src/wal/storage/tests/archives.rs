@@ -133,6 +133,34 @@ fn a_file_that_is_not_its_segment_has_the_cause_named() {
 }
 
 #[test]
+fn a_compressed_archive_is_checked_as_a_plain_one_is() {
+    // The long records cross a cut by more than a stream keeps of its start.
+    for mix in [Mix::Boundary, Mix::Fixed(300_000)] {
+        let files = archive(&mut Synthetic::new(identity(), mix, 7), 4);
+        let plain = format!("{:?}", check(files.path()).unwrap().main);
+        for (index, suffix) in (0..).zip([".lz4", ".zst", ".lz4", ".gz"]) {
+            let file = path(files.path(), 1, index, "");
+            edit(file, |bytes| *bytes = compress(suffix, bytes));
+        }
+        assert_eq!(format!("{:?}", check(files.path()).unwrap().main), plain);
+    }
+}
+
+#[test]
+fn the_first_page_of_an_lz4_file_is_read_without_its_whole_block() {
+    let (files, whole) = (tempdir().unwrap(), segment(&mut wal(), 0));
+    for size in [None, Some(MIB as u64)] {
+        let frame = lz4_flex::frame::FrameInfo::new().content_size(size);
+        let mut encoder = lz4_flex::frame::FrameEncoder::with_frame_info(frame, Vec::new());
+        let blank_rest = [&whole[..4096], &vec![0; MIB - 4096]].concat();
+        encoder.write_all(&blank_rest).unwrap();
+        let file = StoredFile::at(files.path().join("cut"));
+        fs::write(&file.path, &encoder.finish().unwrap()[..4100]).unwrap();
+        assert_eq!(file.read_head().unwrap().bytes, whole[..40]);
+    }
+}
+
+#[test]
 fn an_unfinished_segment_before_others_is_called_that() {
     let files = archive(&mut wal(), 3);
     let partial = path(files.path(), 1, 1, ".partial");
