@@ -136,11 +136,12 @@ pub fn run(args: Args) -> Result<()> {
     let mut rows = Vec::new();
     let (kinds, links) = working_links(&args)?;
     for kind in kinds {
-        for (trial, settings) in plan(&args, kind) {
-            output::say(format_args!("measuring {kind}: {trial} with {settings}"));
-            let all = format!("{BASE} {settings} link={kind}");
-            let reading: Reading =
-                link::ask_child(&["--only", &trial.spell(), "--trial-settings", &all])?;
+        let plan = plan(&args, kind);
+        for (&(trial, settings), in_company) in plan.iter().zip(measure_in_company(kind, &plan)) {
+            // The others may have disturbed it, so only a trial that ran alone may blame the link.
+            let reading = in_company
+                .filter(|it| it.on_target() == Some(true) && it.warnings.is_empty())
+                .map_or_else(|| measure(kind, trial, settings), Ok)?;
             rows.push(Row {
                 link: kind,
                 trial,
@@ -166,6 +167,49 @@ pub fn run(args: Args) -> Result<()> {
             )
         },
     )
+}
+
+/// Which other trials one can run beside.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Company {
+    /// It times a few packets, and leaves the cores idle.
+    Waiting,
+    /// It keeps a core busy, but times nothing.
+    Counting,
+    Alone,
+}
+
+impl Company {
+    fn of(trial: Trial, settings: &str) -> Self {
+        match trial {
+            _ if trial.only_counts() => Self::Counting,
+            Trial::Memory | Trial::HighestRate => Self::Alone,
+            _ if settings.contains("Gbit") => Self::Alone,
+            _ => Self::Waiting,
+        }
+    }
+}
+
+/// Has a reading for each trial that can run beside others, unless it failed there.
+fn measure_in_company(kind: LinkKind, plan: &[(Trial, &str)]) -> Vec<Option<Reading>> {
+    let mut readings = vec![None; plan.len()];
+    for company in [Company::Waiting, Company::Counting] {
+        std::thread::scope(|scope| {
+            for (&(trial, settings), reading) in plan.iter().zip(&mut readings) {
+                if Company::of(trial, settings) == company {
+                    let work = move || *reading = measure(kind, trial, settings).ok();
+                    let _ = std::thread::Builder::new().spawn_scoped(scope, work);
+                }
+            }
+        });
+    }
+    readings
+}
+
+fn measure(kind: LinkKind, trial: Trial, settings: &str) -> Result<Reading> {
+    output::say(format_args!("measuring {kind}: {trial} with {settings}"));
+    let all = format!("{BASE} {settings} link={kind}");
+    link::ask_child(&["--only", &trial.spell(), "--trial-settings", &all])
 }
 
 fn run_trial(trial: Trial, assignments: &str) -> Result<Reading> {

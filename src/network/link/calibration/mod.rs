@@ -76,6 +76,14 @@ impl Reading {
 }
 
 impl Trial {
+    /// Whether its figure is the same however late the packets are.
+    pub fn only_counts(self) -> bool {
+        matches!(
+            self,
+            Self::Reorder | Self::Loss | Self::TcpLoss | Self::LossBurst
+        )
+    }
+
     /// The lab must have the impairment that the trial is about, and no other that disturbs it.
     pub fn run(self, lab: &Lab) -> Result<Reading> {
         let reading = match self {
@@ -95,7 +103,7 @@ impl Trial {
         };
         lab.check()?;
         let mut warnings = counters(lab).warnings();
-        if self == Self::HighestRate {
+        if self == Self::HighestRate || self.only_counts() {
             // Flat out, the emulator is the bottleneck, so it is bound to be late.
             warnings.retain(|warning| !matches!(warning, LinkWarning::LateDelivery { .. }));
         }
@@ -145,7 +153,7 @@ fn rtt(lab: &Lab) -> Result<Reading> {
 
 fn jitter(lab: &Lab) -> Result<Reading> {
     // Two uniform delays of ± j add up to a triangle, whose quartiles are (4 − 2√2) j apart.
-    let Quartiles { lower, upper, .. } = rtt_quartiles(lab, 500)?;
+    let Quartiles { lower, upper, .. } = rtt_quartiles(lab, 400)?;
     let asked = millis(lab.impairments(STANDBY).jitter);
     Ok(Reading::new(
         "ms",
@@ -336,8 +344,9 @@ fn highest_rate(lab: &Lab) -> Result<Reading> {
     let flow = flow(
         lab,
         Direction::Forward,
-        Duration::from_millis(2500),
-        Duration::from_millis(1500),
+        // At 80 ms, slow start fills the largest buffers in about 1.2 s.
+        Duration::from_millis(1800),
+        Duration::from_secs(1),
     )?;
     Ok(Reading::open_ended(
         "Mbit/s",
