@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::output::{self, Format, Printing};
+use super::output::{self, Printing};
 use crate::network::link::{self, Lab, LinkKind, Reading, Trial};
 use crate::report::document::{Column, Document, Table, Tone};
 use crate::spec::{Declaration, Settings};

@@ -1,6 +1,6 @@
 //! `walsim probe`, against a sender across the emulated link and on loopback.
 //!
-//! `tests/probe-audit` tries many more paths, for longer.
+//! `tests/bench probe` tries many more paths, for longer.
 
 use serde_json::Value;
 

@@ -44,7 +44,7 @@ fn the_times_follow_from_the_link_the_load_and_replay() {
     }
 }
 
-/// PostgreSQL 18.6 took these, with `tests/seed_a_standby.py`. A WAL stream would be 40% faster than this copy.
+/// PostgreSQL 18.6 took these, with `tests/benchmarks/seed-a-standby.py`. A WAL stream would be 40% faster than this copy.
 #[test]
 fn the_copy_is_not_helped_by_a_standbys_replies() {
     let result = run("--link model --rtt 80ms --base-backup 1GiB --wal-rate 20MiB/s");
@@ -162,7 +162,10 @@ fn a_real_base_backup_takes_the_computed_time() {
     let home = scratch();
     let script = |role: &str, arguments: &str| {
         let (script, bin) = (
-            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/seed_a_standby.py"),
+            concat!(
+                env!("CARGO_MANIFEST_DIR"),
+                "/tests/benchmarks/seed-a-standby.py"
+            ),
             newest.bin.display(),
         );
         format!(

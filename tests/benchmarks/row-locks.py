@@ -40,7 +40,7 @@ def draw_cells(seed: int, count: int) -> list[Cell]:
 def run(walsim: str, cell: Cell, seconds: int, nodes: list[str]) -> dict[str, Any]:
     own = f"--workload {cell.workload} --rtt {cell.rtt_ms}ms --scale {cell.scale} --clients {cell.clients}"
     command = [walsim, "run", "--format", "json", "--duration", f"{seconds}s", *COMMON, *own.split(), *nodes]
-    finished = subprocess.run(command, timeout=600, capture_output=True, text=True)
+    finished = subprocess.run(command, timeout=600, capture_output=True, text=True, check=False)
     if finished.returncode != 0:
         sys.exit(finished.stderr)
     return json.loads(finished.stdout)

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Seeds a real standby across `walsim link`, under load, and prints what happened as JSON.
 
-usage: walsim link --rtt 80ms --server 'seed_a_standby.py primary BIN DIR MIB WAL_MIB_PER_SECOND' \\
-                              --client 'seed_a_standby.py standby BIN DIR none|stream' --server-wait 60s
+usage: walsim link --rtt 80ms --server 'seed-a-standby.py primary BIN DIR MIB WAL_MIB_PER_SECOND' \\
+                              --client 'seed-a-standby.py standby BIN DIR none|stream' --server-wait 60s
 
 BIN holds PostgreSQL 13 or later. DIR is an empty directory that anyone may write in. The primary's cluster is filled
 to MIB. The last word is pg_basebackup's -X. The field names are those of walsim's `seeding`.
@@ -77,7 +77,7 @@ def be_primary(size: int, wal_rate: float) -> None:
 
 def wait_for_the_primary() -> None:
     for _ in range(LONGEST_WAIT * 10):
-        if subprocess.run(command("pg_isready", "-q", "-h", home)).returncode == 0:
+        if subprocess.run(command("pg_isready", "-q", "-h", home), check=False).returncode == 0:
             return
         time.sleep(0.1)
     sys.exit("the primary did not start")

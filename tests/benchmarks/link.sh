@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: link-benchmark WALSIM
+# Usage: tests/bench link WALSIM
 # iperf3 at 80 ms over walsim's emulator, and over Debian's vde-wirefilter. Run as root, on a quiet machine.
 # Needs the packages iperf3, iproute2, vde-switch and vde-wirefilter. `walsim calibrate --full` has the rest.
 set -eu

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Holds `walsim wal stats` against a real server's compression, and against the speed of `pg_waldump --stats`.
 
-Usage: tests/wal-stats-benchmark WALSIM POSTGRES_BIN [SEED]
+Usage: tests/bench wal-stats WALSIM POSTGRES_BIN [SEED]
 It needs PostgreSQL 15 or later with lz4 and zstd, GNU time, and 2 GB in TMPDIR.
 """
 
@@ -28,13 +28,13 @@ WORKLOADS: dict[str, tuple[str, str]] = {
         "insert into t select md5(random()::text)::uuid from generate_series(1, 10000)",
     ),
     "JSON documents": (
-        "create table t as select i, jsonb_build_object('user', 'user' || (random() * 1e5)::int, 'total', random(),"
-        " 'note', repeat('order shipped ', (random() * 9)::int)) d from generate_series(1, 100000) i",
+        ("create table t as select i, jsonb_build_object('user', 'user' || (random() * 1e5)::int, 'total', random(),"
+        " 'note', repeat('order shipped ', (random() * 9)::int)) d from generate_series(1, 100000) i"),
         "update t set d = d || '{\"seen\": true}' where i % 25 = 0",
     ),
     "random numbers": (
-        "create table t as select i, array(select random() + i * 0 from generate_series(1, 100)) a"
-        " from generate_series(1, 20000) i",
+        ("create table t as select i, array(select random() + i * 0 from generate_series(1, 100)) a"
+        " from generate_series(1, 20000) i"),
         "delete from t where i % 8 = 0",
     ),
     "index build": (

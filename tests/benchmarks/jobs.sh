@@ -1,8 +1,8 @@
 #!/bin/sh
 # Times one sweep with --jobs auto and with --jobs 1, and compares their cells. Needs an idle machine.
-# Usage: tests/jobs-benchmark DIR [settings]     Results stay in DIR, which must be new.
+# Usage: tests/bench jobs DIR [settings]     Results stay in DIR, which must be new.
 set -eu
-directory=${1:?usage: tests/jobs-benchmark DIR [settings]}
+directory=${1:?usage: tests/bench jobs DIR [settings]}
 shift
 walsim=${WALSIM:-target/release/walsim}
 [ $# -gt 0 ] || set -- --max-wal-send 128KiB..16MiB --rtt 20ms,40ms,80ms,120ms,160ms --repeat 3 --duration 3s

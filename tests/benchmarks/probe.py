@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Usage: probe-audit WALSIM SEED [PATHS [JOBS]]
+"""Usage: tests/bench probe WALSIM SEED [PATHS [JOBS]]
 
 Probes random paths across `walsim link`, and runs each saved scenario in the lab. A path passes if the lab's
 throughput is within 15% of the probed one. The limit is held against that of a lab run with the path's true
@@ -46,7 +46,7 @@ def draw(rng: random.Random) -> Case:
 
 
 def result_of(command: list[str]) -> dict[str, Any]:
-    finished = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    finished = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
     if finished.returncode != 0:
         sys.exit(f"{shlex.join(command)} failed:\n{finished.stderr}")
     return json.loads(finished.stdout)

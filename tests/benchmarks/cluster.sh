@@ -1,6 +1,6 @@
 #!/bin/sh
 # Compares the time and the peak memory of a run with 16 standbys against the same run with one.
-# Usage: tests/cluster-benchmark [LINK]     LINK is model (the default) or tun. Needs GNU time.
+# Usage: tests/bench cluster [LINK]     LINK is model (the default) or tun. Needs GNU time.
 set -eu
 link=${1:-model}
 walsim=${WALSIM:-target/release/walsim}

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: tests/soak.sh WALSIM [MINUTES]
+# Usage: tests/bench soak WALSIM [MINUTES]
 # Streams a bursty load to a receiver that loses its connection every 512MiB, and fails if either end's
 # memory grows by more than 2 MiB after the first minute.
 set -euo pipefail

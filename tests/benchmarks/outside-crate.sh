@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Usage: tests/outside-crate
+# Usage: tests/bench outside-crate
 # Uses the library as another crate would: by a git URL (the last commit), and from `cargo package` (the working tree).
 # It builds in the repository's target directory, with the same versions and profile, so only walsim is compiled again.
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 repository=$PWD
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$repository/target}
 scratch=$(mktemp -d)
