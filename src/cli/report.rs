@@ -8,7 +8,7 @@ use super::flags::spelled;
 use super::output::{self, Format, Printing};
 use crate::answers::analysis::Study;
 use crate::report;
-use crate::report::document::{Document, Medium};
+use crate::report::document::Medium;
 use crate::results::RunResult;
 use crate::results::file::Loaded;
 use crate::sys::{IfExists, write_whole};
@@ -77,17 +77,10 @@ pub fn show_run(run: &RunResult, printing: Printing, pictures: &Pictures) -> Res
 
 pub fn print_cells(study: &Study, printing: Printing) -> Result<()> {
     printing.print(
-        || document(study),
+        || report::document(study),
         || Ok(report::json(study)),
         || Ok(report::csv(study)),
     )
-}
-
-fn document(study: &Study) -> Document {
-    match study.runs {
-        [run] => report::run_document(run, study),
-        _ => report::study::document(study),
-    }
 }
 
 #[derive(clap::Args)]
@@ -111,7 +104,7 @@ impl Pictures {
         if self.html.is_none() && self.chart.is_none() {
             return Ok(());
         }
-        let document = document(study);
+        let document = report::document(study);
         if let Some(path) = &self.html {
             save_picture(path, &document.draw(Medium::Page, printing.details))?;
         }

@@ -1,11 +1,12 @@
 //! What every report says of a cluster: a row for each standby, and how commits fared.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use super::advice::add_advice;
 use super::document::{Column, Document, Field, Node, Table, Tone};
 use super::metrics::tone_of_answer;
-use super::text::{mib, milliseconds, percent, seconds, sentence, size};
+use super::text::{count, mib, milliseconds, percent, seconds, sentence, size};
 use crate::answers::analysis::{Cell, StandbySummary};
 use crate::results::{CommitPhase, LoadVerdict, RunResult, SynchronousCommits, WaitedFor};
 use crate::spec::{PRIMARY_NAME, Setting};
@@ -29,15 +30,46 @@ impl<'a> ClusterSection<'a> {
         self.run.cluster.as_ref()?.commits.as_ref()
     }
 
+    /// As many as a short report has room for, and a word on the others.
+    pub fn add_worst_standbys(&self, document: &mut Document) {
+        const MOST: usize = 3;
+        let deciding = self
+            .run
+            .cluster
+            .as_ref()
+            .map(|it| it.deciding_standby.as_str());
+        let mut worst: Vec<_> = self.standbys.iter().collect();
+        if worst.len() > MOST {
+            worst.sort_by_key(|it| Reverse((it.verdict, Some(it.name) == deciding)));
+        }
+        let others = worst.split_off(worst.len().min(MOST)).len();
+        document.table(self.table(&worst, false));
+        if others > 0 {
+            document.note(format!(
+                "The details have {}.",
+                count(others, "more standby")
+            ));
+        }
+    }
+
     pub fn add_standbys(&self, document: &mut Document) {
+        document.table(self.table(&Vec::from_iter(&self.standbys), true));
+        if self.standbys.iter().any(|it| it.lacked_bytes.is_some()) {
+            document.note(
+                "\"Lacked\" is the most committed WAL that a failover to it would have lost in this run.",
+            );
+        }
+    }
+
+    fn table(&self, standbys: &[&StandbySummary], is_whole: bool) -> Table {
         let has_cascade = self.standbys.iter().any(|it| it.upstream != PRIMARY_NAME);
         let mark = if self.run.is_modelled() { "~" } else { "" };
         let columns = [
             Column::key("standby"),
-            Column::text("upstream"),
+            Column::text("upstream").spare(0),
             Column::text("answer"),
             Column::text("limit"),
-            Column::number("MiB/s"),
+            Column::number("MiB/s").spare(1),
             Column::number("flush lag"),
             Column::number("most lag"),
             Column::number("lacked"),
@@ -57,12 +89,12 @@ impl<'a> ClusterSection<'a> {
                 Some(limit),
                 it.bytes_per_second
                     .map(|rate| format!("{mark}{}", mib(rate))),
-                it.flush_lag_ms.map(milliseconds),
+                it.flush_lag_ms.map(|ms| seconds(ms / 1e3)),
                 it.most_lag_ms
-                    .map(milliseconds)
+                    .map(|ms| seconds(ms / 1e3))
                     .or(it.most_lag_bytes.map(size)),
-                it.lacked_bytes.map(size),
-                it.lacked_seconds.map(seconds),
+                it.lacked_bytes.filter(|_| is_whole).map(size),
+                it.lacked_seconds.filter(|_| is_whole).map(seconds),
                 it.catch_up_seconds.map(seconds),
             ];
             let upstream = if has_cascade { it.upstream } else { "" };
@@ -70,10 +102,7 @@ impl<'a> ClusterSection<'a> {
                 .into_iter()
                 .chain(figures.map(|text| Field::from(text.unwrap_or_default())))
         };
-        document.table(Table::new(columns).with_rows(self.standbys.iter().map(row)));
-        if self.standbys.iter().any(|it| it.lacked_bytes.is_some()) {
-            document.note("\"Lacked\" is the most committed WAL that a failover to it would have lost in this run.");
-        }
+        Table::new(columns).with_rows(standbys.iter().copied().map(row))
     }
 
     /// Each standby under the server that it streams from.
@@ -134,14 +163,6 @@ impl<'a> ClusterSection<'a> {
         };
         let table = Table::new(columns.chain([Column::prose("waited for")]));
         document.table(table.with_rows(commits.phases().map(row)));
-        document.fact(
-            "Stall",
-            format!(
-                "The longest time in which no commit returned was {}, {} into the run.",
-                milliseconds(commits.longest_stall_ms),
-                seconds(commits.longest_stall_at_seconds)
-            ),
-        );
     }
 
     /// Those of the standbys that are hindered, but for the deciding one, whose limit is the run's own.

@@ -6,7 +6,6 @@ pub mod calibration;
 mod chart;
 mod cluster;
 mod csv;
-mod details;
 pub mod document;
 pub mod explain;
 mod html;
@@ -18,15 +17,25 @@ mod optional;
 pub mod probe;
 mod provenance;
 mod recipe;
+mod run;
 mod servers;
-pub mod study;
+mod study;
 pub mod text;
-mod timeline;
 pub mod wal;
+mod warnings;
 
 pub use self::csv::{csv, csv_record};
-pub use details::run_document;
 pub use document::SIGNATURE;
 pub use json::json;
 pub use metrics::with_unit;
 pub use text::rounded_time;
+
+use crate::answers::analysis::Study;
+
+/// The report on any runs, or on one.
+pub fn document(study: &Study) -> document::Document {
+    match (study.runs, &study.cells[..]) {
+        ([only], [cell]) => run::document(only, cell, study),
+        _ => study::document(study),
+    }
+}

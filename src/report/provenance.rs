@@ -1,9 +1,10 @@
 //! What a reader needs to trust figures: what was simulated, on what, and how to get them again.
 
+use super::assumptions::assumptions;
 use super::document::{Column, Document, Shown, Table};
 use super::recipe;
 use super::servers::{builds, describe_build};
-use super::text::count;
+use super::text::{capitalised, count};
 use crate::answers::analysis::{Cell, Study};
 use crate::results::Host;
 use crate::results::setup::{Setup, distinct};
@@ -22,8 +23,18 @@ pub fn add_heading(document: &mut Document, study: &Study) {
 
 pub fn add(document: &mut Document, study: &Study) {
     document.part(Shown::InBrief, |part| {
+        // Whoever left these out may not know their defaults.
+        let is_of_the_link = |name: &str| study.cells[0].setup.describes_the_link(name);
+        let fixed = study
+            .fixed_settings()
+            .into_iter()
+            .rev()
+            .filter(|it| is_of_the_link(it.0));
+        let link: String = fixed
+            .map(|(name, value)| format!("; {name} {value}"))
+            .collect();
         part.paragraph(format!(
-            "{}. --details shows more.",
+            "{}{link}. See --details.",
             capitalised(&origin(study))
         ));
     });
@@ -38,6 +49,7 @@ pub fn add(document: &mut Document, study: &Study) {
             .map(|(name, value)| format!("{name} {value}"))
             .collect();
         part.fact("Settings", fixed.join(", "));
+        part.fact("Assumed", assumptions(study).unwrap_or_default());
         let builds = builds(study);
         let has_several = builds.len() > 1;
         for (bin, build) in builds.iter().filter(|_| has_several) {
@@ -72,10 +84,10 @@ pub fn add_every_setting(document: &mut Document, study: &Study) {
 pub fn origin(study: &Study) -> String {
     let of_cell = |cell: &Cell| match (cell.is_modelled(), cell.setup.has(Setting::Postgres)) {
         (true, _) => "modelled, not measured",
-        (false, true) if cell.setup.is_local() => "measured on real servers",
-        (false, true) => "measured on real servers, over an emulated link",
-        (false, false) if cell.setup.is_local() => "measured between simulated ends",
-        (false, false) => "measured between simulated ends, over an emulated link",
+        (false, true) if cell.setup.is_local() => "real servers on one machine",
+        (false, true) => "real servers over an emulated link",
+        (false, false) if cell.setup.is_local() => "simulated ends on one machine",
+        (false, false) => "simulated ends over an emulated link",
     };
     match distinct(study.cells.iter().map(of_cell))[..] {
         [only] => only.to_owned(),
@@ -130,14 +142,4 @@ pub fn describe_host(host: &Host, with_build: bool) -> String {
         (host.cores > 0).then(|| count(host.cores, "core")),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
-}
-
-fn capitalised(text: &str) -> String {
-    let mut letters = text.chars();
-    letters
-        .next()
-        .into_iter()
-        .flat_map(char::to_uppercase)
-        .chain(letters)
-        .collect()
 }

@@ -97,6 +97,12 @@ pub fn listed(items: &[String]) -> String {
     }
 }
 
+pub fn capitalised(text: &str) -> String {
+    let mut letters = text.chars();
+    let first = letters.next().into_iter().flat_map(char::to_uppercase);
+    first.chain(letters).collect()
+}
+
 /// Leaves the first letter alone, as it may start a setting's name.
 pub fn sentence(text: &str) -> String {
     format!("{}.", text.trim_end_matches('.'))

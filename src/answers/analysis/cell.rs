@@ -1,5 +1,6 @@
 //! The repeats of one set-up.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -90,33 +91,22 @@ impl<'a> Cell<'a> {
     }
 
     /// Under a live load: the worst answer of its runs, but only `marginal` if another run said yes.
-    pub fn answer(&self) -> Option<Answer> {
-        let answers: Vec<_> = self
-            .good_runs()
-            .filter_map(|run| run.answer.clone())
-            .collect();
-        let count = |verdict| {
-            answers
-                .iter()
-                .filter(|answer| answer.verdict == verdict)
-                .count()
-        };
-        let worst = answers
-            .iter()
-            .min_by_key(|answer| Reverse(answer.verdict))?
-            .clone();
-        if worst.verdict == LoadVerdict::No && count(LoadVerdict::Yes) > 0 {
-            let (no, all) = (count(LoadVerdict::No), answers.len());
-            return Some(Answer {
-                verdict: LoadVerdict::Marginal,
-                reason: format!(
-                    "Its runs disagree, and {no} of {all} said no: {}",
-                    worst.reason
-                ),
-                ..worst
-            });
+    pub fn answer(&self) -> Option<Cow<'a, Answer>> {
+        let answers = || self.good_runs().filter_map(|run| run.answer.as_ref());
+        let count = |verdict| answers().filter(|it| it.verdict == verdict).count();
+        let worst = answers().min_by_key(|answer| Reverse(answer.verdict))?;
+        if worst.verdict != LoadVerdict::No || count(LoadVerdict::Yes) == 0 {
+            return Some(Cow::Borrowed(worst));
         }
-        Some(worst)
+        let (no, all) = (count(LoadVerdict::No), answers().count());
+        Some(Cow::Owned(Answer {
+            verdict: LoadVerdict::Marginal,
+            reason: format!(
+                "Its runs disagree, and {no} of {all} said no. {}",
+                worst.reason
+            ),
+            ..worst.clone()
+        }))
     }
 
     /// The runs with the worst answer, since the cell's limit and advice must explain that. Without a live

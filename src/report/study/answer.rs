@@ -1,33 +1,28 @@
 //! What a report on a live load says first: how many cells carry it, and what mends the others.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use crate::answers::analysis::{Cell, Study};
 use crate::report::document::{Column, Field, Table, Tone};
 use crate::report::metrics::tone_of_answer;
-use crate::report::text::{listed, milliseconds, sentence};
+use crate::report::run;
+use crate::report::text::{count, listed, sentence};
 use crate::results::setup::distinct;
-use crate::results::{Advice, Answer, LoadVerdict, RunResult};
+use crate::results::{Advice, Answer, LoadVerdict};
 use crate::spec::Texts;
 
 pub struct Headline {
     pub tone: Tone,
     pub text: String,
     /// Why, for the worst cell.
-    pub reasons: Vec<String>,
+    pub reason: Option<String>,
 }
 
 struct Answered<'a> {
     cell: &'a Cell<'a>,
-    answer: Answer,
-}
-
-impl Answered<'_> {
-    /// A load may be carried in the long run, although commits stood still for a minute.
-    fn has_stalled(&self) -> bool {
-        let mut clusters = self.cell.good_runs().filter_map(|run| run.cluster.as_ref());
-        clusters.any(|cluster| cluster.stalled_by.is_some())
-    }
+    answer: Cow<'a, Answer>,
 }
 
 impl Headline {
@@ -39,109 +34,129 @@ impl Headline {
                 answer: Cell::answer(cell)?,
             })
         };
-        let mut cells: Vec<_> = study.cells.iter().filter_map(answered).collect();
-        cells.sort_by_key(|it| Reverse(it.answer.verdict));
-        let worst = cells.first()?.answer.verdict;
-        let mut text = tally(
-            &cells,
-            if study.has_clusters() {
-                "cluster"
-            } else {
-                "standby"
-            },
-        );
-        let failing: Vec<_> = cells
+        let cells: Vec<_> = study.cells.iter().filter_map(answered).collect();
+        let worst = cells
             .iter()
-            .filter(|it| it.answer.verdict == LoadVerdict::No)
-            .map(|it| it.cell)
-            .collect();
-        if let Some(remedy) = remedy(&failing) {
-            text += &format!("; {remedy}");
+            .min_by_key(|it| Reverse((it.answer.verdict, it.has_stalled())))?;
+        let tone = tone_of_answer(worst.answer.verdict);
+        if study.cells.len() == 1 {
+            let text = run::verdict(&worst.answer);
+            return Some(Self {
+                tone,
+                text,
+                reason: None,
+            });
         }
+        let failing = cells
+            .iter()
+            .filter(|it| it.answer.verdict == LoadVerdict::No);
+        let mut text = tally(&cells);
+        text.extend(remedy(&Vec::from_iter(failing.map(|it| it.cell))).map(|it| format!("; {it}")));
         text.push('.');
-        match cells.iter().filter(|it| it.has_stalled()).count() {
-            0 => {}
-            stalled if stalled == cells.len() => text += " Commits stall in the outage.",
-            stalled => {
-                text += &format!(
-                    " In {stalled} of {}, commits stall in the outage.",
-                    cells.len()
-                )
-            }
-        }
         match study.cells.len() - cells.len() {
             0 => {}
             1 => text += " One more cell has no answer.",
             others => text += &format!(" {others} more cells have no answer."),
         }
-        let mut reasons = reasons(study, &cells);
-        reasons.extend(longest_stall(study));
+        let has_news = worst.answer.verdict != LoadVerdict::Yes || worst.has_stalled();
+        let reason = || {
+            format!(
+                "{}: {}",
+                study.label(worst.cell),
+                sentence(&worst.answer.reason)
+            )
+        };
         Some(Self {
-            tone: tone_of_answer(worst),
+            tone,
             text,
-            reasons,
+            reason: has_news.then(reason),
         })
     }
 }
 
-/// Each target that was missed, and how often.
-pub fn targets(study: &Study) -> Table {
-    let answers: Vec<_> = study.cells.iter().filter_map(Cell::answer).collect();
-    let missed = || answers.iter().flat_map(|answer| &answer.missed_targets);
-    let row = |target: &str| {
-        let count = missed().filter(|it| *it == target).count();
-        let result = format!("missed in {count} of {}", answers.len());
-        [target.into(), Field::toned(Tone::Bad, result)]
-    };
-    let targets = distinct(missed().map(String::as_str)).into_iter();
-    Table::new([Column::key("target"), Column::text("result")]).with_rows(targets.map(row))
-}
+impl Answered<'_> {
+    /// Commits may stand still for seconds and miss no target, which nobody should have to look for.
+    fn has_stalled(&self) -> bool {
+        let mut clusters = self.cell.good_runs().filter_map(|run| run.cluster.as_ref());
+        clusters.any(|cluster| cluster.stalled_by.is_some())
+    }
 
-/// A standby whose lag has a peak is not falling behind, even if that peak is too high.
-fn only_misses_target(answer: &Answer) -> bool {
-    !answer.missed_targets.is_empty() && !answer.falls_behind
-}
-
-fn tally(cells: &[Answered], subject: &str) -> String {
-    let with = |verdict| {
-        cells
+    /// What it does, as said of one cell and of several.
+    fn outcome(&self) -> [String; 2] {
+        let answer = &self.answer;
+        let missed = answer
+            .targets
             .iter()
-            .map(|it| &it.answer)
-            .filter(move |it| it.verdict == verdict)
+            .filter(|it| it.verdict == LoadVerdict::No);
+        let missed = missed.map(|it| &it.setting).chain(&answer.missed_targets);
+        let words = match (answer.verdict, missed.into_iter().next()) {
+            (LoadVerdict::Yes, _) => ["keeps up", "keep up"],
+            (LoadVerdict::Marginal, _) => ["is marginal", "are marginal"],
+            _ if answer.falls_behind => ["falls behind", "fall behind"],
+            (_, Some(target)) => return [format!("misses {target}"), format!("miss {target}")],
+            (_, None) => ["does not carry its load", "do not carry their load"],
+        };
+        words.map(String::from)
+    }
+}
+
+/// Each target, and in how many cells it was met.
+pub fn targets(study: &Study) -> Table {
+    let mut counts: BTreeMap<String, [usize; 3]> = BTreeMap::new();
+    let answers = study.cells.iter().filter_map(Cell::answer);
+    for target in answers.flat_map(|answer| answer.into_owned().targets) {
+        counts.entry(target.setting).or_default()[target.verdict as usize] += 1;
+    }
+    let fixed = study.fixed_settings();
+    let row = |(setting, counts): (String, [usize; 3])| {
+        let value = match study.axes.iter().any(|axis| axis.name == setting) {
+            true => "(varies)",
+            false => fixed
+                .iter()
+                .find(|it| it.0 == setting)
+                .map_or(study.cells[0].setup.get(&setting), |it| &it.1),
+        };
+        let tones = [Tone::Good, Tone::Doubtful, Tone::Bad]
+            .into_iter()
+            .zip(counts);
+        let counts = tones.map(|(tone, cells)| match cells {
+            0 => Field::default(),
+            _ => Field::toned(tone, count(cells, "cell")),
+        });
+        [Field::from(&setting), value.into()]
+            .into_iter()
+            .chain(counts)
+            .collect::<Vec<_>>()
     };
-    let missing = || with(LoadVerdict::No).filter(|answer| only_misses_target(answer));
-    let targets = missing().flat_map(|answer| &answer.missed_targets);
-    let targets = distinct(targets.map(String::as_str)).join(" or ");
-    let clause = |count: usize, one: &str, many: &str| {
-        (count > 0).then(|| match (count, cells.len()) {
-            (1, 1) => format!("The {subject} {one}"),
-            (1, all) => format!("1 of {all} {one}"),
-            (2, 2) => format!("Both {many}"),
-            (count, all) if count == all => format!("All {all} {many}"),
-            (count, all) => format!("{count} of {all} {many}"),
-        })
+    let figures = ["set", "pass", "too near to tell", "fail"].map(Column::number);
+    Table::new([Column::key("target")].into_iter().chain(figures))
+        .with_rows(counts.into_iter().map(row))
+}
+
+/// The cells that keep up are named only if all do. Those that fail come last, since the remedy that
+/// follows speaks of them.
+fn tally(cells: &[Answered]) -> String {
+    let mut counts = BTreeMap::new();
+    for it in cells {
+        *counts.entry((it.answer.verdict, it.outcome())).or_insert(0) += 1;
+    }
+    let clause = |((_, [one, many]), count): (&(_, [String; 2]), &usize)| match (count, cells.len())
+    {
+        (1, 1) => format!("One cell {one}"),
+        (1, all) => format!("1 of {all} {one}"),
+        (2, 2) => format!("Both {many}"),
+        (&count, all) if count == all => format!("All {all} {many}"),
+        (count, all) => format!("{count} of {all} {many}"),
     };
-    let behind = with(LoadVerdict::No).count() - missing().count();
-    let troubles = [
-        clause(behind, "does not carry its load", "do not carry their load"),
-        clause(
-            missing().count(),
-            &format!("misses {targets}"),
-            &format!("miss {targets}"),
-        ),
-    ];
-    let marginal = clause(
-        with(LoadVerdict::Marginal).count(),
-        "is marginal",
-        "are marginal",
-    );
-    let troubles: Vec<_> = troubles.into_iter().flatten().collect();
-    match (troubles.is_empty(), marginal) {
-        (true, None) => clause(cells.len(), "keeps up", "keep up").unwrap_or_default(),
-        (true, Some(marginal)) => marginal,
-        (false, None) => listed(&troubles),
-        // The remedy that follows speaks of the last that are named.
-        (false, Some(marginal)) => format!("{marginal}. {}", listed(&troubles)),
+    let with = |verdict: LoadVerdict| {
+        let alike = counts.iter().filter(|(key, _)| key.0 == verdict);
+        listed(&Vec::from_iter(alike.map(clause)))
+    };
+    let mut sentences = vec![with(LoadVerdict::Marginal), with(LoadVerdict::No)];
+    sentences.retain(|sentence| !sentence.is_empty());
+    match sentences.is_empty() {
+        true => with(LoadVerdict::Yes),
+        false => sentences.join(". "),
     }
 }
 
@@ -201,45 +216,4 @@ fn common_change(advised: &[&Advice]) -> Option<String> {
         }
     };
     Some(listed(&widest.keys().map(setting).collect::<Vec<_>>()))
-}
-
-/// A cluster can keep up although its commits stood still for a minute, which nobody should have to look for.
-fn longest_stall(study: &Study) -> Option<String> {
-    const NOTABLE_MS: f64 = 1000.0;
-    let stall = |run: &RunResult| Some(run.cluster.as_ref()?.commits.as_ref()?.longest_stall_ms);
-    let longest = |cell| {
-        Some((
-            cell,
-            Cell::good_runs(cell).filter_map(stall).reduce(f64::max)?,
-        ))
-    };
-    let stalled: Vec<_> = study
-        .cells
-        .iter()
-        .filter_map(longest)
-        .filter(|(_, ms)| *ms >= NOTABLE_MS)
-        .collect();
-    let &(cell, ms) = stalled.iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
-    Some(match study.cells.len() {
-        1 => format!("Commits stalled for {}.", milliseconds(ms)),
-        all => format!(
-            "Commits stalled in {} of {all}, at worst for {}, at {}.",
-            stalled.len(),
-            milliseconds(ms),
-            study.label(cell)
-        ),
-    })
-}
-
-fn reasons(study: &Study, cells: &[Answered]) -> Vec<String> {
-    let is_alone = study.cells.len() == 1;
-    let reason = |it: &Answered| match is_alone {
-        true => sentence(&it.answer.reason),
-        false => format!("{}: {}", study.label(it.cell), sentence(&it.answer.reason)),
-    };
-    let has_news = |it: &&Answered| {
-        !it.answer.reason.is_empty()
-            && (is_alone || it.has_stalled() || it.answer.verdict != LoadVerdict::Yes)
-    };
-    cells.iter().filter(has_news).map(reason).take(1).collect()
 }

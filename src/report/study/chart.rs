@@ -7,7 +7,7 @@ use crate::answers::analysis::{Axis, Cell, Study};
 use crate::report::document::{Along, Chart, Document, Line, Panel, Point, Shown, Tone, Unit};
 use crate::report::metrics::{subject, tone_of_answer};
 use crate::report::provenance::origin;
-use crate::report::timeline::timeline;
+use crate::report::run::timeline;
 use crate::results::LoadVerdict;
 
 /// There are no more colours that all can tell apart.

@@ -11,12 +11,11 @@ mod grid;
 mod method;
 mod regions;
 mod table;
-mod warnings;
 
 use super::cluster::ClusterSection;
 use super::document::{Document, Shown, Tone};
 use super::metrics::subject;
-use super::{provenance, servers};
+use super::{provenance, servers, warnings};
 use crate::answers::analysis::Study;
 
 /// More cells go in a grid.
@@ -38,7 +37,7 @@ pub fn document(study: &Study) -> Document {
     let sentences: Vec<_> = sentences.into_iter().flatten().collect();
     let tone = load.as_ref().map_or(Tone::Plain, |load| load.tone);
     document.answer(tone, sentences.join(" "));
-    document.list(load.into_iter().flat_map(|load| load.reasons));
+    document.list(load.and_then(|load| load.reason));
     let more_warnings = warnings::add_first(&mut document, study);
     if !is_small {
         comparison::add_places(&mut document, study);
@@ -51,17 +50,13 @@ pub fn document(study: &Study) -> Document {
     } else {
         grid::add(&mut document, study);
     }
-    document.part(Shown::OnPage, |part| {
+    document.part(Shown::HandedOn, |part| {
         part.table(answer::targets(study));
     });
     let more_causes = causes::add_first(&mut document, study);
     provenance::add(&mut document, study);
 
-    document.details("More warnings", |part| {
-        for warning in more_warnings {
-            part.warning(warning);
-        }
-    });
+    warnings::add_others(&mut document, more_warnings);
     document.details("The other limits", |part| {
         causes::add(part, &more_causes);
     });

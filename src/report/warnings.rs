@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use crate::answers::analysis::{Cell, CellWarning, Study};
 use crate::report::document::Document;
 use crate::report::servers::build_warnings;
-use crate::report::text::count;
+use crate::report::text::{count, sentence};
 
 const MOST_IN_BRIEF: usize = 3;
 const MOST_WARNINGS: usize = 20;
@@ -22,6 +22,10 @@ struct Group<'a> {
 /// Adds the first few, and gives the others.
 pub fn add_first(document: &mut Document, study: &Study) -> Vec<String> {
     let mut first = [build_warnings(study), warnings(study)].concat();
+    // A report on one run that failed says so as its answer.
+    if matches!(study.runs, [run] if run.error.is_some()) {
+        first.clear();
+    }
     let mut others = Vec::new();
     if first.len() > MOST_IN_BRIEF {
         others = first.split_off(MOST_IN_BRIEF - 1);
@@ -34,6 +38,14 @@ pub fn add_first(document: &mut Document, study: &Study) -> Vec<String> {
         document.warning(warning);
     }
     others
+}
+
+pub fn add_others(document: &mut Document, others: Vec<String>) {
+    document.details("More warnings", |part| {
+        for warning in others {
+            part.warning(warning);
+        }
+    });
 }
 
 fn warnings(study: &Study) -> Vec<String> {
@@ -78,7 +90,7 @@ fn warnings(study: &Study) -> Vec<String> {
 impl Group<'_> {
     fn line(&self, study: &Study) -> String {
         if study.axes.is_empty() {
-            return self.text.clone();
+            return sentence(&self.text);
         }
         let (count, first) = (self.cells.len(), study.label(self.cells[0]));
         let cells = if count == study.cells.len() {
@@ -91,6 +103,6 @@ impl Group<'_> {
             _ if self.is_same_text && count == study.cells.len() => cells,
             _ => format!("{cells}, such as {first}"),
         };
-        format!("{place}: {}", self.text)
+        format!("{place}: {}", sentence(&self.text))
     }
 }
