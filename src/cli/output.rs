@@ -52,11 +52,15 @@ impl Printing {
         json: impl FnOnce() -> Result<String>,
         csv: impl FnOnce() -> Result<String>,
     ) -> Result<()> {
-        print(match self.medium() {
+        let text = match self.medium() {
             Some(medium) => document().draw(medium, self.details),
             None if self.format == Format::Json => json()?,
             None => csv()?,
-        })
+        };
+        match text.is_empty() {
+            true => Ok(()),
+            false => print_str(&text),
+        }
     }
 
     /// For a result that is one JSON object, and so one row of CSV.
@@ -104,11 +108,11 @@ pub fn csv(rows: impl IntoIterator<Item: Serialize>) -> Result<String> {
 
 /// Prints a result, ending its last line. A reader that has had enough (`| head`) is no error.
 pub fn print(text: impl Display) -> Result<()> {
-    match writeln!(
-        std::io::stdout().lock(),
-        "{}",
-        text.to_string().trim_end_matches('\n')
-    ) {
+    print_str(&text.to_string())
+}
+
+fn print_str(text: &str) -> Result<()> {
+    match writeln!(std::io::stdout().lock(), "{}", text.trim_end_matches('\n')) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.or_fail("cannot write to standard output"),
     }

@@ -1,11 +1,12 @@
 //! `walsim report`, and the ways in which every command shows results.
 
+use std::cell::LazyCell;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::flags::spelled;
-use super::output::{self, Format, Printing};
+use super::output::{self, Printing};
 use crate::answers::analysis::Study;
 use crate::report;
 use crate::report::document::Medium;
@@ -61,26 +62,40 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(metric) = args.metric {
         study.choose_metric(metric.given())?;
     }
-    print_cells(&study, args.printing)?;
-    args.pictures.write(&study, args.printing)
+    show(&study, args.printing, &args.pictures, || {
+        Ok(report::json(&study))
+    })
 }
 
 /// Prints the result of `walsim run`, and draws its pictures.
 pub fn show_run(run: &RunResult, printing: Printing, pictures: &Pictures) -> Result<()> {
     let study = Study::new(std::slice::from_ref(run), None)?;
-    match printing.format {
-        Format::Json => output::print(run.to_json())?,
-        _ => print_cells(&study, printing)?,
-    }
-    pictures.write(&study, printing)
+    show(&study, printing, pictures, || Ok(run.to_json()))
 }
 
-pub fn print_cells(study: &Study, printing: Printing) -> Result<()> {
-    printing.print(
-        || report::document(study),
-        || Ok(report::json(study)),
-        || Ok(report::csv(study)),
-    )
+/// Prints a study, and draws its pictures. Each command has JSON of its own.
+pub fn show(
+    study: &Study,
+    printing: Printing,
+    pictures: &Pictures,
+    json: impl FnOnce() -> Result<String>,
+) -> Result<()> {
+    let document = LazyCell::new(|| report::document(study));
+    printing.print(|| document.clone(), json, || Ok(report::csv(study)))?;
+    if let Some(path) = &pictures.html {
+        save_picture(path, &document.draw(Medium::Page, printing.details))?;
+    }
+    let Some(path) = &pictures.chart else {
+        return Ok(());
+    };
+    match document.main_chart() {
+        Some(chart) => return save_picture(path, &chart),
+        None => output::say(format_args!(
+            "note: no figure to draw in {}",
+            path.display()
+        )),
+    }
+    Ok(())
 }
 
 #[derive(clap::Args)]
@@ -98,25 +113,6 @@ impl Pictures {
     pub fn check(&self, results: Option<&Path>) -> Result<()> {
         let paths = [&self.html, &self.chart].into_iter().flatten();
         check_pictures(paths.map(PathBuf::as_path), results)
-    }
-
-    pub fn write(&self, study: &Study, printing: Printing) -> Result<()> {
-        if self.html.is_none() && self.chart.is_none() {
-            return Ok(());
-        }
-        let document = report::document(study);
-        if let Some(path) = &self.html {
-            save_picture(path, &document.draw(Medium::Page, printing.details))?;
-        }
-        match (&self.chart, document.main_chart()) {
-            (Some(path), Some(chart)) => save_picture(path, &chart)?,
-            (Some(path), None) => output::say(format_args!(
-                "note: there is no figure to draw, so {} is not written",
-                path.display()
-            )),
-            (None, _) => {}
-        }
-        Ok(())
     }
 }
 

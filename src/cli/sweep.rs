@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::consent::Consent;
 use super::flags::{self, ForSweep, SettingFlags, StandbyFlags};
 use super::output::{self, Format, Printing};
-use super::report::{Pictures, print_cells};
+use super::report::{Pictures, show};
 use crate::answers::analysis::Study;
 use crate::backends::transport::event_loop;
 use crate::lab::run;
@@ -290,19 +290,17 @@ fn carry_out(args: &Args, plan: &Plan, runner: Runner<RealLab>, mut log: Log) ->
         if let Err(failure) = study.choose_metric(plan.options.metric) {
             output::say(format_args!("note: {failure}"));
         }
-        match args.printing.format {
-            Format::Json if streams => {}
-            Format::Json => study
-                .cells
-                .iter()
-                .flat_map(|cell| &cell.runs)
-                .try_for_each(|run| output::print(run.to_json()))?,
-            _ => {
-                output::say("");
-                print_cells(&study, args.printing)?;
-            }
+        let unprinted = study
+            .cells
+            .iter()
+            .flat_map(|cell| &cell.runs)
+            .filter(|_| !streams);
+        if args.printing.format != Format::Json {
+            output::say("");
         }
-        args.pictures.write(&study, args.printing)?;
+        show(&study, args.printing, &args.pictures, || {
+            output::json_lines(unprinted)
+        })?;
     }
     ended.map_err(|failure| with_way_to_resume(failure, &log))?;
     verdict_on(&log.runs, plan)

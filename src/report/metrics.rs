@@ -122,7 +122,7 @@ fn ratio_within(value: f64, comparison: Comparison) -> String {
         .interval
         .map(|it| (it.high / it.low).sqrt() - 1.0);
     match value {
-        2.0..1e6 => significant(value, margin.filter(|&it| it > 0.01)),
+        2.0..1e6 => significant(value, margin),
         _ => ratio(value),
     }
 }
@@ -176,9 +176,9 @@ mod tests {
     fn a_ratio_has_the_digits_that_its_interval_allows() {
         for (ratio, factor, words) in [
             (0.7312, 1.08, "0.73x (0.68-0.79)"),
-            (2.564, 1.08, "2.6x (2.4-2.8)"),
+            (2.564, 1.2, "2.6x (2.1-3.1)"),
             (2.564, 1.005, "2.56x (2.55-2.58)"),
-            (132.4, 1.15, "130x (120-150)"),
+            (132.4, 1.4, "130x (95-190)"),
             (0.8, 4e4, "0.80x (too wide)"),
             (5e4, 100.0, "50000x (over 500)"),
             (2e-5, 100.0, "<0.001x (under 0.002)"),
@@ -198,10 +198,10 @@ mod tests {
             (Metric::Throughput, 115.04 * MIB, Some(0.03), "115"),
             (Metric::Throughput, 47.96 * MIB, Some(0.08), "48"),
             (Metric::Throughput, 42.63 * MIB, Some(0.013), "42.6"),
-            (Metric::Commits, 13_480.4, Some(0.15), "13000"),
+            (Metric::Commits, 13_480.4, Some(0.15), "13500"),
             (Metric::Commits, 0.0, Some(0.0), "0"),
             (Metric::Lag, 81.34, Some(0.15), "81 ms"),
-            (Metric::Lag, 81.34, Some(0.0), "81.34 ms"),
+            (Metric::Lag, 81.34, Some(0.0), "81.3 ms"),
             (Metric::Lag, 963_305.0, None, "16.1 min"),
         ] {
             assert_eq!(figure(metric, value, margin), shown);

@@ -15,6 +15,8 @@ pub struct OptionalFigure {
     pub show: fn(f64) -> String,
     /// Whether it tells enough of this cell to take room in a table that people read.
     matters: fn(&Cell) -> bool,
+    /// Whoever has this figure asked for it, so the short report shows it too.
+    pub is_asked_for: bool,
 }
 
 const fn figure(
@@ -29,6 +31,7 @@ const fn figure(
         of_run,
         show,
         matters: |_| true,
+        is_asked_for: false,
     }
 }
 
@@ -43,27 +46,27 @@ pub const FIGURES: &[OptionalFigure] = &[
     figure("flush_lag_ms", "flush lag", |run| figure_of(run, Metric::Lag), milliseconds).when(|_| false),
     figure("peak_apply_lag_bytes", "most lag seen", most_lag_seen, size),
     figure("keeps_up", "keeps up", |run| Some(u8::from(!run.answer.as_ref()?.falls_behind).into()), number).when(|_| false),
-    figure("headroom", "headroom", |run| run.outlooks().filter_map(|it| it.headroom).reduce(f64::min), ratio),
-    figure("catch_up_seconds", "catch-up", |run| run.outlooks().filter_map(|it| it.catch_up_seconds).reduce(f64::max), seconds),
+    figure("headroom", "headroom", |run| run.outlooks().filter_map(|it| it.headroom).reduce(f64::min), ratio).asked_for(),
+    figure("catch_up_seconds", "catch-up", |run| run.outlooks().filter_map(|it| it.catch_up_seconds).reduce(f64::max), seconds).asked_for(),
     figure("longest_stall_ms", "longest stall", |run| Some(commits(run)?.longest_stall_ms), milliseconds),
     figure("commit_p50_before_outage_ms", "p50 before", |run| Some(commits(run)?.before_outage.as_ref()?.latency_ms.p50), milliseconds).when(|_| false),
     figure("commit_p50_during_outage_ms", "p50 in outage", |run| Some(commits(run)?.during_outage.as_ref()?.latency_ms.p50), milliseconds),
     figure("commit_p50_after_outage_ms", "p50 after", |run| Some(commits(run)?.after_outage.as_ref()?.latency_ms.p50), milliseconds).when(|_| false),
     figure("applied_bytes_per_second", "replay MiB/s", |run| figure_of(run, Metric::Replay), mib).when(|_| false),
-    figure("seeding_copy_seconds", "copy", |run| Some(run.seeding.as_ref()?.copy_seconds), seconds),
-    figure("seeding_retained_wal_bytes", "WAL kept", |run| Some(run.seeding.as_ref()?.retained_wal_bytes as f64), size),
-    figure("seeding_catch_up_seconds", "then catch-up", |run| run.seeding.as_ref()?.catch_up_seconds, seconds),
-    figure("backlog_catch_up_seconds", "caught up in", |run| Some(run.servers.catch_up.as_ref()?.seconds), seconds),
+    figure("seeding_copy_seconds", "copy", |run| Some(run.seeding.as_ref()?.copy_seconds), seconds).asked_for(),
+    figure("seeding_retained_wal_bytes", "WAL kept", |run| Some(run.seeding.as_ref()?.retained_wal_bytes as f64), size).asked_for(),
+    figure("seeding_catch_up_seconds", "then catch-up", |run| run.seeding.as_ref()?.catch_up_seconds, seconds).asked_for(),
+    figure("backlog_catch_up_seconds", "caught up in", |run| Some(run.servers.catch_up.as_ref()?.seconds), seconds).asked_for(),
     figure("initial_copy_seconds", "initial copy", |run| Some(run.servers.logical.as_ref()?.initial_copy_seconds), seconds),
     figure("decoded_bytes_per_second", "decoded MiB/s", |run| run.servers.logical.as_ref()?.wire_bytes_per_second, mib),
     figure("max_send_size_bytes", "built-in chunk", |run| Some(run.servers.max_send_size_bytes? as f64), size),
-    figure("round_trips_per_second", "trips/s", |run| Some(run.round_trips.as_ref()?.rate.per_second), number),
-    figure("round_trip_ms", "latency ms", |run| run.round_trips.as_ref()?.rate.mean_ms, number),
+    figure("round_trips_per_second", "trips/s", |run| Some(run.round_trips.as_ref()?.rate.per_second), number).asked_for(),
+    figure("round_trip_ms", "latency ms", |run| run.round_trips.as_ref()?.rate.mean_ms, number).asked_for(),
     figure("round_trip_deviation_ms", "deviation ms", |run| run.round_trips.as_ref()?.rate.deviation_ms, number),
     figure("server_cpu_us_per_round_trip", "server CPU us/trip", |run| run.round_trips.as_ref()?.server_cpu_us_each, number),
     figure("send_buffer_bytes", "sndbuf given", |run| Some(run.connection.send_buffer_bytes? as f64), size).when(|cell| is_set(cell, "sndbuf")),
     figure("receive_buffer_bytes", "rcvbuf given", |run| Some(run.connection.tcp.as_ref()?.receive_buffer_bytes? as f64), size).when(|cell| is_set(cell, "rcvbuf")),
-    figure("wire_bytes_per_second", "wire MiB/s", wire_rate, mib).when(|cell| is_set(cell, "compression") || is_set(cell, "tls")),
+    figure("wire_bytes_per_second", "wire MiB/s", wire_rate, mib).when(|cell| is_set(cell, "compression") || is_set(cell, "tls")).asked_for(),
     figure("sender_calls_per_gib", "sender calls/GiB", |run| run.connection.io.as_ref()?.sender_calls_per_gib, number).when(|cell| is_set(cell, "rows")),
     figure("sender_copied_bytes_per_gib", "copied/GiB", |run| run.connection.io.as_ref()?.sender_copied_bytes_per_gib, size).when(|cell| is_set(cell, "rows")),
     figure("sender_cpu_seconds_per_gib", "sender CPU s/GiB", |run| Some(run.connection.cpu.as_ref()?.sender_seconds_per_gib), number).when(cpu_counts),
@@ -131,6 +134,13 @@ fn advice_is_for_throughput(cell: &Cell) -> bool {
 impl OptionalFigure {
     const fn when(self, matters: fn(&Cell) -> bool) -> Self {
         Self { matters, ..self }
+    }
+
+    const fn asked_for(self) -> Self {
+        Self {
+            is_asked_for: true,
+            ..self
+        }
     }
 
     /// Those that some run has.

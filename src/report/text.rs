@@ -52,16 +52,16 @@ pub fn ratio(value: f64) -> String {
     }
 }
 
-/// Two to four digits, of which only the last is in doubt. `margin` is a share of the value. Without one
-/// there are three.
+/// Two or three digits, or four of a whole number. `margin` is a share of the value, and decides by the
+/// Particle Data Group's rule: an error of 1 to 3.54 keeps a further digit, and a larger one does not.
 pub fn significant(value: f64, margin: Option<f64>) -> String {
     if value.abs() < 1e-6 {
         return "0".to_owned();
     }
     let place_of = |number: f64| number.abs().log10().floor() as i32;
     let first = place_of(value);
-    let last = margin.map_or(first - 2, |margin| place_of(value * margin));
-    let last = last.clamp(first - 3, first - 1);
+    let last = margin.map_or(first - 2, |margin| place_of(value * margin / 3.55));
+    let last = last.clamp(first - if first < 3 { 2 } else { 3 }, first - 1);
     let step = 10f64.powi(last);
     format!(
         "{:.*}",

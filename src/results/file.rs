@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 use std::fs::{File, TryLockError};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
-
-use sha2::{Digest, Sha256};
 
 use super::RunResult;
 use super::line::{Parser, is_torn};
 use super::pasted::drop_foreign_advice;
+use super::trim::Trimmer;
 use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::{Size, Spelling};
 
@@ -17,8 +17,6 @@ use crate::values::units::{Size, Spelling};
 const LONGEST_LINE: Size = Size::mib(256);
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-/// A report draws no more runs over time, so it need not hold the series of the others.
-pub const MOST_RUNS_WITH_SERIES: usize = 2000;
 
 #[derive(Debug, Default)]
 pub struct Loaded {
@@ -26,10 +24,10 @@ pub struct Loaded {
     /// What the user should know about how the files were read.
     pub notices: Vec<String>,
     parser: Parser,
-    digests: HashSet<[u8; 32]>,
+    identities: HashSet<u128>,
     copies: usize,
     has_foreign_advice: bool,
-    drops_late_series: bool,
+    trimmer: Option<Trimmer>,
 }
 
 /// How a file ends.
@@ -56,11 +54,11 @@ impl Loaded {
         Self::merge(Self::default(), paths)
     }
 
-    /// The same, but only the first [`MOST_RUNS_WITH_SERIES`] runs keep their series.
+    /// The same, but many runs keep only what a report uses of them.
     pub fn read_for_a_report(paths: &[PathBuf]) -> Result<Self> {
         Self::merge(
             Self {
-                drops_late_series: true,
+                trimmer: Some(Trimmer::default()),
                 ..Self::default()
             },
             paths,
@@ -145,9 +143,7 @@ impl Loaded {
     }
 
     fn add(&mut self, mut run: RunResult) {
-        // The rest tells two runs apart, and is much shorter.
-        let series = std::mem::take(&mut run.series);
-        if !self.digests.insert(Sha256::digest(run.to_json()).into()) {
+        if !self.identities.insert(identity(&run)) {
             self.copies += 1;
             return;
         }
@@ -155,18 +151,35 @@ impl Loaded {
             let notice = "lines of advice that this walsim would not give are left out";
             self.notices.push(notice.to_owned());
         }
-        if !self.drops_late_series || self.runs.len() < MOST_RUNS_WITH_SERIES {
-            run.series = series;
-        } else if run.cluster.is_some() {
-            run.standbys
-                .iter_mut()
-                .for_each(|standby| standby.series = Vec::new());
-        } else {
-            // These only repeat the run's own figures.
-            run.standbys = Vec::new();
+        if let Some(trimmer) = &mut self.trimmer {
+            trimmer.trim(&mut run);
         }
         self.runs.push(run);
     }
+}
+
+/// A copy of a run has its settings, time, place and figures, however it was saved.
+fn identity(run: &RunResult) -> u128 {
+    let lag = run.lag.as_ref().map(|lag| lag.flush.mean_bytes);
+    let figures = [run.bytes_per_second, run.commits_per_second(), lag];
+    let place = run
+        .sweep
+        .as_ref()
+        .map(|it| (&it.command, it.repeat, &it.slice));
+    let origin = (
+        &run.link,
+        &run.started_at,
+        &run.host.kernel,
+        run.error.is_some(),
+    );
+    let key = (
+        &run.settings,
+        origin,
+        place,
+        figures.map(|it| it.map(f64::to_bits)),
+    );
+    let half = |salt: u8| BuildHasherDefault::<DefaultHasher>::new().hash_one((salt, key));
+    u128::from(half(0)) << 64 | u128::from(half(1))
 }
 
 /// A results file that one sweep has to itself.

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::shared_texts::SharedLists;
 use super::{
     EventKind, FORMAT, Limit, LoadVerdict, Regime, RunResult, SharedTexts, SweptAxes, Work,
     format_1,
@@ -42,6 +43,8 @@ pub fn is_torn(line: &[u8]) -> bool {
 pub struct Parser {
     /// For each setting, the usual spelling of each value that has been seen.
     spellings: HashMap<String, HashMap<String, String>>,
+    last_settings: SharedTexts,
+    lists: SharedLists,
     last_axes: SweptAxes,
 }
 
@@ -71,7 +74,7 @@ impl Parser {
 
     /// Another spelling of a value must not make another cell. One that only a newer walsim knows stays as it is.
     fn respell(&mut self, settings: &mut SharedTexts) {
-        for (name, value) in settings.clone().iter() {
+        for (name, value) in settings.clone().unlike(&self.last_settings) {
             let known = self
                 .spellings
                 .get(name)
@@ -87,6 +90,8 @@ impl Parser {
                 .or_default()
                 .insert(value.clone(), usual);
         }
+        self.lists.share(settings);
+        self.last_settings = settings.clone();
     }
 }
 

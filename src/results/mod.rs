@@ -21,6 +21,7 @@ mod probe;
 mod servers;
 pub mod setup;
 mod shared_texts;
+mod trim;
 mod warning;
 mod warning_words;
 

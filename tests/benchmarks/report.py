@@ -43,7 +43,7 @@ def main() -> None:
         subprocess.run([walsim, "report", runs, "--html", page], stdout=subprocess.DEVNULL, check=True)
         seconds, usage = time.monotonic() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
         print(f"{runs.stat().st_size / 1e6:.0f} MB of results: {seconds:.1f} s, {usage.ru_maxrss * 1024 / 1e6:.0f} MB "
-              f"of memory, a page of {page.stat().st_size / 1e6:.1f} MB; the targets are 20 s and 500 MB")
+              f"of memory, a page of {page.stat().st_size / 1e6:.1f} MB; the targets are 10 s and 300 MB")
         started = time.monotonic()
         browser = ["chromium", "--headless", "--no-sandbox", f"--user-data-dir={scratch}/profile"]
         subprocess.run([*browser, f"--screenshot={scratch}/page.png", page], capture_output=True, check=True, timeout=120)

@@ -215,7 +215,7 @@ fn a_live_load_leads_with_its_answer_and_claims_only_what_was_tried() {
         let table = shown(&text, "");
         assert!(table.starts_with(&answer), "{table}");
         assert!(
-            table.contains("16.06 min") && !table.contains("wal-supply"),
+            table.contains("16.1 min") && !table.contains("wal-supply"),
             "{table}"
         );
         assert_eq!(table.matches("Raise it.").count(), 1);
@@ -425,7 +425,7 @@ fn hundreds_of_cells_say_where_a_change_helps_and_hurts() {
         "higher in 36 of 378 comparisons, lower in 12 and the same in 330",
         "Helps In 36, all with tcp_wmem 256KiB and max_wal_send >=8MiB.",
         "Hurts In 12, all with rtt >=80ms, tcp_wmem 4MiB and max_wal_send 16MiB.",
-        ">=80ms 4MiB 10.00 1.00= 1.00= 1.00= 1.00= 1.00= 1.00= 0.50-",
+        ">=80ms 4MiB 10.0 1.00= 1.00= 1.00= 1.00= 1.00= 1.00= 0.50-",
         // A setting is named even at its default.
         "loss 0%, tcp_wmem 256KiB",
     ] {

@@ -58,9 +58,12 @@ pub fn find(runs: &[RunResult], cells: &[Cell], spellings: &Spellings) -> Vec<Ax
         .flat_map(SweptAxes::iter)
         .filter(|&axis| seen.insert(axis))
         .collect();
-    let present = runs
+    let first = cells.first().map(|cell| cell.setup.texts());
+    let differing = first
         .iter()
-        .flat_map(|run| run.settings.keys().map(String::as_str));
+        .flat_map(|first| cells.iter().flat_map(|it| it.setup.texts().unlike(first)));
+    let present = first.iter().flat_map(|first| first.iter()).chain(differing);
+    let present = present.map(|(name, _)| name.as_str());
     let names = swept
         .iter()
         .map(|(name, _)| name.as_str())
@@ -68,6 +71,12 @@ pub fn find(runs: &[RunResult], cells: &[Cell], spellings: &Spellings) -> Vec<Ax
         .chain(present);
     let fixed = Setup::fixed_over_tcp(&cells.iter().map(|cell| &cell.setup).collect::<Vec<_>>());
     let axis = |name: &str| {
+        if cells
+            .iter()
+            .all(|it| it.setup.get(name) == cells[0].setup.get(name))
+        {
+            return None;
+        }
         let mut values = distinct(cells.iter().map(|cell| cell.setup.get(name)));
         let given = swept
             .iter()
@@ -76,7 +85,7 @@ pub fn find(runs: &[RunResult], cells: &[Cell], spellings: &Spellings) -> Vec<Ax
         let given = distinct(given.map(String::as_str));
         let only_follows =
             fixed.contains(&name) || cells.iter().all(|cell| cell.setup.is_implied(name));
-        if values.len() < 2 || (given.is_empty() && only_follows) {
+        if given.is_empty() && only_follows {
             return None;
         }
         values.sort_unstable();

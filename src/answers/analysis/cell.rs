@@ -94,7 +94,7 @@ impl<'a> Cell<'a> {
     pub fn answer(&self) -> Option<Cow<'a, Answer>> {
         let answers = || self.good_runs().filter_map(|run| run.answer.as_ref());
         let count = |verdict| answers().filter(|it| it.verdict == verdict).count();
-        let worst = answers().min_by_key(|answer| Reverse(answer.verdict))?;
+        let worst = answers().min_by_key(|it| (Reverse(it.verdict), it.reason.is_empty()))?;
         if worst.verdict != LoadVerdict::No || count(LoadVerdict::Yes) == 0 {
             return Some(Cow::Borrowed(worst));
         }
@@ -148,7 +148,8 @@ impl<'a> Cell<'a> {
         self.deciding_runs()
             .into_iter()
             .filter(|run| run.limit == limit)
-            .min_by_key(is_untried)
+            // In a very large report, only one of the runs that are alike keeps its words.
+            .min_by_key(|run| (is_untried(run), run.evidence.is_empty()))
     }
 
     /// Every reason to doubt the cell's figures, each text once.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::results::setup::shown;
-use crate::results::{RunResult, SharedTexts};
+use crate::results::{RunResult, SharedTexts, TargetOutcome};
 use crate::spec::{Choices, SettingsFile};
 use crate::values::words::list;
 
@@ -55,6 +55,15 @@ impl Phrasing {
         for (key, values) in &self.typed {
             if let Some(typed) = run.settings.get(key).and_then(|value| values.get(value)) {
                 run.typed.insert(key, typed);
+            }
+        }
+        // The judge knows a target only by its value.
+        let of_standbys = run.standbys.iter_mut().filter_map(|it| it.answer.as_mut());
+        for answer in of_standbys.chain(&mut run.answer) {
+            for TargetOutcome { setting, value, .. } in &answer.targets {
+                let [usual, typed] =
+                    [value, self.as_typed(setting, value)].map(|it| format!("{setting} of {it}"));
+                answer.reason = answer.reason.replace(&usual, &typed);
             }
         }
         run.scenario = self.heading.clone();

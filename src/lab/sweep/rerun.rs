@@ -1,6 +1,6 @@
 //! A results file as a scenario, which runs the same cells again.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -149,7 +149,7 @@ fn is_axis(runs: &[RunResult], key: &str) -> bool {
 
 /// A file has its runs shuffled, but the first value of the compared setting must stay the baseline.
 fn cells_in_order(runs: &[RunResult]) -> Vec<Setup> {
-    let mut seen = BTreeSet::new();
+    let mut seen = HashSet::new();
     let mut setups: Vec<_> = runs
         .iter()
         .map(Setup::of)
@@ -172,7 +172,13 @@ fn keys_in_order<'a>(runs: &'a [RunResult], setups: &'a [Setup]) -> Vec<&'a str>
     let declared = DECLARATIONS.iter().map(|setting| setting.name);
     let others = setups
         .iter()
-        .flat_map(|setup| setup.texts().keys().map(String::as_str));
+        .flat_map(|setup| setup.texts().unlike(setups[0].texts()));
+    let others = setups
+        .iter()
+        .take(1)
+        .flat_map(|it| it.texts().iter())
+        .chain(others);
+    let others = others.map(|(key, _)| key.as_str());
     // The standbys must be named before their settings.
     distinct(
         [STANDBY_KEY]

@@ -12,7 +12,8 @@ use super::metrics::{margin, tone_of_answer};
 use super::text::{MIB, capitalised, seconds, sentence, significant, size, time_within};
 use super::{provenance, servers, warnings};
 use crate::answers::analysis::{Cell, Study};
-use crate::results::{Answer, LoadVerdict, Percentiles, RunResult};
+use crate::results::{Answer, LoadVerdict, Percentiles, RunResult, TargetOutcome};
+use crate::spec::Setting;
 use crate::values::metric::Metric;
 
 /// A shorter pause in the commits is only their latency.
@@ -130,7 +131,7 @@ fn rate(run: &RunResult, cell: &Cell) -> Option<String> {
 }
 
 fn targets(run: &RunResult) -> Table {
-    let row = |target: &crate::results::TargetOutcome| {
+    let row = |target: &TargetOutcome| {
         let result = match target.verdict {
             LoadVerdict::Yes => "pass",
             LoadVerdict::Marginal => "too near to tell",
@@ -168,6 +169,11 @@ fn lag(run: &RunResult) -> Option<String> {
         return Some(format!("It reached {most} in this run."));
     };
     let mean = both(lag.mean_bytes, lag.mean_ms);
+    let is_in_the_answer =
+        |it: &TargetOutcome| it.setting == Setting::MaxLag.name() && it.verdict == answer.verdict;
+    if answer.targets.iter().any(is_in_the_answer) {
+        return Some(format!("{mean} on average."));
+    }
     Some(format!(
         "{mean} on average, and {} at the peak.",
         both(peak as f64, answer.peak_lag_ms)

@@ -7,6 +7,7 @@ use crate::report::metrics::{
     interval, margin, mean_of, present, times, tone_of_answer, verdict_word, wording,
 };
 use crate::report::optional::OptionalFigure;
+use crate::report::text::ratio;
 use crate::results::RunResult;
 use crate::spec::Setting;
 use crate::values::metric::Metric;
@@ -64,6 +65,12 @@ pub fn brief(study: &Study) -> Table {
         None => columns.push(error(metric)),
     }
     let others = other_changed_metrics(study).into_iter().map(change);
+    let asked_for = OptionalFigure::worth_showing(study).filter(|it| it.is_asked_for);
+    columns.extend(
+        asked_for
+            .map(optional)
+            .map(|(column, field)| (column.spare(1), field)),
+    );
     let spare = others.chain([limit(), advised()]);
     columns.extend(spare.map(|(column, field)| (column.spare(0), field)));
     table(study, columns)
@@ -98,12 +105,8 @@ pub fn add_all(document: &mut Document, study: &Study) {
             columns.push(change(other));
         }
     }
-    let optional = OptionalFigure::worth_showing(study).filter(|it| it.key != wording(metric).key);
-    columns.extend(optional.map(|figure| {
-        filled(Column::number(figure.heading), |cell| {
-            figure.of(cell).map(figure.show)
-        })
-    }));
+    let figures = OptionalFigure::worth_showing(study).filter(|it| it.key != wording(metric).key);
+    columns.extend(figures.map(optional));
     columns.push(advised());
     document.table(table(study, columns));
     if study.cells.len() > MOST_CELLS {
@@ -173,6 +176,12 @@ fn change<'a>(metric: Metric) -> Filled<'a> {
     })
 }
 
+fn optional<'a>(figure: &'static OptionalFigure) -> Filled<'a> {
+    filled(Column::number(figure.heading), |cell| {
+        figure.of(cell).map(figure.show)
+    })
+}
+
 fn limit<'a>() -> Filled<'a> {
     filled(Column::text("limit"), |cell| match cell.is_unhindered() {
         true => Some("none".to_owned()),
@@ -185,7 +194,7 @@ fn advised<'a>() -> Filled<'a> {
         let outcome = run.advice.as_ref()?.verified.as_ref()?;
         Some(match outcome.verdict {
             Some(verdict) => verdict.to_string(),
-            None => format!("{}x", crate::report::text::ratio(outcome.ratio?)),
+            None => format!("{}x", ratio(outcome.ratio?)),
         })
     };
     filled(Column::text("with advice"), move |cell| {
