@@ -271,7 +271,7 @@ fn a_sweep_varies_one_standby_or_the_rule_and_every_format_shows_each_standby() 
     );
     let table = succeed(walsim(&format!("sweep --link model {rules}"))).stdout;
     assert!(
-        table.starts_with("Both keep up. In 1 of 2, commits stall in the outage."),
+        table.starts_with("Both keep up.") && table.contains("- synchronous_standby_names FIRST 1"),
         "{table}"
     );
 }

@@ -274,7 +274,7 @@ fn without_the_linux_parts_a_sweep_falls_back_to_it_and_says_so() {
         finished.stderr
     );
     assert!(
-        finished.stdout.contains("(modelled, not measured)"),
+        finished.stdout.contains("Modelled, not measured"),
         "{}",
         finished.stdout
     );

@@ -208,10 +208,7 @@ fn a_live_load_leads_with_its_answer_and_claims_only_what_was_tried() {
             "the advice was tried, and is not enough.",
         ),
     ] {
-        let (text, answer) = (
-            live_sample(tried),
-            format!("2 of 4 do not carry their load; {remedy}"),
-        );
+        let (text, answer) = (live_sample(tried), format!("2 of 4 fall behind; {remedy}"));
         let table = shown(&text, "");
         assert!(table.starts_with(&answer), "{table}");
         assert!(
@@ -238,7 +235,7 @@ fn results_without_an_answer_are_judged_by_what_they_have() {
             1999
         });
     });
-    assert!(shown(&text, "").starts_with("3 of 4 do not carry their load"));
+    assert!(shown(&text, "").starts_with("1 of 4 does not carry its load and 2 of 4 fall behind"));
 }
 
 #[test]
@@ -460,6 +457,40 @@ fn a_report_has_the_scenarios_words_and_the_values_as_they_were_typed() {
 }
 
 #[test]
+fn a_missed_commit_rate_is_not_called_falling_behind() {
+    let sweep = "sweep --link model --rtt 1ms --max-wal-send 128KiB --clients 1 --commit-rate 100 \
+                 --duration 2s --repeat 1 --primary-fsync";
+    for (times, words) in [
+        ("50ms", "No. Only 20 of 100 commits"),
+        ("1ms,50ms", "1 of 2 misses commit_rate"),
+    ] {
+        let text = succeed(walsim(&format!("{sweep} {times}"))).stdout;
+        assert!(
+            text.starts_with(words) && text.lines().count() <= 35,
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn every_word_of_a_verdict_can_be_explained() {
+    for word in [
+        "send-buffer",
+        "outage-began",
+        "commit-p99",
+        "--max-lag",
+        "baseline",
+    ] {
+        let text = succeed(walsim(&format!("explain -- {word}"))).stdout;
+        assert!(
+            text.split_whitespace().count() > 8 && !text.contains("]("),
+            "{text}"
+        );
+    }
+    finish(walsim("explain sendbufer")).expect_error(2, "the nearest is send-buffer");
+}
+
+#[test]
 fn the_recipe_in_a_mail_repeats_the_sweep_without_its_files() {
     let steps: Vec<_> = (1..40)
         .map(|step| format!("{step},{}", step * 9000))
@@ -659,7 +690,10 @@ fn inspect_in_chromium(results: &str) -> [Value; 2] {
 #[test]
 #[ignore = "needs Chromium"]
 fn a_page_can_be_read_on_a_screen_and_a_phone_and_runs_nothing() {
+    let story =
+        "--link model --rtt 5ms --bandwidth 10Mbit --wal-rate 0.1MiB/s --outage 2s+2s --max-lag 1s";
     for (results, words, label) in [
+        (run(story).to_string(), "fail", "max_lag 1s"),
         (hundreds_of_cells(), "Both ends are simulated", "16MiB"),
         (live_sample(json!("yes")), "one change mends both", "1×"),
         (

@@ -57,7 +57,7 @@ fn progress_goes_to_standard_error_a_line_a_second() {
         finished.stderr
     );
     assert!(
-        ["does not keep up with 2.0 MiB/s", "The disk is behind"]
+        ["does not keep up with 2.0 MiB/s", "Limit receiver-flush."]
             .iter()
             .all(|words| finished
                 .stdout

@@ -25,9 +25,10 @@ fn runs_print_what_they_printed() {
             "--clients 8 --synchronous-commit on --commit-rate 2000",
         ),
     ] {
-        let output = succeed(walsim(&format!(
-            "run --link model --duration 3s {settings}"
+        let output = finish(walsim(&format!(
+            "run --link model --duration 3s --no-margins {settings}"
         )));
+        assert!(output.stdout.lines().count() <= 20, "{}", output.stdout);
         insta::assert_snapshot!(name, portable(&output.stdout));
     }
 }
@@ -46,7 +47,7 @@ fn a_sweep_is_reported_as_it_was_in_every_format() {
     let sweep =
         "sweep --link model --duration 2s --max-wal-send 128KiB,4MiB --tcp-wmem 256KiB,1MiB";
     succeed(walsim(&format!("{sweep} --output {}", file.display())));
-    for format in ["table", "markdown", "csv", "json"] {
+    for format in ["table", "mail", "markdown", "csv", "json"] {
         let output = succeed(walsim(&format!(
             "report {} --format {format}",
             file.display()

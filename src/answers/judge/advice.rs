@@ -272,7 +272,7 @@ fn outcome(
             (Some(LoadVerdict::Yes), _) => "and the verdict is yes.".to_owned(),
             (Some(verdict), Limit::WalSupply) => format!("and the verdict is {verdict}."),
             (Some(verdict), _) => format!("and the verdict is {verdict}, because of {limit}{at}."),
-            (None, _) => format!("and the next limit is {limit}{at}."),
+            (None, _) => format!("and the limit is then {limit}{at}."),
         }
     );
     let worse = worse(base, after);

@@ -192,7 +192,7 @@ fn overall_answer(run: &Observed, standbys: &[StandbyResult]) -> Option<Answer> 
     let own = worst.answer.as_ref()?;
     let answers = || standbys.iter().filter_map(|it| it.answer.as_ref());
     let commits = run.measurement.synchronous_commits.iter();
-    let sentences: Vec<_> = [format!("{}: {}", worst.name, own.reason)]
+    let sentences: Vec<_> = [for_a_standby(&worst.name, &own.reason)]
         .into_iter()
         .chain(the_others(standbys, worst))
         .chain(commits.filter_map(quorum::describe))
@@ -218,6 +218,12 @@ fn overall_answer(run: &Observed, standbys: &[StandbyResult]) -> Option<Answer> 
     })
 }
 
+/// A reason starts with a plain word, never with a name.
+fn for_a_standby(name: &str, reason: &str) -> String {
+    let (first, rest) = reason.split_at_checked(1).unwrap_or(("", reason));
+    format!("For {name}, {}{rest}", first.to_lowercase())
+}
+
 /// None for a single standby.
 fn the_others(standbys: &[StandbyResult], worst: &StandbyResult) -> Option<String> {
     let with = |verdict: LoadVerdict| {
@@ -228,11 +234,15 @@ fn the_others(standbys: &[StandbyResult], worst: &StandbyResult) -> Option<Strin
     };
     let troubled = |verdict| {
         let names = Some(with(verdict)).filter(|names| !names.is_empty())?;
-        Some(format!("For {} it is {verdict}.", words::list(&names)))
+        Some(format!(
+            "The verdict on {} is {verdict}.",
+            words::list(&names)
+        ))
     };
     let well = match with(LoadVerdict::Yes).as_slice() {
         [] => None,
-        [only] => Some(format!("For {only} it is yes.")),
+        [only] if standbys.len() > 2 => Some(format!("The standby {only} keeps up.")),
+        [only] => Some(format!("The other standby, {only}, keeps up.")),
         several => Some(format!("The other {} standbys keep up.", several.len())),
     };
     let sentences = [

@@ -388,7 +388,7 @@ pub fn longest(evidence: &Evidence, load: &LoadBalance, figure: Figure) -> Cause
         .max_by_key(rank)
         .filter(|part| of_limit(part.cause.limit) >= of_limit(first.cause.limit).mul_f64(CLOSE));
     let spent = |part: &Part| match part.time.div_duration_f64(whole) {
-        NEARLY_ALL.. => format!("nearly all {}", part.phrase),
+        NEARLY_ALL.. => format!("nearly all of it {}", part.phrase),
         _ => format!("{} {}", words::time(part.time), part.phrase),
     };
     let several = script_commits.map(|commits| format!(

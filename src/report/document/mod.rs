@@ -47,8 +47,6 @@ pub enum Shown {
     InDetail,
     /// To a reader who did not type the command: in a mail, in Markdown, on a page, and with `--details`.
     HandedOn,
-    /// On a page, and with `--details`.
-    OnPage,
     /// On a page, and nowhere else, as a note on a chart is.
     OnlyOnPage,
     /// In the short report on a terminal, and nowhere else.
@@ -236,7 +234,6 @@ impl Shown {
         match self {
             Self::InDetail => details,
             Self::HandedOn => details || !is_terminal,
-            Self::OnPage => details || medium == Medium::Page,
             Self::OnlyOnPage => medium == Medium::Page,
             Self::InBrief => !details && is_terminal,
         }

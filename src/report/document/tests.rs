@@ -55,7 +55,7 @@ fn each_part_is_shown_where_it_belongs() {
     for shown in [
         Shown::InDetail,
         Shown::HandedOn,
-        Shown::OnPage,
+        Shown::OnlyOnPage,
         Shown::InBrief,
     ] {
         document.part(shown, |part| {
@@ -64,10 +64,7 @@ fn each_part_is_shown_where_it_belongs() {
     }
     let terminal = Medium::Terminal { width: 80 };
     assert_eq!(document.draw(terminal, false), "InBrief\n");
-    assert_eq!(
-        document.draw(terminal, true),
-        "InDetail\nHandedOn\nOnPage\n"
-    );
+    assert_eq!(document.draw(terminal, true), "InDetail\nHandedOn\n");
     assert_eq!(document.draw(Medium::Mail, false), "HandedOn\n");
     let page = document.draw(Medium::Page, false);
     assert!(page.contains("<details><summary>") && !page.contains("InBrief"));

@@ -8,13 +8,14 @@ pub use timeline::timeline;
 use super::advice::add_advice;
 use super::cluster::ClusterSection;
 use super::document::{Column, Document, Field, Shown, Table, Tone};
-use super::metrics::{margin, tone_of_answer};
+use super::metrics::tone_of_answer;
 use super::text::{MIB, capitalised, seconds, sentence, significant, size, time_within};
 use super::{provenance, servers, warnings};
 use crate::answers::analysis::{Cell, Study};
 use crate::results::{Answer, LoadVerdict, Percentiles, RunResult, TargetOutcome};
 use crate::spec::Setting;
 use crate::values::metric::Metric;
+use crate::values::words::percent;
 
 /// A shorter pause in the commits is only their latency.
 const NOTABLE_STALL_SECONDS: f64 = 1.0;
@@ -125,7 +126,7 @@ fn rate(run: &RunResult, cell: &Cell) -> Option<String> {
         mib(rate),
         significant(rate * 8.0 / 1e6, error),
         error
-            .map(|it| format!(", give or take {}", margin(it)))
+            .map(|it| format!(", give or take {}", percent(it)))
             .unwrap_or_default()
     ))
 }
@@ -192,11 +193,16 @@ fn commits(run: &RunResult, cell: &Cell) -> Option<String> {
             time(it.p99, Metric::CommitP99)
         )
     };
-    let mut parts = Vec::new();
-    parts.push(format!(
-        "{} a second",
-        significant(commits.commits_per_second, None)
-    ));
+    // The answer gives the rate, unless it is taken up with another standby or with worse news.
+    let is_in_the_answer = run.answer.as_ref().is_some_and(|answer| {
+        let is_short = |it: &TargetOutcome| {
+            it.setting == Setting::CommitRate.name() && it.verdict != LoadVerdict::Yes
+        };
+        run.cluster.is_none()
+            && (answer.verdict == LoadVerdict::Yes || answer.targets.iter().any(is_short))
+    });
+    let rate = format!("{} a second", significant(commits.commits_per_second, None));
+    let mut parts = Vec::from_iter((!is_in_the_answer).then_some(rate));
     parts.extend(commits.commit_latency_ms.as_ref().map(latency));
     parts.extend(commits.worst_commits.as_ref().map(|worst| {
         format!(
@@ -210,12 +216,12 @@ fn commits(run: &RunResult, cell: &Cell) -> Option<String> {
         .filter(|it| it.seconds >= NOTABLE_STALL_SECONDS);
     parts.extend(stall.map(|it| {
         format!(
-            "none for {} from {}",
+            "none returned for {}, from {} on",
             seconds(it.seconds),
             seconds(it.at_seconds)
         )
     }));
-    Some(sentence(&parts.join("; ")))
+    (!parts.is_empty()).then(|| sentence(&parts.join("; ")))
 }
 
 fn limit(run: &RunResult) -> Option<String> {

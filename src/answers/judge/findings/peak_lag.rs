@@ -80,7 +80,7 @@ impl fmt::Display for PeakLag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.peak {
             Some(peak) => write!(f, "At the peak the standby is {peak} behind")?,
-            None => f.write_str("The lag has no peak")?,
+            None => f.write_str("The lag grows without end")?,
         }
         match self.target {
             Some(most) => f.write_str(&and_its_target(
