@@ -150,18 +150,22 @@ impl Ladder {
         })
     }
 
-    /// The last rung that `holds`, or none if they all do.
-    fn search(&self, holds: &mut dyn FnMut(&str) -> Result<bool>) -> Result<Option<&str>> {
-        let (mut good, mut bad) = (self.known.saturating_sub(1), self.rungs.len());
+    /// The last rung that `holds`, or none if they all do. The search is rough, and its end is confirmed in full.
+    fn search(&self, holds: &mut dyn FnMut(WhatIf, &str) -> Result<bool>) -> Result<Option<&str>> {
+        let first = self.known.saturating_sub(1);
+        let (mut good, mut bad) = (first, self.rungs.len());
         let mut proposed = self.proposed.iter().copied();
         while bad - good > 1 {
             let rung = proposed.find(|&it| good < it && it < bad);
             let rung = rung.unwrap_or(good.midpoint(bad));
-            *if holds(&self.rungs[rung])? {
-                &mut good
+            if holds(WhatIf::RoughMargin, &self.rungs[rung])? {
+                good = rung;
             } else {
-                &mut bad
-            } = rung;
+                bad = rung;
+            }
+        }
+        while good > first && !holds(WhatIf::Margin, &self.rungs[good])? {
+            (good, bad) = (good - 1, good);
         }
         Ok((bad < self.rungs.len()).then(|| &*self.rungs[good]))
     }
@@ -186,12 +190,12 @@ pub fn margin(cost: Setting, base: &Conclusion, play: Play) -> Result<Option<Str
     let Some(ladder) = Ladder::of(cost, base) else {
         return Ok(None);
     };
-    let mut holds = |value: &str| {
+    let mut holds = |kind, value: &str| {
         // What cannot be played, such as a stream that never begins, is no yes.
         let Ok(spec) = changed(base.spec(), cost, value) else {
             return Ok(false);
         };
-        Ok(match play(WhatIf::Margin, &spec)? {
+        Ok(match play(kind, &spec)? {
             Ok(run) => conclude(&run, play)?.verdict() == Some(LoadVerdict::Yes),
             Err(_) => false,
         })
@@ -225,7 +229,7 @@ mod tests {
             (1e9, Some("unlimited")),
             (0.0, None),
         ] {
-            let mut holds = |text: &str| Ok(Rate::parse(text).unwrap() >= mib(least));
+            let mut holds = |_, text: &str| Ok(Rate::parse(text).unwrap() >= mib(least));
             assert_eq!(ladder.search(&mut holds).unwrap(), expected);
         }
     }

@@ -36,6 +36,8 @@ pub enum WhatIf {
     Advice,
     /// One cost made worse, on the model.
     Margin,
+    /// The same with longer leaps, since a search plays dozens.
+    RoughMargin,
 }
 
 /// Plays a what-if. An inner failure is put up with, and an outer one ends the whole.

@@ -34,8 +34,7 @@ pub struct Replays(Mutex<BTreeMap<Texts, Result<Observed>>>);
 
 impl Replays {
     pub fn play(&self, kind: WhatIf, spec: &RunSpec) -> Result<Observed> {
-        if matches!(kind, WhatIf::Margin) {
-            // A search plays dozens of stories, to find a round number.
+        if kind == WhatIf::RoughMargin {
             let mut spec = spec.clone();
             spec.measuring.is_rough = true;
             return play_on_the_model(&spec);
