@@ -1,7 +1,10 @@
 //! What lies between two hosts: what a link and TCP do to a packet, and the kernel devices that do it.
 
+#[cfg(feature = "cli")]
 pub mod link;
 pub mod shaper;
+mod socket_options;
+#[cfg(feature = "cli")]
 pub mod tcp;
 pub mod tcp_settings;
 pub mod topology;

@@ -21,12 +21,13 @@ const SEED: &str = "seed";
 
 /// A name and its value. Equal ones are one in memory, so their addresses can stand for them.
 #[derive(Debug, Clone, Eq)]
-struct Entry(Arc<(String, String)>);
+struct Entry(Arc<Pair>);
+
+type Pair = (String, String);
 
 impl Entry {
     fn new(name: &str, value: &str) -> Self {
-        static KNOWN: LazyLock<Mutex<HashSet<Arc<(String, String)>>>> =
-            LazyLock::new(Mutex::default);
+        static KNOWN: LazyLock<Mutex<HashSet<Arc<Pair>>>> = LazyLock::new(Mutex::default);
         let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
         let entry = Arc::new((name.to_owned(), value.to_owned()));
         let shared = known.get(&entry).cloned().unwrap_or(entry);

@@ -25,6 +25,7 @@
 //! `tests/clients/reader.rs` in walsim's source is a whole client with its tests.
 
 mod background_server;
+#[cfg(feature = "cli")]
 pub(crate) mod check;
 mod client_watch;
 mod stored;

@@ -4,6 +4,7 @@ pub mod failure;
 pub mod glossary;
 pub mod metric;
 pub mod progress;
+#[cfg(feature = "cli")]
 pub mod stats;
 pub mod tcp_info;
 pub mod units;

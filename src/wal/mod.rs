@@ -71,7 +71,9 @@ pub(crate) mod message_rules;
 mod mix;
 mod page;
 mod record;
+#[cfg(feature = "testkit")]
 pub(crate) mod stats;
+#[cfg(feature = "testkit")]
 pub(crate) mod storage;
 mod synthetic;
 #[cfg(test)]

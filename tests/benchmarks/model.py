@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Holds the model's leaps against runs in full, and times them. Needs an idle machine.
 
-Usage: tests/model-benchmark.py SEED [KIND...]     The seed draws the set-ups. WALSIM names the binary.
+Usage: tests/bench model SEED [KIND...]     The seed draws the set-ups. WALSIM names the binary.
 """
 
 import json

@@ -22,7 +22,7 @@ name = "outside"
 edition = "2021"
 
 [dev-dependencies]
-walsim = { $source }
+walsim = { $source, default-features = false, features = ["testkit", "linux"] }
 
 [profile.dev]
 opt-level = 1

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Usage: tests/report-benchmark.py [WALSIM]
+"""Usage: tests/bench report [WALSIM]
 
 Times `walsim report --html` on 100,000 runs: 33,334 cells of three. They are copies of one measured run of 10 s,
 with other settings and figures. It needs about 1 GB in TMPDIR.

@@ -18,7 +18,7 @@ use crate::values::failure::{Context, Failure, Result};
 
 #[derive(Serialize, Deserialize)]
 enum Event {
-    Second(Second),
+    Second(Box<Second>),
     Ended(Box<Result<Measurement>>),
 }
 
@@ -75,7 +75,7 @@ pub fn serve_lab() -> Result<()> {
     let (texts, data): (_, Option<PreparedData>) = serde_json::from_reader(std::io::stdin())
         .or_refuse("`walsim lab` is for walsim's own use; try `walsim run`")?;
     let (spec, panics) = (RunSpec::from_texts(&texts)?, PanicWatch::install());
-    let on_second = &mut |second: &Second| emit(&Event::Second(second.clone()));
+    let on_second = &mut |second: &Second| emit(&Event::Second(second.clone().into()));
     let outcome = nodes::start(&spec, data.as_ref())
         .and_then(|nodes| experiment::run(&spec, nodes, &panics, on_second));
     emit(&Event::Ended(Box::new(outcome)));

@@ -4,10 +4,10 @@ use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 use std::time::Duration;
 
 use super::netem::NetemLink;
-use super::socket_options::congestion_failure;
 use super::tun::TunLink;
 use super::{HostTcp, LinkKind, namespace, ping, source_address};
 use crate::network::shaper::{Counters, Direction, Impairments};
+use crate::network::socket_options::congestion_failure;
 use crate::network::tcp_settings::TcpSettings;
 use crate::network::topology::{HostId, LinkId, NodeId, Topology};
 use crate::sys::{self, Interface, NetNamespace};

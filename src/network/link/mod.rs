@@ -10,7 +10,6 @@ mod netem;
 mod ping;
 mod programs;
 mod scripts;
-mod socket_options;
 mod tun;
 mod worker;
 

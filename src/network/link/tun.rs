@@ -5,9 +5,9 @@ use std::io;
 
 use super::emulator::Emulator;
 use super::namespace;
-use super::socket_options::congestion_failure;
 use super::{device_name, source_address};
 use crate::network::shaper::{Counters, Direction, PerDirection};
+use crate::network::socket_options::congestion_failure;
 use crate::network::topology::{LinkId, Topology};
 use crate::sys::{self, DeviceTable, Interface, NetNamespace};
 use crate::values::failure::{Context, Failure, Result};

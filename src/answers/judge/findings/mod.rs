@@ -97,13 +97,14 @@ impl Findings {
     /// The reason leaves out good news that would stand against the verdict.
     pub fn answer(&self, evidence: &Evidence, load: &LoadBalance) -> Answer {
         let verdict = self.verdict();
-        let is_told = |it: &&Box<dyn Finding>| {
+        let is_told = |it: &&dyn Finding| {
             let is_missed = it.target().is_some() && it.verdict() != Yes;
             it.verdict() == verdict || is_missed || it.is_always_told()
         };
         let sentences: Vec<_> = self
             .0
             .iter()
+            .map(Box::as_ref)
             .filter(is_told)
             .map(|it| it.to_string())
             .collect();

@@ -1,11 +1,16 @@
 //! Compiles the library that real servers preload, for the binary to carry.
 
-use std::env;
-use std::path::PathBuf;
-
-const SOURCE: &str = "src/backends/postgres/shim/shim.c";
-
+#[cfg(not(feature = "cli"))]
 fn main() {
+    println!("cargo::rerun-if-changed=Cargo.toml");
+}
+
+#[cfg(feature = "cli")]
+fn main() {
+    use std::env;
+    use std::path::PathBuf;
+
+    const SOURCE: &str = "src/backends/postgres/shim/shim.c";
     println!("cargo::rerun-if-changed={SOURCE}");
     let library =
         PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR")).join("shim.so");
