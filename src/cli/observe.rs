@@ -5,18 +5,17 @@ use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::output::{self, Format};
+use super::output::{self, Printing};
 use super::report::{check_pictures, save_picture};
 use super::scenario_file;
-use crate::answers::diagnosis::{WalWritten, Watched, check_max_lag, diagnose};
-use crate::backends::postgres::inspect::rows::Look;
+use crate::answers::diagnosis::{self, WalWritten, Watch};
 use crate::backends::transport::event_loop;
 use crate::lab::observe::{Observer, label};
 use crate::protocol::conninfo::ConnInfo;
-use crate::replication::primary::{Stages, WalRate};
+use crate::replication::primary::WalRate;
+use crate::report::document::{Medium, printable};
 use crate::report::observation;
-use crate::report::text::printable;
-use crate::results::observation::{Health, LagCause, Observation, ObservedStandby};
+use crate::results::observation::{Cause, Health, Incident, Observation, ObservedStandby};
 use crate::spec::{LagTarget, Setting};
 use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::{Rate, Spelling};
@@ -28,7 +27,7 @@ const MOST_STEPS: usize = 3600;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Run it on the primary's own host if you can: only there can it tell the network's causes apart.
+It exits with 4 if an incident is going on at the end. Run it on the primary's own host if you can: only there can it tell the network's causes apart.
 
 Examples:
   walsim observe 'user=monitor dbname=postgres' --standby 'host=db2 user=monitor dbname=postgres'
@@ -47,7 +46,7 @@ pub struct Args {
     /// Time between looks
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = Duration::parse)]
     interval: Duration,
-    /// Exit 4 if a standby is disconnected, or its apply lag exceeds this time (5s) or size (1GiB)
+    /// The apply lag that you accept, as a time (5s) or a size (1GiB); exit 4 if it was exceeded
     #[arg(long, value_name = "LAG", value_parser = LagTarget::parse)]
     max_lag: Option<LagTarget>,
     /// Write the WAL rate, and what was learned of the worst standby, to this new scenario file
@@ -56,35 +55,35 @@ pub struct Args {
     /// Also write a self-contained page with each standby's lag by stage over time
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    /// What goes to standard output
-    #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    #[command(flatten)]
+    printing: Printing,
 }
 
 pub fn run(args: Args) -> Result<()> {
     let server = ConnInfo::parse(&args.conninfo)?;
     let standbys = parse_standbys(&args.standby, &server)?;
     check(&args)?;
-    let (watched, ending) = event_loop()?.block_on(watch(&args, server, standbys))?;
-    if watched.server.looks.len() < 2 {
+    let (mut watch, ending) = event_loop()?.block_on(watch(&args, server, standbys))?;
+    if watch.looks().len() < 2 {
         return ending;
     }
-    let found = diagnose(&watched);
-    let printed = output::print(render(&found, args.format));
-    for note in &found.notes {
+    let (found, printing) = (watch.conclude(), args.printing);
+    let printed = printing.print(
+        || observation::document(&found),
+        || output::json_lines([&found]),
+        || output::csv(observation::rows(&found)),
+    );
+    for note in found.notes.iter().filter(|_| printing.medium().is_none()) {
         output::say(format_args!("note: {}", printable(note)));
     }
+    let page = || observation::document(&found).draw(Medium::Page, printing.details);
     let drawn = args
         .html
         .iter()
-        .try_for_each(|path| save_picture(path, &observation::html(&found)?));
-    let saved = args
-        .scenario
-        .iter()
-        .try_for_each(|path| save_scenario(path, &watched, &found));
-    let met = args
-        .max_lag
-        .map_or(Ok(()), |target| check_max_lag(&found, target));
+        .try_for_each(|path| save_picture(path, &page()));
+    let saved =
+        (args.scenario.iter()).try_for_each(|path| save_scenario(path, watch.written(), &found));
+    let met = diagnosis::check(&found, args.max_lag);
     saved
         .and(drawn)
         .and(printed)
@@ -138,58 +137,62 @@ async fn watch(
     args: &Args,
     server: ConnInfo,
     standbys: Vec<ConnInfo>,
-) -> Result<(Watched, Result<()>)> {
-    let mut observer = Observer::start(server, standbys).await?;
+) -> Result<(Watch, Result<()>)> {
+    let mut observer = Observer::start(server, standbys, args.max_lag).await?;
     let mut interrupt = signal(SignalKind::interrupt()).or_fail("cannot catch Ctrl-C")?;
     let mut terminate = signal(SignalKind::terminate()).or_fail("cannot catch SIGTERM")?;
-    let show = |before: &Look, look: &Look| output::say(printable(&progress(before, look)));
     let ending = tokio::select! {
-        ending = observer.follow(args.duration, args.interval, show) => ending,
+        ending = observer.follow(args.duration, args.interval, show_progress) => ending,
         _ = interrupt.recv() => Err(Failure::interrupted()),
         _ = terminate.recv() => Err(Failure::interrupted()),
     };
     Ok((observer.finish(), ending))
 }
 
-fn progress(before: &Look, look: &Look) -> String {
-    let mut line = format!("{:6.1} s", look.at.as_secs_f64());
-    let Some((position, earlier)) = look.position().zip(before.position()) else {
-        return line + "  WAL position unknown";
+/// A line for the last look, and one for each incident that began or ended.
+fn show_progress(watch: &Watch, news: &[Incident]) {
+    let [.., before, look] = watch.looks() else {
+        return;
     };
-    line += &format!(
-        "  WAL {:>12}",
-        Rate::of(position - earlier, look.at - before.at)
-    );
-    if let Some(replayed) = look.replayed {
-        line += &format!("  | to replay {}", position - replayed);
-    }
-    for sender in look.senders() {
-        let stages = Stages::NAMES.into_iter().zip(sender.positions);
-        let lags: Vec<_> = stages
-            .filter_map(|(name, at)| Some(format!("{name} {}", position - at?)))
-            .collect();
-        if !lags.is_empty() {
-            line += &format!("  | {}: {}", sender.name, lags.join(", "));
+    let now = watch.time_of(look).without_date();
+    let mut line = format!("{now}  WAL position unknown");
+    if let Some((position, earlier)) = look.position().zip(before.position()) {
+        line = format!(
+            "{now}  WAL {:>12}",
+            Rate::of(position - earlier, look.at - before.at)
+        );
+        if let Some(replayed) = look.replayed {
+            line += &format!("  to replay {}", position - replayed);
+        }
+        let reached = look
+            .senders()
+            .iter()
+            .filter_map(|it| Some((it.positions.apply.or(it.positions.sent)?, &it.name)));
+        if let Some((last, name)) = reached.min() {
+            line += &format!("  greatest lag {} ({name})", position - last);
         }
     }
-    line
-}
-
-fn render(found: &Observation, format: Format) -> String {
-    match format {
-        Format::Table | Format::Mail => observation::terminal(found),
-        Format::Json => serde_json::json!(found).to_string(),
-        Format::Csv => observation::csv(found),
-        Format::Markdown => observation::markdown(found),
+    output::say(printable(&line));
+    for Incident {
+        kind,
+        subject,
+        ended_at,
+        found,
+        ..
+    } in news
+    {
+        let change = if ended_at.is_some() { "ended" } else { "found" };
+        let line = format!("{now}  {change}: {kind} ({subject}), cause {}", found.cause);
+        output::say(printable(&line));
     }
 }
 
-fn save_scenario(path: &Path, watched: &Watched, found: &Observation) -> Result<()> {
-    let written = WalWritten::of(&watched.server).ok_or_else(|| {
-        Failure::failed(
+fn save_scenario(path: &Path, written: &WalWritten, found: &Observation) -> Result<()> {
+    if written.total().is_none() {
+        return Err(Failure::failed(
             "the server does not give its WAL position, so there is no scenario to write",
-        )
-    })?;
+        ));
+    }
     let trace = WalRate::from_steps(written.steps(MOST_STEPS)).map_err(|_| {
         Failure::failed(
             "the server wrote no WAL, so there is no scenario to write; watch it while it is busy",
@@ -206,7 +209,7 @@ fn save_scenario(path: &Path, watched: &Watched, found: &Observation) -> Result<
     let known = found
         .standbys
         .iter()
-        .filter(|it| !it.diagnosis.learned.is_empty() || cause_left_out(it).is_some());
+        .filter(|it| !it.diagnosis.found.learned.is_empty() || cause_left_out(it).is_some());
     let worst = known.max_by_key(|it| {
         (
             it.diagnosis.verdict != Health::Disconnected,
@@ -217,7 +220,7 @@ fn save_scenario(path: &Path, watched: &Watched, found: &Observation) -> Result<
     settings.extend(
         worst
             .into_iter()
-            .flat_map(|it| it.diagnosis.learned.clone()),
+            .flat_map(|it| it.diagnosis.found.learned.clone()),
     );
     settings.push((Setting::WalRate, trace.spell()));
 
@@ -246,10 +249,11 @@ fn save_scenario(path: &Path, watched: &Watched, found: &Observation) -> Result<
 
 /// A sweep over the setting that the advice changes first, from what was seen to what is advised.
 fn advised_flags(standby: &ObservedStandby) -> Option<String> {
-    let advised = &standby.diagnosis.advice.as_ref()?.settings;
+    let advised = &standby.diagnosis.found.advice.as_ref()?.settings;
     let flag = |(name, value): (&String, &String)| {
         let seen = standby
             .diagnosis
+            .found
             .learned
             .iter()
             .find(|(setting, _)| setting.name() == name);
@@ -263,6 +267,7 @@ fn advised_flags(standby: &ObservedStandby) -> Option<String> {
 fn scenario_notes(standby: &ObservedStandby, has_link: bool) -> Vec<String> {
     let diagnosis = &standby.diagnosis;
     let names: Vec<_> = diagnosis
+        .found
         .learned
         .iter()
         .map(|(setting, _)| setting.name())
@@ -287,7 +292,8 @@ fn scenario_notes(standby: &ObservedStandby, has_link: bool) -> Vec<String> {
 }
 
 /// The cause of a lag that the lab cannot reproduce.
-fn cause_left_out(standby: &ObservedStandby) -> Option<LagCause> {
+fn cause_left_out(standby: &ObservedStandby) -> Option<Cause> {
     let diagnosis = &standby.diagnosis;
-    (diagnosis.verdict > Health::Unknown && !diagnosis.is_reproducible).then_some(diagnosis.cause)
+    (diagnosis.verdict > Health::Unknown && !diagnosis.is_reproducible)
+        .then_some(diagnosis.found.cause)
 }

@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::flags::spelled;
-use super::output::{self, Format};
+use super::output::{self, Printing};
 use super::{scenario_file, signals};
 use crate::backends::transport::probe::LONGEST_STREAM;
 use crate::lab::probe::{Disk, DiskSpeed, Event, Probe};
 use crate::protocol::conninfo::ConnInfo;
 use crate::report;
 use crate::results::ProbeResult;
-use crate::values::failure::{Context, Failure, Result};
-use crate::values::units::{Rate, Spelling};
+use crate::values::failure::{Failure, Result};
+use crate::values::units::Rate;
 use crate::values::words;
 
 const DURATIONS: RangeInclusive<Duration> = Duration::from_secs(2)..=LONGEST_STREAM;
@@ -52,9 +52,8 @@ pub struct Args {
     /// Save the path and both hosts' settings in this new file, for `walsim run` and `walsim sweep`
     #[arg(long, value_name = "FILE")]
     scenario: Option<PathBuf>,
-    /// What goes to standard output
-    #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    #[command(flatten)]
+    printing: Printing,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -64,12 +63,11 @@ pub fn run(args: Args) -> Result<()> {
     }
     signals::exit_on_interrupt()?;
     let (result, scenario) = probe.run(&mut |event| args.show(event))?;
-    output::print(match args.format {
-        Format::Table | Format::Mail => report::probe::terminal(&result),
-        Format::Json => serde_json::to_string(&result).or_fail("cannot write JSON")?,
-        Format::Csv => report::probe::csv(&result),
-        Format::Markdown => report::probe::markdown(&result),
-    })?;
+    args.printing.print(
+        || report::probe::document(&result),
+        || output::json_lines([&result]),
+        || output::csv(report::probe::rows(&result)),
+    )?;
     match &args.scenario {
         Some(path) => scenario_file::save(path, &description(&result), &scenario.0, ""),
         None => Ok(()),
@@ -120,8 +118,8 @@ impl Args {
                 if with_disk { " to the disk" } else { "" },
                 words::time(length),
                 self.max_rate.map_or_else(
-                    || "with no cap on the rate".to_owned(),
-                    |cap| format!("at {} at most", cap.spell())
+                    || "with no cap of its own on the rate".to_owned(),
+                    |cap| format!("with the sender's writes capped at {cap}")
                 )
             )),
             Event::Second(rate) => output::say(format_args!("{rate:>16}")),

@@ -3,17 +3,19 @@
 //! Each server has one connection and a loop of its own, so a standby that is far away or down does not hold up the
 //! looks at the others.
 
+use std::cell::RefCell;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
 use tokio::time::{Instant, Interval, MissedTickBehavior, sleep};
 
-use crate::answers::diagnosis::{Downstream, HostSettings, Watched};
+use crate::answers::diagnosis::{HostSettings, Watch};
 use crate::backends::postgres::inspect::Inspector;
-use crate::backends::postgres::inspect::rows::{Look, ServerHistory};
 use crate::network::tcp_settings::BufferMax;
 use crate::protocol::conninfo::ConnInfo;
+use crate::results::observation::Incident;
+use crate::spec::LagTarget;
 use crate::sys;
 use crate::values::failure::Result;
 use crate::values::units::Spelling;
@@ -23,17 +25,23 @@ const STANDBY_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const RECONNECT_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Observer {
-    inspector: Inspector,
-    history: ServerHistory,
+    first: Inspector,
     standbys: Vec<Standby>,
-    start: Instant,
+    notebook: Notebook,
 }
 
 /// A server that `--standby` names.
 struct Standby {
+    /// Its place among all the servers.
+    index: usize,
     info: ConnInfo,
-    inspector: Option<Inspector>,
-    seen: Downstream,
+    inspector: Result<Inspector>,
+}
+
+/// Where the loops of all servers write their looks.
+struct Notebook {
+    watch: RefCell<Watch>,
+    start: Instant,
 }
 
 /// The servers that a connection string names, without anything else that it holds.
@@ -44,67 +52,80 @@ pub fn label(info: &ConnInfo) -> String {
 
 impl Observer {
     /// Connects, and takes the first look. Only the first server must answer.
-    pub async fn start(server: ConnInfo, standbys: Vec<ConnInfo>) -> Result<Self> {
-        let (inspector, mut standbys) = tokio::join!(
+    pub async fn start(
+        server: ConnInfo,
+        standbys: Vec<ConnInfo>,
+        max_lag: Option<LagTarget>,
+    ) -> Result<Self> {
+        let labels = [&server].into_iter().chain(&standbys).map(label).collect();
+        let (first, mut standbys) = tokio::join!(
             Inspector::connect(server),
-            join_all(standbys.into_iter().map(Standby::new))
+            join_all((1..).zip(standbys).map(Standby::new))
         );
-        let (mut inspector, start) = (inspector?, Instant::now());
+        let mut first = first?;
+        let notebook = Notebook {
+            watch: Watch::new(labels, host_settings(), max_lag, SystemTime::now()).into(),
+            start: Instant::now(),
+        };
         let (look, _) = tokio::join!(
-            look_at_sockets_too(&mut inspector, start),
-            join_all(standbys.iter_mut().map(|standby| standby.look(start)))
+            notebook.look(0, &mut first),
+            join_all(standbys.iter_mut().map(|standby| standby.look(&notebook)))
         );
-        Ok(Self {
-            history: history(&inspector, vec![look?]),
-            inspector,
+        look.map(|()| Self {
+            first,
             standbys,
-            start,
+            notebook,
         })
     }
 
     /// Looks until `duration` has passed. What was seen is kept if this fails or is dropped.
+    /// `progress` is called after each look, with the incidents that began or ended.
     pub async fn follow(
         &mut self,
         duration: Duration,
         interval: Duration,
-        progress: impl Fn(&Look, &Look),
+        progress: impl Fn(&Watch, &[Incident]),
     ) -> Result<()> {
         let (started, interval) = (Instant::now(), interval.min(duration));
-        let standbys = self
-            .standbys
-            .iter_mut()
-            .map(|standby| standby.follow(self.start, ticks(started, interval)));
-        let server = async {
+        let notebook = &self.notebook;
+        let standbys =
+            (self.standbys.iter_mut()).map(|it| it.follow(notebook, ticks(started, interval)));
+        let first = async {
             let mut ticks = ticks(started, interval);
-            while started.elapsed() + interval / 2 < duration || self.history.looks.len() < 2 {
+            loop {
                 ticks.tick().await;
-                let look = look_at_sockets_too(&mut self.inspector, self.start).await?;
-                progress(self.history.latest(), &look);
-                self.history.looks.push(look);
+                notebook.look(0, &mut self.first).await?;
+                let mut watch = notebook.watch.borrow_mut();
+                let is_over = started.elapsed() + interval / 2 >= duration;
+                let news = if is_over { Vec::new() } else { watch.review() };
+                progress(&watch, &news);
+                if is_over {
+                    return Ok(());
+                }
             }
-            Ok(())
         };
         let standbys = async {
             join_all(standbys).await;
             std::future::pending().await
         };
         tokio::select! {
-            ending = server => ending,
+            ending = first => ending,
             ending = standbys => ending,
         }
     }
 
-    pub fn finish(self) -> Watched {
-        let sysctl = |name| sys::read_sysctl(name).ok();
-        Watched {
-            server: history(&self.inspector, self.history.looks),
-            downstream: self.standbys.into_iter().map(|it| it.seen).collect(),
-            host: HostSettings {
-                tcp_wmem: sysctl("net.ipv4.tcp_wmem").and_then(|it| BufferMax::parse(&it).ok()),
-                slow_start_after_idle: sysctl("net.ipv4.tcp_slow_start_after_idle")
-                    .map(|it| it != "0"),
-            },
-        }
+    pub fn finish(self) -> Watch {
+        self.notebook.watch.into_inner()
+    }
+}
+
+fn host_settings() -> HostSettings {
+    let sysctl = |name| sys::read_sysctl(name).ok();
+    let seconds = sysctl("net.ipv4.tcp_min_rtt_wlen").and_then(|it| it.parse().ok());
+    HostSettings {
+        tcp_wmem: sysctl("net.ipv4.tcp_wmem").and_then(|it| BufferMax::parse(&it).ok()),
+        slow_start_after_idle: sysctl("net.ipv4.tcp_slow_start_after_idle").map(|it| it != "0"),
+        min_rtt_window: seconds.map(Duration::from_secs),
     }
 }
 
@@ -115,83 +136,60 @@ fn ticks(started: Instant, interval: Duration) -> Interval {
     ticks
 }
 
-fn history(inspector: &Inspector, looks: Vec<Look>) -> ServerHistory {
-    ServerHistory {
-        version: inspector.version,
-        facts: inspector.facts.clone(),
-        refusals: inspector.refusals.clone(),
-        looks,
-    }
-}
-
-/// A socket is found only on the server's own host. Elsewhere the diagnosis says what it would have told.
-async fn look_at_sockets_too(inspector: &mut Inspector, start: Instant) -> Result<Look> {
-    let mut look = inspector.look().await?;
-    let port = inspector.facts.setting("port");
-    let port = port.and_then(|port| port.parse().ok());
-    for sender in look.senders.iter_mut().flatten() {
-        if let Some((port, peer)) = port.zip(sender.address.zip(sender.port)) {
-            sender.tcp = sys::find_connection(port, SocketAddr::from(peer)).unwrap_or_default();
+impl Notebook {
+    /// A socket is found only on the server's own host. Elsewhere the answer says what it would tell.
+    async fn look(&self, index: usize, inspector: &mut Inspector) -> Result<()> {
+        let mut look = inspector.look().await?;
+        look.at = self.start.elapsed();
+        let port = inspector
+            .facts
+            .setting("port")
+            .and_then(|port| port.parse().ok());
+        for sender in look.senders.iter_mut().flatten() {
+            if let Some((port, peer)) = port.zip(sender.address.zip(sender.port)) {
+                let found = sys::find_connection(port, SocketAddr::from(peer));
+                sender.tcp = found.unwrap_or_default().map(Box::new);
+            }
         }
+        self.watch
+            .borrow_mut()
+            .record(index, &inspector.facts, look);
+        Ok(())
     }
-    look.at = start.elapsed();
-    Ok(look)
 }
 
 impl Standby {
-    async fn new(mut info: ConnInfo) -> Self {
+    async fn new((index, mut info): (usize, ConnInfo)) -> Self {
         info.connect_timeout.get_or_insert(STANDBY_CONNECT_TIMEOUT);
-        let mut standby = Self {
-            seen: Downstream {
-                label: label(&info),
-                history: None,
-                failure: None,
-            },
+        let inspector = Inspector::connect(info.clone()).await;
+        Self {
+            index,
             info,
-            inspector: None,
-        };
-        standby.connect().await;
-        standby
-    }
-
-    async fn connect(&mut self) {
-        match Inspector::connect(self.info.clone()).await {
-            Ok(inspector) => self.inspector = Some(inspector),
-            Err(failure) => self.seen.failure = Some(failure.message),
+            inspector,
         }
     }
 
-    async fn look(&mut self, start: Instant) {
-        let Some(inspector) = &mut self.inspector else {
-            return;
-        };
-        match inspector.look().await {
-            Ok(look) => {
-                let earlier = self.seen.history.take();
-                let mut looks = earlier.map(|it| it.looks).unwrap_or_default();
-                looks.push(Look {
-                    at: start.elapsed(),
-                    ..look
-                });
-                self.seen.history = Some(history(inspector, looks));
-                self.seen.failure = None;
-            }
-            Err(failure) => {
-                self.seen.failure = Some(failure.message);
-                self.inspector = None;
-            }
+    async fn look(&mut self, notebook: &Notebook) {
+        if let Ok(inspector) = &mut self.inspector
+            && let Err(failure) = notebook.look(self.index, inspector).await
+        {
+            self.inspector = Err(failure);
+        }
+        if let Err(failure) = &self.inspector {
+            let mut watch = notebook.watch.borrow_mut();
+            watch.record_failure(self.index, failure.message.clone());
         }
     }
 
     /// Never ends.
-    async fn follow(&mut self, start: Instant, mut ticks: Interval) {
+    async fn follow(&mut self, notebook: &Notebook, mut ticks: Interval) {
         loop {
-            if self.inspector.is_none() {
+            if self.inspector.is_err() {
                 sleep(RECONNECT_INTERVAL).await;
-                self.connect().await;
+                self.inspector = Inspector::connect(self.info.clone()).await;
             }
             ticks.tick().await;
-            self.look(start).await;
+            self.look(notebook).await;
         }
     }
 }

@@ -6,8 +6,10 @@
 //! terms from the manual's page of them.
 
 use super::document::Document;
+use crate::answers::diagnosis;
 use crate::answers::judge::limit_glossary;
 use crate::replication::judge::Rule;
+use crate::results::observation::{Health, HolderKind, IncidentKind};
 use crate::results::{EventKind, WARNING_GLOSSARY};
 use crate::spec::DECLARATIONS;
 use crate::testkit::check::{LogicalTrial, PhysicalTrial};
@@ -19,7 +21,11 @@ use crate::values::metric::Metric;
 fn topics() -> Vec<(&'static str, Vec<Entry>)> {
     vec![
         // One line for each kind, in the order of the alphabet.
+        ("cause", diagnosis::glossary()),
         ("event", EventKind::GLOSSARY.to_vec()),
+        ("health", Health::GLOSSARY.to_vec()),
+        ("holder", HolderKind::GLOSSARY.to_vec()),
+        ("incident", IncidentKind::GLOSSARY.to_vec()),
         ("limit", limit_glossary()),
         ("logical trial", LogicalTrial::GLOSSARY.to_vec()),
         ("metric", Metric::GLOSSARY.to_vec()),

@@ -13,6 +13,7 @@ mod docs;
 mod experiments;
 mod failovers;
 mod guides;
+mod incidents;
 mod layers;
 mod leaps;
 mod link;

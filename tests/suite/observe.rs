@@ -27,21 +27,29 @@ fn glance(cluster: &Cluster, conninfo: &str) -> Finished {
     ))
 }
 
+/// The status is 4 just when an incident goes on.
+#[track_caller]
+fn reported(finished: Finished) -> Value {
+    let found = finished.json_lines().pop();
+    let found = found.unwrap_or_else(|| panic!("{}", finished.stderr));
+    finished.expect_status(if found["incidents"][0].is_null() {
+        0
+    } else {
+        4
+    });
+    found
+}
+
 #[track_caller]
 fn seen(cluster: &Cluster, conninfo: &str) -> Value {
-    glance(cluster, conninfo)
-        .expect_status(0)
-        .json_lines()
-        .remove(0)
+    reported(glance(cluster, conninfo))
 }
 
 /// A watch of a few looks.
 #[track_caller]
 fn watch(cluster: &Cluster, flags: &str) -> Value {
     let flags = format!("--duration 400ms --format json {flags}");
-    succeed(observer(cluster, "", &flags))
-        .json_lines()
-        .remove(0)
+    reported(finish(observer(cluster, "", &flags)))
 }
 
 /// The name, verdict and cause of each standby.
@@ -127,10 +135,7 @@ fn it_shows_each_stage_to_those_who_may_see_it() {
 
         let hidden = seen(&primary, "user=plain");
         assert!(
-            hidden["notes"][0]
-                .as_str()
-                .unwrap()
-                .contains("GRANT pg_monitor"),
+            hidden["notes"][0].to_string().contains("pg_monitor") && hidden["is_partial"] == true,
             "{hidden}"
         );
         assert!(hidden["standbys"][0]["lag"]["apply"]["mean_bytes"].is_null());
@@ -154,7 +159,11 @@ fn it_shows_each_stage_to_those_who_may_see_it() {
         );
         assert_eq!(both["notes"], Value::Array(vec![]));
         assert_eq!(verdicts(&both), ["sydney stuck replay-paused"]);
-        standby.sql(both["standbys"][0]["advice"]["lines"][0].as_str().unwrap());
+        // Only both servers' settings rule out a pause at which resuming would do harm.
+        assert_eq!(downstream["upstream"]["advice"]["lines"][0], Value::Null);
+        let line = both["standbys"][0]["advice"]["lines"][0].as_str();
+        assert_eq!(line.is_some(), installation.major() >= 12);
+        standby.sql(line.unwrap_or("select pg_wal_replay_resume()"));
         assert_eq!(standby.sql("select pg_is_wal_replay_paused()"), "f");
         wait_until("it has replayed it", || {
             standby.sql(&format!("select pg_last_wal_replay_lsn() >= '{end}'")) == "t"
@@ -173,10 +182,10 @@ fn it_shows_each_stage_to_those_who_may_see_it() {
         }
         for (format, words) in [
             ("table", "sydney 127.0.0.1"),
-            ("markdown", "| replay"),
+            ("markdown --details", "| replay"),
             ("csv", ",sydney,127.0.0.1,apply,4"),
         ] {
-            let text = succeed(observer(
+            let text = finish(observer(
                 &primary,
                 "",
                 &format!("--duration 100ms --format {format}"),
@@ -254,7 +263,7 @@ fn it_reports_slots_receivers_and_commits_that_wait() {
     );
     assert_eq!(found["notes"], Value::Array(vec![]));
     let check = || finish(observer(&primary, "", "--duration 400ms --max-lag 1min"));
-    check().expect_error(4, "nothing is connected to the slot forgotten");
+    check().expect_error(4, "wal-piling-up (forgotten)");
 
     let archive = scratch();
     let arguments = format!("-S forgotten -D {}", archive.path().display());
@@ -278,9 +287,9 @@ fn it_reports_slots_receivers_and_commits_that_wait() {
     wait_until("a commit waits", || {
         primary.sql("select count(*) from pg_stat_activity where wait_event = 'SyncRep'") == "1"
     });
-    let waiting = watch(&primary, "")["waiting_commits"].take();
-    assert_eq!(waiting["max"], 1);
-    assert!(waiting["evidence"].as_str().unwrap().contains("(absent)"));
+    let found = watch(&primary, "");
+    assert_eq!(found["waiting_commits"]["max"], 1);
+    assert_eq!(found["incidents"][0]["cause"], "sync-standby-missing");
 }
 
 #[test]
@@ -300,13 +309,16 @@ fn a_standby_that_is_cut_off_or_down_is_a_finding() {
     let down = watch(&primary, &flag);
     assert_eq!(
         verdicts(&down),
-        [format!("{label} disconnected not-streaming")]
+        [format!("{label} disconnected unreachable")]
     );
 
     standby.start();
     write_wal(&primary, 12);
     let (cut_off, itself) = (watch(&primary, &flag), watch(&standby, ""));
-    assert_eq!(verdicts(&cut_off), verdicts(&down));
+    assert_eq!(
+        verdicts(&cut_off),
+        [format!("{label} disconnected not-streaming")]
+    );
     assert!(cut_off["standbys"][0]["lag_bytes"].as_f64().unwrap() > 12.0 * MIB);
     assert_eq!(itself["upstream"]["cause"], "not-streaming");
     assert!(itself["upstream"]["lag_bytes"].is_null());
@@ -346,7 +358,7 @@ fn a_refused_function_costs_only_its_figure_and_names_stay_text() {
     let markdown = show("--format markdown --html lag.html --max-lag 30s").stdout;
     assert!(markdown.contains(r"=1+1&lt;script>\|\*x\*"), "{markdown}");
     let page = std::fs::read_to_string(primary.home.path().join("lag.html")).unwrap();
-    assert!(page.contains("Lag of =1+1&lt;script&gt;") && page.contains("<polyline"));
+    assert!(page.contains("Lag of =1+1&lt;script&gt;") && page.contains("<path"));
     assert!(!page.contains("<script") && !page.contains("S3CRET"));
 
     primary.sql("revoke execute on function pg_current_wal_flush_lsn() from public");

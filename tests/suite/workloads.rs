@@ -214,6 +214,17 @@ fn a_workload_that_cannot_run_names_the_cause_and_leaves_nothing() {
         2,
         "wrote no WAL",
     );
+    // Only one of the two clients dies, and pgbench's message for that has no "aborted" in it.
+    let one_dies = "SELECT 1 AS one WHERE :client_id = 0 \\gset\nSELECT txid_current();";
+    fails(
+        &installation.bin,
+        format!(
+            "--workload script:{}",
+            file(home.path(), "gset.sql", one_dies)
+        ),
+        1,
+        "expected one row",
+    );
     for name in ["postgres", "initdb", "psql"] {
         std::os::unix::fs::symlink(installation.bin.join(name), home.path().join(name)).unwrap();
     }

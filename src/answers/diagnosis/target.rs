@@ -1,31 +1,47 @@
-//! Whether what was seen meets `max_lag`. A check for monitoring must not pass because nothing could be seen.
+//! The exit status of a watch. A check for monitoring must not pass because nothing could be seen.
 
 use std::time::Duration;
 
-use crate::results::observation::{Health, Observation, ObservedSlot, ObservedStandby};
+use crate::results::observation::{Diagnosis, Health, Observation, ObservedStandby};
 use crate::spec::LagTarget;
 use crate::values::failure::{Failure, Result};
 use crate::values::units::{Size, Spelling};
 use crate::values::words;
 
-pub fn check_max_lag(observation: &Observation, target: LagTarget) -> Result<()> {
-    let standbys: Vec<_> = observation
-        .standbys
-        .iter()
+/// Fails if an incident goes on, or `max_lag` is missed.
+pub fn check(observation: &Observation, max_lag: Option<LagTarget>) -> Result<()> {
+    let lag = max_lag.map_or(Ok(()), |target| check_max_lag(observation, target));
+    let Some(worst) = observation.ongoing().next() else {
+        return lag;
+    };
+    let also = lag.err().map(|it| format!("; {}", it.message));
+    Err(Failure::target_missed(format!(
+        "an incident goes on: {} ({}){}",
+        worst.kind,
+        worst.subject,
+        also.unwrap_or_default()
+    )))
+}
+
+/// Whether a standby's present lag is known to be within the target.
+pub fn allows(target: LagTarget, diagnosis: &Diagnosis) -> bool {
+    match target {
+        LagTarget::Size(most) => diagnosis.lag_bytes.is_some_and(|it| Size(it) <= most),
+        LagTarget::Time(most) => {
+            let is_within = diagnosis
+                .lag_seconds
+                .is_some_and(|it| it <= most.as_secs_f64());
+            is_within && !diagnosis.lag_seconds_is_lower_bound
+        }
+    }
+}
+
+fn check_max_lag(observation: &Observation, target: LagTarget) -> Result<()> {
+    let standbys: Vec<_> = (observation.standbys.iter())
         .filter(|it| !it.is_temporary)
         .collect();
-    let has_row = |slot: &&ObservedSlot| {
-        standbys
-            .iter()
-            .any(|it| it.slot.as_ref() == Some(&slot.name))
-    };
-    let abandoned = observation
-        .slots
-        .iter()
-        .filter(|slot| slot.is_abandoned && !has_row(slot));
     let mut misses: Vec<_> = standbys.iter().filter_map(|it| miss(it, target)).collect();
-    misses.extend(abandoned.map(|slot| format!("nothing is connected to the slot {}", slot.name)));
-    if standbys.is_empty() && misses.is_empty() {
+    if standbys.is_empty() {
         misses.push(
             "no standby was seen; for a subscriber, observe its publisher and give it as --standby"
                 .to_owned(),

@@ -1,10 +1,10 @@
-//! One standby over the whole watch: how far it had come at each look, and how long its WAL had waited.
+//! One standby over the recent looks: how far it had come at each, and how long its WAL had waited.
 
 use std::time::Duration;
 
-use super::explanation::waits_for_a_snapshot;
-use super::{Downstream, Watched};
-use crate::backends::postgres::inspect::rows::{Facts, Look, Process, Sender, Subscription};
+use super::waits::{is_idle, waits_for_a_snapshot};
+use super::watch::{Client, Reference, Server, Watched};
+use crate::backends::postgres::inspect::rows::{Look, Process, Sender, Subscription, Worker};
 use crate::replication::primary::Stages;
 use crate::results::observation::StandbyKind;
 use crate::values::tcp_info::TcpConnection;
@@ -17,36 +17,38 @@ const PARTIAL_RECORD: Size = Size::kib(64);
 const USUAL_REPLY_REQUEST: Duration = Duration::from_secs(30);
 const TIME_TO_REPLY: Duration = Duration::from_secs(5);
 
-/// The upstream's position at each look. It never steps back.
-pub struct Reference {
-    pub positions: Vec<(Duration, Lsn)>,
-    /// If not, the server refused to give it, and it is the furthest that any WAL was seen to have been sent.
-    pub is_exact: bool,
+/// What makes a track the same at the next review. Each holds the place of a server.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum TrackId {
+    /// A client in that server's roster.
+    Row(usize, u32),
+    /// That server itself, which has no row.
+    Server(usize),
+    /// A subscription of that server's, which has no row.
+    Subscription(usize, u32),
 }
 
-impl Reference {
-    /// The least time that the WAL after `reached` had waited at `now`, and the most if it was written during the
-    /// watch.
-    fn wait(&self, reached: Lsn, now: Duration) -> (Duration, Option<Duration>) {
-        let passed = self.positions.partition_point(|&(_, at)| at <= reached);
-        let since = |index: usize| Some(now.saturating_sub(self.positions.get(index)?.0));
-        (
-            since(passed).unwrap_or_default(),
-            passed.checked_sub(1).and_then(since),
-        )
-    }
+/// Whether the server that a standby is measured against is the one that it connects to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    Certain,
+    Assumed,
+    Elsewhere,
 }
 
 pub struct Track<'a> {
+    pub id: TrackId,
     pub watched: &'a Watched,
+    pub upstream: &'a Server,
+    pub origin: Origin,
     pub name: String,
     pub kind: StandbyKind,
     pub slot: Option<&'a str>,
-    /// There is at least one, and the last is that of the last look.
+    /// One for each look at the upstream since it first appeared. There is at least one.
     pub points: Vec<Point<'a>>,
-    pub own: Option<&'a Downstream>,
-    /// It is the watched server, as the standby of another.
-    pub is_itself: bool,
+    pub client: Option<&'a Client>,
+    pub own: Option<&'a Server>,
+    pub subscription: Option<&'a Subscription>,
     pub has_exact_position: bool,
 }
 
@@ -58,7 +60,8 @@ pub struct Point<'a> {
     pub sender: Option<&'a Sender>,
     /// The standby's own views at about that time.
     pub own: Option<&'a Look>,
-    pub subscription: Option<&'a Subscription>,
+    /// Its subscription's apply worker.
+    pub leader: Option<&'a Worker>,
     /// The best that either server knows. For a client that does not replay, `apply` is what it has been given.
     pub reached: Stages<Option<Lsn>>,
     /// How long the oldest WAL that each stage lacks has waited, at least.
@@ -68,6 +71,7 @@ pub struct Point<'a> {
     /// A reply has come since the look before.
     pub has_replied: bool,
     pub reply_age: Option<Duration>,
+    is_logical: bool,
 }
 
 impl<'a> Point<'a> {
@@ -84,7 +88,7 @@ impl<'a> Point<'a> {
     }
 
     pub fn tcp(&self) -> Option<&'a TcpConnection> {
-        self.sender?.tcp.as_ref()
+        self.sender?.tcp.as_deref()
     }
 
     pub fn walsender(&self) -> Option<&'a Process> {
@@ -98,11 +102,30 @@ impl<'a> Point<'a> {
         own.startup.as_ref().filter(|it| !waits_for_us(it))
     }
 
-    /// Such a client, like `pg_receivewal`, also reports its positions only now and then.
+    /// It is no PostgreSQL server but a client, such as `pg_receivewal` or one that captures changes.
+    /// Those report their positions only now and then.
     pub fn only_receives(&self) -> bool {
-        let has_no_replay =
-            |it: &Sender| it.positions.sent.is_some() && it.positions.apply.is_none();
-        self.own.is_none() && self.sender.is_some_and(has_no_replay)
+        let is_client = |it: &Sender| {
+            it.positions.sent.is_some()
+                && (it.positions.apply.is_none()
+                    || self.is_logical && it.is_subscriber == Some(false))
+        };
+        self.own.is_none() && self.sender.is_some_and(is_client)
+    }
+
+    /// The end of the last WAL that reached it. After a reconnect that is before what it has, since it
+    /// streams its segment again from the start.
+    pub fn arrived(&self) -> Option<Lsn> {
+        let reported = self.sender.filter(|_| !self.only_receives());
+        let own = || self.own?.receiver()?.written;
+        (reported.and_then(|it| it.positions.write).or_else(own)).or(self.reached.write)
+    }
+
+    pub fn streams_again(&self) -> bool {
+        !self.is_logical
+            && self.arrived().is_some()
+            && self.arrived() < self.reached.flush.max(self.reached.apply)
+            && self.has_nothing_to_replay()
     }
 
     /// Replay has taken every whole record that the standby has flushed.
@@ -119,12 +142,65 @@ impl<'a> Point<'a> {
 }
 
 impl<'a> Track<'a> {
+    pub fn new(id: TrackId, watched: &'a Watched, upstream: &'a Server, name: String) -> Self {
+        let mut track = Self {
+            id,
+            watched,
+            upstream,
+            origin: Origin::Certain,
+            name,
+            kind: StandbyKind::Physical,
+            slot: None,
+            points: Vec::new(),
+            client: None,
+            own: None,
+            subscription: None,
+            has_exact_position: upstream.reference.is_exact,
+        };
+        let reference = track.reference();
+        let point = |look: &Look| Point {
+            at: look.at,
+            position: reference.at(look),
+            ..Point::default()
+        };
+        track.points = upstream.looks.iter().map(point).collect();
+        track
+    }
+
+    fn reference(&self) -> &'a Reference {
+        match self.is_alone() {
+            true => &self.upstream.told,
+            false => &self.upstream.reference,
+        }
+    }
+
+    /// Its upstream is not watched, so it knows only of the WAL that has reached it.
+    pub fn is_alone(&self) -> bool {
+        self.id == TrackId::Server(self.upstream.index)
+    }
+
+    pub fn has_own(&self, server: &Server) -> bool {
+        self.own.is_some_and(|own| own.index == server.index)
+    }
+
+    /// It is how `server` gets its WAL.
+    pub fn is(&self, server: &Server) -> bool {
+        self.has_own(server) && !self.is_logical()
+    }
+
     pub fn last(&self) -> &Point<'a> {
         self.points.last().expect("a track has a point")
     }
 
     pub fn last_sender(&self) -> Option<&'a Sender> {
-        self.points.iter().rev().find_map(|point| point.sender)
+        Some(&self.client?.sender)
+    }
+
+    pub fn only_receives(&self) -> bool {
+        self.points
+            .iter()
+            .rfind(|it| it.sender.is_some())
+            .is_some_and(Point::only_receives)
     }
 
     pub fn is_logical(&self) -> bool {
@@ -137,79 +213,103 @@ impl<'a> Track<'a> {
     }
 
     pub fn noun(&self) -> &'static str {
-        if self.is_logical() {
-            "subscriber"
-        } else {
-            "standby"
+        match self.kind {
+            _ if self.only_receives() => "client",
+            StandbyKind::Logical => "subscriber",
+            StandbyKind::Physical => "standby",
         }
     }
 
     /// What advice calls the host of its walsender.
-    pub fn sending_host(&self) -> &'static str {
-        if self.watched.server.latest().in_recovery {
-            "the upstream standby"
-        } else {
-            "the primary"
+    pub fn sending_host(&self) -> String {
+        match self.origin {
+            Origin::Elsewhere => "its upstream".to_owned(),
+            _ => self.upstream.in_advice(),
         }
     }
 
-    pub fn own_facts(&self) -> Option<&'a Facts> {
-        if self.is_itself {
-            return Some(&self.watched.server.facts);
-        }
-        Some(&self.own?.history.as_ref()?.facts)
-    }
-
-    /// A standby that has no row on the upstream, such as a cascaded one, is taken at its own word.
+    /// A standby that has no row on the upstream is taken at its own word.
     pub fn is_connected(&self) -> bool {
         let last = self.last();
-        match (self.last_sender(), self.kind) {
-            (Some(_), _) => last.sender.is_some(),
-            (None, StandbyKind::Logical) => {
-                last.subscription.is_some_and(|it| it.received.is_some())
-            }
-            (None, StandbyKind::Physical) => {
-                // A refused view is no sign of a lost connection.
-                let latest = self.points.iter().rev().find_map(|point| point.own);
-                latest.is_none_or(|own| !matches!(own.receiver, Some(None)))
-            }
+        let own = self.own.filter(|it| it.is_answering()).map(Server::latest);
+        // A refused view is no sign of a lost connection.
+        let receives = |own: &Look| {
+            let view = own.receiver.as_ref();
+            own.in_recovery && view.is_none_or(|it| it.as_ref().is_some_and(|it| it.is_streaming()))
+        };
+        match (self.client, self.kind) {
+            (Some(_), StandbyKind::Logical) => last.sender.is_some(),
+            // A walsender outlives a standby that has gone without a word.
+            (Some(_), StandbyKind::Physical) => last.sender.is_some() && own.is_none_or(receives),
+            (None, StandbyKind::Logical) => last.leader.is_some_and(|it| it.received.is_some()),
+            (None, StandbyKind::Physical) => own.is_some_and(receives),
         }
     }
 
-    /// A base backup, or the first copy of a subscription's table.
+    /// For how long it has not streamed, at least.
+    pub fn time_without_stream(&self) -> Duration {
+        let slot = self.slot.and_then(|it| self.upstream.latest().slot(it));
+        let inactive = slot.and_then(|it| it.inactive_for).unwrap_or_default();
+        let seen = self
+            .client
+            .map_or(self.upstream.first_look_at, |it| it.last_seen);
+        match self.client {
+            Some(_) => self.last().at - seen,
+            None => inactive.max(self.last().at - seen),
+        }
+    }
+
     pub fn is_temporary(&self) -> bool {
-        let copies_a_table = |name: &str| {
-            let numbers = name.split_once("_sync_").map(|(_, rest)| rest);
-            numbers.is_some_and(|it| it.bytes().all(|c| c.is_ascii_digit() || c == b'_'))
-        };
-        self.last_sender().is_some_and(|sender| {
-            sender.state.as_deref() == Some("backup")
-                || sender.name == "pg_basebackup"
-                || self.is_logical() && copies_a_table(self.slot.unwrap_or(&sender.name))
-        })
+        self.client.is_some_and(Client::is_temporary)
     }
 
     /// It cannot be a server that the user named and that did not answer.
     pub fn is_accounted_for(&self) -> bool {
-        self.own.is_some() || !self.is_connected() || self.is_temporary()
+        self.own.is_some() || !self.is_connected() || self.is_temporary() || self.only_receives()
     }
 
-    /// The idle round trip, which only the socket tells.
+    /// The shortest round trip, which only the socket tells.
     pub fn round_trip(&self) -> Option<Duration> {
-        let tcp = self.points.iter().rev().find_map(Point::tcp)?;
-        Some(tcp.info.min_rtt).filter(|rtt| !rtt.is_zero())
+        self.client?.min_rtt
     }
 
     /// Fills in all that follows from the rows.
-    pub fn complete(&mut self, reference: &Reference) {
+    pub fn complete(&mut self) {
         self.time_replies();
-        let timeout = self.watched.server.facts.time("wal_sender_timeout");
+        let (upstream, reference, is_logical) =
+            (self.upstream, self.reference(), self.is_logical());
+        let timeout = upstream.facts.time("wal_sender_timeout");
         let reply_due = timeout.map_or(USUAL_REPLY_REQUEST, |it| it / 2) + TIME_TO_REPLY;
-        let mut before = Stages::default();
-        for point in &mut self.points {
-            point.reached = reached(point, self.kind, reply_due, before);
-            before = point.reached;
+        let last_known = self.last_sender().map(|it| it.positions);
+        let mut before = last_known.unwrap_or_default();
+        before.apply = before.apply.or(before.write);
+        let (mut worker, slot) = (WorkerProgress::default(), self.slot.filter(|_| is_logical));
+        for (point, look) in self
+            .points
+            .iter_mut()
+            .rev()
+            .zip(upstream.looks.iter().rev())
+            .rev()
+        {
+            point.is_logical = is_logical;
+            let subscription = self.subscription.zip(point.own);
+            point.leader = subscription.and_then(|(it, own)| own.leader_of(it.id));
+            let mut now = reached(point, self.kind, reply_due, before);
+            let confirmed = slot.and_then(|it| look.slot(it)?.confirmed);
+            now.flush = now.flush.max(confirmed);
+            now.apply = now.apply.max(confirmed).max(worker.applied(point.leader));
+            (point.reached, before) = (now, now);
             time_waits(point, self.kind, reference);
+        }
+    }
+
+    /// For a client that reads all and does not confirm it, which keeps the WAL just the same.
+    pub fn count_only_what_is_confirmed(&mut self) {
+        let reference = self.reference();
+        for point in &mut self.points {
+            (point.reached.apply, point.waited.apply) = (point.reached.flush, point.waited.flush);
+            let wait = point.reached.flush.map(|it| reference.wait(it, point.at));
+            point.is_age_known = wait.is_some_and(|(_, most)| most.is_some());
         }
     }
 
@@ -242,6 +342,30 @@ impl<'a> Track<'a> {
     }
 }
 
+/// How far an apply worker has got. It notes a message's position before it applies the message, and
+/// that of a commit is the transaction's end.
+#[derive(Default)]
+struct WorkerProgress {
+    received: Option<Lsn>,
+    /// What it had received before that, and so has applied.
+    earlier: Option<Lsn>,
+}
+
+impl WorkerProgress {
+    fn applied(&mut self, worker: Option<&Worker>) -> Option<Lsn> {
+        let received = worker.and_then(|it| it.received);
+        let has_moved = self.received.is_some() && received > self.received;
+        if received != self.received {
+            (self.earlier, self.received) = (self.received.filter(|_| has_moved), received);
+        }
+        match worker?.process.as_ref() {
+            Some(process) if is_idle(process) => received,
+            _ if has_moved => received.map(|it| Lsn(it.0 - 1)),
+            _ => self.earlier,
+        }
+    }
+}
+
 fn reached(
     point: &Point,
     kind: StandbyKind,
@@ -259,14 +383,10 @@ fn reached(
         let is_overdue = point.reply_age > Some(reply_due) && reached.write.is_some();
         reached.apply = reached.write.max(given.filter(|_| !is_overdue));
     }
-    match (point.subscription, point.own) {
-        (Some(subscription), _) => reached.apply = reached.apply.max(subscription.received),
-        (None, Some(own)) if kind == StandbyKind::Physical => {
-            reached.apply = reached.apply.max(own.replayed);
-            reached.flush = reached.flush.max(own.received).max(own.replayed);
-            reached.write = reached.write.max(reached.flush);
-        }
-        _ => {}
+    if let Some(own) = point.own.filter(|_| kind == StandbyKind::Physical) {
+        reached.apply = reached.apply.max(own.replayed);
+        reached.flush = reached.flush.max(own.received).max(own.replayed);
+        reached.write = reached.write.max(reached.flush);
     }
     reached
 }

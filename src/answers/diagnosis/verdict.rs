@@ -10,9 +10,6 @@ use crate::values::words;
 
 /// A standby is behind once WAL has waited for longer than this and two round trips.
 const USUAL_LAG: Duration = Duration::from_secs(1);
-/// The trend and the cause rest on this much of the recent past, or on this many looks if they take longer.
-const RECENT: Duration = Duration::from_secs(60);
-const RECENT_LOOKS: usize = 30;
 /// A standby that has not moved for this long is stuck, however long it was moving before.
 const LONG_STALL: Duration = Duration::from_secs(30);
 /// Replay that should have ended at this rate, and has not been reported to, is taken to stand still.
@@ -34,7 +31,7 @@ pub struct Verdict<'t, 'a> {
 
 pub fn of<'t, 'a>(track: &'t Track<'a>) -> Verdict<'t, 'a> {
     let allowance = USUAL_LAG + track.round_trip().unwrap_or_default() * 2;
-    let (recent, last) = (recent(&track.points), track.last());
+    let (recent, last) = (&track.points[..], track.last());
     let caught_up = recent
         .iter()
         .rposition(|it| it.age() <= allowance / 2 && it.is_age_known);
@@ -49,6 +46,14 @@ pub fn of<'t, 'a>(track: &'t Track<'a>) -> Verdict<'t, 'a> {
     };
     if is_behind(track, recent, allowance) {
         verdict.judge_trend(track, &recent[since..]);
+        if last.streams_again()
+            && last
+                .sender
+                .is_some_and(|it| it.state.as_deref() == Some("catchup"))
+        {
+            verdict.sentence +=
+                " It has reconnected, and streams its segment again from the start.";
+        }
     } else if last.is_age_known {
         verdict.sentence = keeps_up(track, allowance);
     } else {
@@ -60,12 +65,6 @@ pub fn of<'t, 'a>(track: &'t Track<'a>) -> Verdict<'t, 'a> {
         );
     }
     verdict
-}
-
-fn recent<'t, 'a>(points: &'t [Point<'a>]) -> &'t [Point<'a>] {
-    let end = points.last().map_or(Duration::ZERO, |last| last.at);
-    let start = points.partition_point(|point| point.at + RECENT < end);
-    &points[start.min(points.len().saturating_sub(RECENT_LOOKS))..]
 }
 
 pub fn is_paused(point: &Point) -> bool {
@@ -88,7 +87,7 @@ fn is_behind(track: &Track, recent: &[Point], allowance: Duration) -> bool {
 /// Without the server's position, only the walsender's own state shows WAL that it has not come to.
 fn has_backlog_unseen(track: &Track, points: &[Point]) -> bool {
     let is_catching_up = |point: &Point| {
-        let is_busy = |it: &&_| !super::explanation::is_idle(it);
+        let is_busy = |it: &&_| super::waits::is_busy(it);
         point.sender.and_then(|it| it.state.as_deref()) == Some("catchup")
             || point.walsender().filter(is_busy).is_some()
     };
@@ -99,13 +98,16 @@ fn keeps_up(track: &Track, allowance: Duration) -> String {
     let last = track.last();
     let mut sentence = match (last.lag(), last.age()) {
         (Size::ZERO, _) if last.only_receives() => "It has been sent all the WAL.".to_owned(),
+        (Size::ZERO, _) if track.is_alone() => {
+            "It has applied all the WAL that it knows of.".to_owned()
+        }
         (Size::ZERO, _) => "It has applied all the WAL.".to_owned(),
         (lag, Duration::ZERO) => format!("It keeps up, {lag} behind."),
         (lag, age) => format!("It keeps up, {lag} and {} behind.", words::time(age)),
     };
     if let Some(age) = last.reply_age.filter(|_| last.only_receives()) {
         sentence += &format!(
-            " It does not replay, and reports its positions only now and then, last {} ago.",
+            " It is no server, and reports its positions only now and then, last {} ago.",
             words::time(age)
         );
     }
@@ -145,11 +147,11 @@ fn how_far_behind(track: &Track) -> String {
     match (last.lag(), track.has_exact_position) {
         (Size::ZERO, true) => "It has applied all the WAL so far".to_owned(),
         (Size::ZERO, false) => "Its walsender does not come to the end of the WAL".to_owned(),
-        (lag, true) => format!(
+        (lag, true) if !track.is_alone() => format!(
             "It is {lag} and {at_least}{} behind",
             words::time(last.age())
         ),
-        (lag, false) => format!(
+        (lag, _) => format!(
             "It is at least {lag} and {} behind",
             words::time(last.age())
         ),
@@ -161,10 +163,7 @@ impl<'t, 'a> Verdict<'t, 'a> {
     pub fn allow_for_a_delay(&mut self, track: &Track) {
         if matches!(self.health, Health::CatchingUp | Health::FallingBehind) {
             (self.health, self.catch_up) = (Health::Behind, None);
-            self.sentence = format!(
-                "{}. A delayed standby stays behind, and its lag in bytes follows the WAL rate.",
-                how_far_behind(track)
-            );
+            self.sentence = format!("{}.", how_far_behind(track));
         }
     }
 
@@ -223,7 +222,8 @@ impl<'t, 'a> Verdict<'t, 'a> {
             (
                 Health::CatchingUp,
                 format!(
-                    "{behind}. Over the last {over} it gained {gain}, so it will have caught up in about {left}."
+                    "{behind}. Over the last {over} it gained {gain}, so it will have caught up in \
+                     about {left}."
                 ),
             )
         } else if growth > Some(0.0) && rose.is_some() && rose > up.min(down) {
@@ -256,7 +256,9 @@ fn has_moved(before: &Point, after: &Point, goes_by_sender: bool) -> bool {
     // The rows of one large transaction are all sent at its commit record.
     let is_sending =
         after.reached.sent > before.reached.sent || acked(after) - acked(before) > KEEPALIVES;
-    after.reached.apply > before.reached.apply || goes_by_sender && is_sending
+    after.reached.apply > before.reached.apply
+        || goes_by_sender && is_sending
+        || before.streams_again() && after.arrived() > before.arrived()
 }
 
 /// A position that stands still in `pg_stat_replication` may only be one that has not been reported.

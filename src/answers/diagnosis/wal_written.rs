@@ -2,37 +2,42 @@
 
 use std::time::Duration;
 
-use crate::backends::postgres::inspect::rows::ServerHistory;
+use crate::backends::postgres::inspect::rows::Look;
 use crate::replication::primary::Step;
 use crate::results::observation::WalInterval;
 use crate::values::units::{Rate, Size};
+use crate::wal::lsn::Lsn;
 
 /// The WAL between each look and the next.
-pub struct WalWritten(Vec<(Size, Duration)>);
+#[derive(Default)]
+pub struct WalWritten {
+    intervals: Vec<(Size, Duration)>,
+    furthest: Option<(Lsn, Duration)>,
+}
 
 impl WalWritten {
-    /// None if the server does not give its position.
-    pub fn of(server: &ServerHistory) -> Option<Self> {
-        let mut looks = server
-            .looks
-            .iter()
-            .filter_map(|look| Some((look.position()?, look.at)));
-        let (mut furthest, mut last) = looks.next()?;
-        let intervals = looks.map(|(position, at)| {
-            let interval = (position - furthest, at - last);
+    pub(super) fn add(&mut self, look: &Look) {
+        let Some(mut position) = look.position() else {
+            return;
+        };
+        if let Some((furthest, at)) = self.furthest {
+            self.intervals.push((position - furthest, look.at - at));
             // A standby's position steps back when its receiver starts a segment again.
-            (furthest, last) = (furthest.max(position), at);
-            interval
-        });
-        Some(Self(intervals.collect()))
+            position = position.max(furthest);
+        }
+        self.furthest = Some((position, look.at));
     }
 
-    pub fn total(&self) -> Size {
-        sum(&self.0).0
+    /// None if the server does not give its position.
+    pub fn total(&self) -> Option<Size> {
+        self.furthest.map(|_| sum(&self.intervals).0)
     }
 
     pub fn peak_rate(&self) -> Rate {
-        let rates = self.0.iter().map(|&(size, time)| Rate::of(size, time));
+        let rates = self
+            .intervals
+            .iter()
+            .map(|&(size, time)| Rate::of(size, time));
         rates.max().unwrap_or(Rate::ZERO)
     }
 
@@ -41,7 +46,7 @@ impl WalWritten {
             seconds: time.as_secs_f64(),
             bytes: size.bytes(),
         };
-        self.0.iter().map(interval).collect()
+        self.intervals.iter().map(interval).collect()
     }
 
     /// The WAL rate over time, with neighbours joined if there would be more than `most` steps.
@@ -53,8 +58,8 @@ impl WalWritten {
                 length,
             }
         };
-        self.0
-            .chunks(self.0.len().div_ceil(most).max(1))
+        self.intervals
+            .chunks(self.intervals.len().div_ceil(most).max(1))
             .map(sum)
             .map(step)
             .collect()

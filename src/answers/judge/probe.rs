@@ -5,20 +5,25 @@ use super::judge;
 use super::observed::Observed;
 use super::standbys::Conclusion;
 use crate::results::{Limit, RunResult, Warning};
-use crate::values::units::{Rate, Spelling};
+use crate::values::units::Rate;
+
+/// A limit within this many times the cap is worth a word.
+const NEAR: f64 = 20.0;
 
 /// The result, and all its warnings. A stream that `reached_cap` never met its limit.
 pub fn judge_probe(stream: Observed, reached_cap: Option<Rate>) -> (RunResult, Vec<Warning>) {
     let (mut warnings, standby) = (stream.measurement.warnings.clone(), stream.node);
     if let Some(cap) = reached_cap {
         let (window, rtt) = (stream.spec.window(standby), stream.link().rtt);
-        let evidence = format!(
-            "The stream ran at its cap of {}, so its limit lies higher and was not seen. A buffer of {} \
-             allows about {} at most, at this round trip.",
-            cap.spell(),
-            window.spell(),
-            Rate::of(window, rtt)
+        let mut evidence = format!(
+            "The stream ran at its cap of {cap}, so its limit lies higher and was not seen."
         );
+        // On a short path other things limit long before a buffer does.
+        let most = Rate::of(window, rtt);
+        if (cap..cap.times(NEAR)).contains(&most) {
+            evidence +=
+                &format!(" A buffer of {window} allows {most} at most, at this round trip.");
+        }
         let result = RunResult {
             limit: Limit::Unknown,
             evidence,

@@ -59,14 +59,13 @@ pub struct ActivityQuery {
 impl ActivityQuery {
     /// Before version 10 the view has no row for a replication process, so only the position is read.
     pub async fn new(client: Client, version: Version) -> Result<Self> {
-        // A subscriber's worker takes a message only when it has applied the one before.
         let text = match version.major() {
             ..10 => version.translate("SELECT pg_last_wal_replay_lsn(), NULL::int"),
             _ => format!(
                 "SELECT applied, pid, kind, wait_event_type, wait_event
                  FROM (SELECT coalesce(pg_last_wal_replay_lsn(), received_lsn) AS applied, pid AS worker
                        FROM (SELECT 1) one LEFT JOIN pg_stat_get_subscription(NULL) ON relid IS NULL
-                       LIMIT 1) server
+                       ORDER BY received_lsn NULLS LAST LIMIT 1) server
                  LEFT JOIN LATERAL (
                      SELECT pid, wait_event_type, wait_event,
                             CASE WHEN pid = worker THEN 'apply_worker'
@@ -137,6 +136,14 @@ fn read(rows: &[Row]) -> Result<Activity, tokio_postgres::Error> {
                 .zip(name)
                 .map(|(class, name)| WaitEvent { class, name }),
         });
+    }
+    // A worker notes a message's position before it applies the message, and that of a commit is the
+    // transaction's end. So it has got there only once it waits for the next.
+    let is_applying = |it: &ProcessState| {
+        it.kind == ProcessKind::ApplyWorker && !it.wait.as_ref().is_some_and(WaitEvent::is_idle)
+    };
+    if activity.processes.iter().any(is_applying) {
+        activity.applied = activity.applied.map(|it| Lsn(it.0.saturating_sub(1)));
     }
     Ok(activity)
 }

@@ -136,7 +136,7 @@ impl Pgbench {
         let has_ended = !matches!(self.process.try_wait(), Ok(None));
         let said = std::fs::read(&self.errors).or_fail("cannot read pgbench's errors")?;
         let said = String::from_utf8_lossy(&said);
-        if !has_ended && !said.contains(" aborted in ") {
+        if !has_ended && !said.lines().any(ends_a_client) {
             return Ok(());
         }
         let script = self.errors.with_file_name("script.sql");
@@ -157,6 +157,13 @@ impl Drop for Pgbench {
         let _ = self.process.kill();
         let _ = self.process.wait();
     }
+}
+
+/// pgbench prints an error only when it gives a client up. Before version 13 that has no prefix.
+fn ends_a_client(line: &str) -> bool {
+    ["pgbench: error", "pgbench: fatal", "client "]
+        .iter()
+        .any(|it| line.starts_with(it))
 }
 
 /// The fields are the client, its count, the latency, the script, and the time in seconds and microseconds.

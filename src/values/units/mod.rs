@@ -48,9 +48,15 @@ macro_rules! keywords {
             }
         }
 
+        impl $name {
+            pub const fn word(self) -> &'static str {
+                match self { $(Self::$variant => $word,)+ }
+            }
+        }
+
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(match self { $(Self::$variant => $word,)+ })
+                f.pad(self.word())
             }
         }
     };

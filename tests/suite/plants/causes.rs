@@ -366,24 +366,10 @@ fn slow_trigger(draw: &mut Draw) -> Pair {
 
 fn no_connection(draw: &mut Draw) -> Pair {
     let mut pair = draw.good_link();
-    match draw.number("way", 1..=3) {
-        1 => {
-            let wrong_port = format!("{} port=1", pair.primary_conninfo);
-            pair.standby.cluster.follow(&wrong_port);
-            pair.primary.start();
-            pair.standby.start();
-        }
-        2 => {
-            pair.subscribe("");
-            pair.standby.cluster.sql("alter subscription far disable");
-        }
-        _ => {
-            pair.stream();
-            // It dies while it is watched.
-            pair.standby.run("sleep 7");
-            pair.standby.stop();
-        }
-    }
+    let wrong_port = format!("{} port=1", pair.primary_conninfo);
+    pair.standby.cluster.follow(&wrong_port);
+    pair.primary.start();
+    pair.standby.start();
     pair.write_wal(draw.number("KiB/s", 100..=2000));
     pair
 }

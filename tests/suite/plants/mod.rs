@@ -78,12 +78,18 @@ fn watch(pair: &Pair, flags: &str) -> [Value; 2] {
         output.display(),
         log = log.display()
     ));
-    let from_afar = succeed(walsim(&observe)).stdout;
+    let from_afar = finish(walsim(&observe)).stdout;
     let read = |path| std::fs::read_to_string(path).unwrap_or_default();
     wait_until("the observer ends", || {
         read(&log).contains("\nstatus ") || read(&log).starts_with("status ")
     });
-    assert!(read(&log).ends_with("status 0\n"), "{}", read(&log));
+    assert!(
+        ["status 0\n", "status 4\n"]
+            .iter()
+            .any(|it| read(&log).ends_with(it)),
+        "{}",
+        read(&log)
+    );
     [read(&output), from_afar]
         .map(|text| serde_json::from_str::<Value>(&text).unwrap()["standbys"].take())
 }

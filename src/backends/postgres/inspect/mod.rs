@@ -1,16 +1,18 @@
 //! Reads the replication views of a server that is somebody else's, with one read-only `SELECT` for each look.
 
+pub mod facts;
 mod queries;
 pub mod rows;
 
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_postgres::{Client, SimpleQueryMessage};
 
+use self::facts::{Facts, Refusal};
 use self::queries::Part;
-use self::rows::{Facts, Look, Refusal};
+use self::rows::Look;
 use super::session::{SqlContext, connect_read_only};
 use super::version::Version;
 use crate::protocol::conninfo::ConnInfo;
@@ -22,14 +24,19 @@ pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 const OPTIONS: &str = " -c statement_timeout=10s -c search_path=pg_catalog";
 const CANNOT_READ: &str = "cannot read the server's views";
 
+/// Listing a large `pg_wal` takes long, so facts are read again only after this many times as long as
+/// they took to read, but at least once a minute.
+const REST: u32 = 100;
+const LONGEST_REST: Duration = Duration::from_secs(60);
+
 pub struct Inspector {
     client: Client,
-    pub version: Version,
     pub facts: Facts,
-    pub refusals: Vec<Refusal>,
+    facts_are_due: Instant,
     in_recovery: bool,
-    /// The parts of a look that the server has not refused.
-    parts: Vec<Part>,
+    /// The parts that the server has not refused.
+    fact_parts: Vec<Part>,
+    look_parts: Vec<Part>,
 }
 
 impl Inspector {
@@ -37,35 +44,60 @@ impl Inspector {
         *info.options.get_or_insert_default() += OPTIONS;
         info.connect_timeout.get_or_insert(ANSWER_TIMEOUT);
         let client = connect_read_only(info).await?;
-        let basics = "SELECT json_build_array(current_setting('server_version_num')::int, pg_is_in_recovery())";
+        let basics = "SELECT json_build_array(current_setting('server_version_num')::int,
+            pg_is_in_recovery(), coalesce(pg_has_role(to_regrole('pg_monitor'), 'usage'), false))";
         let answer = ask(&client, basics).await?;
-        let (number, in_recovery) = parse(&answer.or_explain("cannot read the server's version")?)?;
+        let answer = answer.or_explain("cannot read the server's version")?;
+        let (number, in_recovery, is_monitor) = parse(&answer)?;
         let version = Version::from_number(number);
         if version < Version::OLDEST {
             return Err(Failure::failed(format_args!(
                 "the server is version {version}; walsim needs 9.6 or later"
             )));
         }
-        let mut refusals = Vec::new();
-        let facts = read(&client, &mut queries::facts(version), &mut refusals).await?;
-        Ok(Self {
+        let mut inspector = Self {
             client,
-            version,
-            facts,
-            refusals,
+            facts: Facts {
+                version,
+                ..Facts::default()
+            },
+            facts_are_due: Instant::now(),
             in_recovery,
-            parts: queries::look(version, in_recovery),
-        })
+            fact_parts: queries::facts(version, is_monitor),
+            look_parts: queries::look(version, in_recovery),
+        };
+        inspector.read_facts().await?;
+        Ok(inspector)
     }
 
     pub async fn look(&mut self) -> Result<Look> {
-        let look: Look = read(&self.client, &mut self.parts, &mut self.refusals).await?;
+        if Instant::now() >= self.facts_are_due {
+            self.read_facts().await?;
+        }
+        let look = self.read_views().await?;
         if look.in_recovery == self.in_recovery {
             return Ok(look);
         }
         self.in_recovery = look.in_recovery;
-        self.parts = queries::look(self.version, self.in_recovery);
-        read(&self.client, &mut self.parts, &mut self.refusals).await
+        self.look_parts = queries::look(self.facts.version, self.in_recovery);
+        self.read_facts().await?;
+        self.read_views().await
+    }
+
+    async fn read_views(&mut self) -> Result<Look> {
+        read(&self.client, &mut self.look_parts, &mut self.facts.refusals).await
+    }
+
+    async fn read_facts(&mut self) -> Result<()> {
+        let began = Instant::now();
+        let fresh = read(&self.client, &mut self.fact_parts, &mut self.facts.refusals).await?;
+        self.facts = Facts {
+            version: self.facts.version,
+            refusals: std::mem::take(&mut self.facts.refusals),
+            ..fresh
+        };
+        self.facts_are_due = began + (began.elapsed() * REST).min(LONGEST_REST);
+        Ok(())
     }
 }
 
