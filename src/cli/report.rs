@@ -44,21 +44,17 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     args.pictures.check(None)?;
-    let loaded = Loaded::read_for_a_report(&args.files)?;
-    loaded
-        .notices
+    let Loaded { runs, notices, .. } = Loaded::read_for_a_report(&args.files)?;
+    notices
         .iter()
         .for_each(|notice| output::say(format_args!("note: {notice}")));
-    if loaded.runs.is_empty() {
+    if runs.is_empty() {
         return Err(Failure::input("there are no runs to report"));
     }
     let compare = args
         .compare
         .map(|name| name.to_ascii_lowercase().replace('-', "_"));
-    let mut study = Study::new(
-        &loaded.runs,
-        compare.as_deref().filter(|&name| name != "auto"),
-    )?;
+    let mut study = Study::new(&runs, compare.as_deref().filter(|&name| name != "auto"))?;
     if let Some(metric) = args.metric {
         study.choose_metric(metric.given())?;
     }

@@ -46,9 +46,9 @@ pub const FIGURES: &[OptionalFigure] = &[
     figure("flush_lag_ms", "flush lag", |run| figure_of(run, Metric::Lag), milliseconds).when(|_| false),
     figure("peak_apply_lag_bytes", "most lag seen", most_lag_seen, size),
     figure("keeps_up", "keeps up", |run| Some(u8::from(!run.answer.as_ref()?.falls_behind).into()), number).when(|_| false),
-    figure("headroom", "headroom", |run| run.outlooks().filter_map(|it| it.headroom).reduce(f64::min), ratio).asked_for(),
+    figure("headroom", "headroom", |run| run.outlooks().filter_map(|it| it.headroom).reduce(f64::min), ratio).when(|cell| is_set(cell, "wal_rate")).asked_for(),
     figure("catch_up_seconds", "catch-up", |run| run.outlooks().filter_map(|it| it.catch_up_seconds).reduce(f64::max), seconds).asked_for(),
-    figure("longest_stall_ms", "longest stall", |run| Some(commits(run)?.longest_stall_ms), milliseconds),
+    figure("longest_stall_ms", "longest stall", |run| Some(commits(run)?.longest_stall_ms), milliseconds).when(has_outage).asked_for(),
     figure("commit_p50_before_outage_ms", "p50 before", |run| Some(commits(run)?.before_outage.as_ref()?.latency_ms.p50), milliseconds).when(|_| false),
     figure("commit_p50_during_outage_ms", "p50 in outage", |run| Some(commits(run)?.during_outage.as_ref()?.latency_ms.p50), milliseconds),
     figure("commit_p50_after_outage_ms", "p50 after", |run| Some(commits(run)?.after_outage.as_ref()?.latency_ms.p50), milliseconds).when(|_| false),
@@ -95,6 +95,10 @@ fn wire_rate(run: &RunResult) -> Option<f64> {
         run.bytes_per_second? * run.received.as_ref()?.wire_bytes? as f64
             / Some(run.received.as_ref()?.bytes).filter(|&bytes| bytes > 0)? as f64,
     )
+}
+
+fn has_outage(cell: &Cell) -> bool {
+    cell.good_runs().any(|run| !run.events.is_empty()) || cell.limit() == Some(Limit::Outage)
 }
 
 fn is_set(cell: &Cell, name: &str) -> bool {

@@ -113,8 +113,8 @@ objects! {
         /// What the kernel really gave the sender, on any kind of socket.
         pub send_buffer_bytes: Option<u64>,
         pub tcp: Option<TcpSummary>,
-        pub link_counters: Option<Counters>,
-        pub time_shares: Option<TimeShares>,
+        pub link_counters: Option<Box<Counters>>,
+        pub time_shares: Option<Box<TimeShares>>,
         pub cpu: Option<CpuCost>,
         pub io: Option<IoCost>,
     }

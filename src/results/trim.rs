@@ -10,7 +10,7 @@ use super::{Advice, Limit, LoadVerdict, RunResult};
 
 /// The first runs stay whole, until they have so many entries in their series.
 const MOST_ENTRIES: usize = 50_000;
-const MOST_WHOLE_RUNS: usize = 2000;
+const MOST_WHOLE_RUNS: usize = 500;
 
 #[derive(Debug, Default)]
 pub struct Trimmer {
@@ -31,6 +31,7 @@ impl Trimmer {
             return;
         }
         (run.series, run.events) = Default::default();
+        (run.connection.link_counters, run.connection.time_shares) = (None, None);
         match run.cluster {
             Some(_) => run
                 .standbys

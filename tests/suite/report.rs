@@ -228,6 +228,7 @@ fn a_live_load_leads_with_its_answer_and_claims_only_what_was_tried() {
 fn results_without_an_answer_are_judged_by_what_they_have() {
     let text = changed(|run| {
         run["standby"] = json!({"keeps_up": run["settings"]["rtt"] == "80ms"});
+        run["lag"] = json!({"apply": {"max_ms": 90, "max_bytes": 9000}});
         run["settings"]["commit_rate"] = json!("2000");
         run["commits_per_second"] = json!(if run["settings"]["max_wal_send"] == "128KiB" {
             100
@@ -457,6 +458,21 @@ fn a_report_has_the_scenarios_words_and_the_values_as_they_were_typed() {
 }
 
 #[test]
+fn each_of_very_many_cells_keeps_its_words_and_its_runs() {
+    let cells = report(&hundreds_of_cells(), "--format json")
+        .expect_status(0)
+        .json_lines();
+    let first = &sample_runs()[0];
+    let whole = json!([3, first["evidence"], first["advice"]["text"]]);
+    assert!(
+        cells
+            .iter()
+            .all(|it| json!([it["runs"], it["evidence"], it["advice"]]) == whole)
+    );
+    assert_eq!(cells.len(), 432);
+}
+
+#[test]
 fn a_missed_commit_rate_is_not_called_falling_behind() {
     let sweep = "sweep --link model --rtt 1ms --max-wal-send 128KiB --clients 1 --commit-rate 100 \
                  --duration 2s --repeat 1 --primary-fsync";
@@ -487,7 +503,7 @@ fn every_word_of_a_verdict_can_be_explained() {
             "{text}"
         );
     }
-    finish(walsim("explain sendbufer")).expect_error(2, "the nearest is send-buffer");
+    finish(walsim("explain baselin")).expect_error(2, "the nearest is baseline");
 }
 
 #[test]

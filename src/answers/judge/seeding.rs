@@ -263,18 +263,17 @@ impl<'a> Seeding<'a> {
 
     /// How to take the backup so that the figures hold. The result's own advice says how to make it faster.
     fn advice(&self) -> String {
-        const CONDITIONS: &str = "Give pg_basebackup --checkpoint=fast, or it first waits for a spread checkpoint. \
-                                  The copy takes longer if the primary's disk or --max-rate is slower than its rate.";
+        const CONDITIONS: &str =
+            "Give pg_basebackup --checkpoint=fast, or it waits for a checkpoint.";
         match (self.load, self.total()) {
             (None, _) => CONDITIONS.to_owned(),
             (Some(_), None) => {
                 "Relieve the limit before you start: a slot for this standby would fill the primary's disk.".to_owned()
             }
             (Some(load), Some(_)) => format!(
-                "Reserve the WAL with a replication slot. Allow {} in max_slot_wal_keep_size, which has a \
-                 quarter to spare, and as much free space in pg_wal. \
-                 {CONDITIONS} These figures are for -X none. With the default of -X stream, \
-                 the copy takes {}, and the WAL that crosses beside it piles up on the standby instead.",
+                "Use a replication slot, and allow {} (a quarter to spare) in \
+                 max_slot_wal_keep_size and in pg_wal. {CONDITIONS} This is for -X none. With the \
+                 default of -X stream the copy takes {}, and the WAL piles up on the standby instead.",
                 Size((self.most_retained(load).bytes() as f64 * SLOT_MARGIN) as u64),
                 words::time(self.copy_beside_the_wal())
             ),

@@ -186,7 +186,13 @@ impl Table {
             let mut by_need: Vec<_> = fitted.iter_mut().collect();
             by_need.sort_by_key(|(index, width)| most[*index] - *width);
             for (index, width) in by_need {
-                let given = spare.min(most[*index] - *width);
+                let need = most[*index] - *width;
+                let wraps = matches!(self.columns[*index].kind, Kind::Prose | Kind::Label);
+                let given = if wraps || need <= spare {
+                    spare.min(need)
+                } else {
+                    0
+                };
                 *width += given;
                 spare -= given;
             }

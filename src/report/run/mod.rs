@@ -19,6 +19,8 @@ use crate::values::words::percent;
 
 /// A shorter pause in the commits is only their latency.
 const NOTABLE_STALL_SECONDS: f64 = 1.0;
+/// Two figures that are nearer than this factor are told as one.
+const NOTABLY_MORE: f64 = 1.05;
 
 /// `study` has only this run, in `cell`.
 pub fn document(run: &RunResult, cell: &Cell, study: &Study) -> Document {
@@ -55,11 +57,13 @@ pub fn document(run: &RunResult, cell: &Cell, study: &Study) -> Document {
     let figures = [
         ("Seeding", run.seeding.as_ref().map(|it| it.summary.clone())),
         ("Backup", run.seeding.as_ref().map(|it| it.advice.clone())),
-        ("Catch-up", servers::catch_up(run)),
         ("Replay", servers::replay(run)),
         ("Decoded", servers::decoded(run)),
         ("First copy", servers::initial_copy(run)),
-        ("Lag", lag(run).filter(|_| cluster.is_none())),
+        (
+            "Lag",
+            lag(run).filter(|_| cluster.is_none() && run.seeding.is_none()),
+        ),
         ("Commits", commits(run, cell)),
         ("Limit", limit(run).filter(|_| !cell.is_unhindered())),
     ];
@@ -97,6 +101,9 @@ fn rate(run: &RunResult, cell: &Cell) -> Option<String> {
             time_within(trips.latency_ms.p99, None)
         ));
     }
+    if let Some(backlog) = servers::catch_up(run) {
+        return Some(format!("Catching up takes {backlog}."));
+    }
     let estimate = cell.estimate(Metric::Throughput);
     let Some(rate) = estimate.mean() else {
         return Some("The run gave no figure.".to_owned());
@@ -110,6 +117,14 @@ fn rate(run: &RunResult, cell: &Cell) -> Option<String> {
     let outcomes = run.model.as_ref().and_then(|model| model.outcomes);
     let error = estimate.margin();
     let mib = |rate: f64| significant(rate / MIB, error);
+    let replayed = cell.estimate(Metric::Replay).mean();
+    if let Some(replayed) = replayed.filter(|it| it * NOTABLY_MORE < rate) {
+        let replayed = significant(replayed / MIB, None);
+        return Some(format!(
+            "{subject} {} MiB/s, but replays only {replayed} MiB/s.",
+            mib(rate)
+        ));
+    }
     if let Some(outcomes) = outcomes.filter(|it| it.differ()) {
         let (low, high) = (
             outcomes.low_bytes_per_second,
@@ -204,13 +219,19 @@ fn commits(run: &RunResult, cell: &Cell) -> Option<String> {
     let rate = format!("{} a second", significant(commits.commits_per_second, None));
     let mut parts = Vec::from_iter((!is_in_the_answer).then_some(rate));
     parts.extend(commits.commit_latency_ms.as_ref().map(latency));
-    parts.extend(commits.worst_commits.as_ref().map(|worst| {
-        format!(
-            "in the worst {}, {}",
-            seconds(worst.seconds),
-            latency(&worst.latency_ms)
-        )
-    }));
+    let usual = commits.commit_latency_ms.as_ref().map_or(0.0, |it| it.p99);
+    let worst = commits.worst_commits.as_ref();
+    parts.extend(
+        worst
+            .filter(|it| it.latency_ms.p99 > NOTABLY_MORE * usual)
+            .map(|worst| {
+                format!(
+                    "in the worst {}, {}",
+                    seconds(worst.seconds),
+                    latency(&worst.latency_ms)
+                )
+            }),
+    );
     let stall = commits
         .longest_commit_stall
         .filter(|it| it.seconds >= NOTABLE_STALL_SECONDS);

@@ -212,7 +212,7 @@ fn common_change(advised: &[&Advice]) -> Option<String> {
         let values = changes.iter().filter_map(|change| change.get(name));
         match distinct(values.map(String::as_str)).as_slice() {
             [value] => format!("{name} {value}"),
-            _ => format!("{name} (sized for each)"),
+            _ => name.clone(),
         }
     };
     Some(listed(&widest.keys().map(setting).collect::<Vec<_>>()))

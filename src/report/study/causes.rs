@@ -7,7 +7,7 @@ use crate::answers::analysis::{Cell, Study};
 use crate::report::advice::add_advice;
 use crate::report::document::Document;
 use crate::report::text::sentence;
-use crate::results::Advice;
+use crate::results::{Advice, LoadVerdict};
 use crate::values::metric::Metric;
 
 pub struct Cause<'a> {
@@ -31,7 +31,7 @@ pub fn add(document: &mut Document, causes: &[Cause]) {
     }
 }
 
-/// Limits that fail a load come first, and then the commonest.
+/// Limits that fail a load come first, then the commonest, and then those of the slowest cells.
 fn causes<'a>(study: &Study<'a>) -> Vec<Cause<'a>> {
     let mut by_limit: BTreeMap<_, Vec<&Cell>> = BTreeMap::new();
     for cell in study.cells.iter().filter(|cell| !cell.is_unhindered()) {
@@ -39,16 +39,24 @@ fn causes<'a>(study: &Study<'a>) -> Vec<Cause<'a>> {
     }
     let mut groups: Vec<_> = by_limit.into_values().collect();
     groups.sort_by_cached_key(|cells| {
-        Reverse((cells.iter().map(|cell| cell.verdict()).max(), cells.len()))
+        let worst = cells.iter().map(|cell| cell.verdict()).max();
+        (
+            Reverse((worst, cells.len())),
+            cells.iter().map(|cell| throughput(cell)).min(),
+        )
     });
     let mut given = HashSet::new();
     let cause = |cells: Vec<&Cell<'a>>| {
-        // A cell that fails its load has the most to gain from the advice, and after that the slowest baseline.
+        // A cell that fails its load and is mended by the advice shows it best, and after that the
+        // slowest baseline.
         let cell = cells.iter().min_by_key(|cell| {
-            let throughput = cell.estimate(Metric::Throughput).mean();
+            let outcome = cell
+                .typical_run()
+                .and_then(|run| run.advice.as_ref()?.verified.as_ref());
+            let is_mended = outcome.is_some_and(|it| it.verdict == Some(LoadVerdict::Yes));
             (
-                Reverse((cell.verdict(), cell.is_baseline())),
-                throughput.unwrap_or(f64::MAX) as u64,
+                Reverse((cell.verdict(), is_mended, cell.is_baseline())),
+                throughput(cell),
             )
         })?;
         let run = cell.typical_run().filter(|run| !run.evidence.is_empty())?;
@@ -67,4 +75,9 @@ fn causes<'a>(study: &Study<'a>) -> Vec<Cause<'a>> {
         })
     };
     groups.into_iter().filter_map(cause).collect()
+}
+
+fn throughput(cell: &Cell) -> u64 {
+    let mean = cell.estimate(Metric::Throughput).mean();
+    mean.map_or(u64::MAX, |rate| rate as u64)
 }

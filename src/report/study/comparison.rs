@@ -173,6 +173,7 @@ pub fn add_places(document: &mut Document, study: &Study) {
         let text = match (CHANGES.contains(&verdict), cells.len()) {
             (true, 1) => format!("In 1: {}", extreme()),
             (true, _) => format!("{} The furthest is {}", place(), extreme()),
+            (false, count) if count == tally.cells.len() => continue,
             (false, _) => place(),
         };
         document.fact(label, text);

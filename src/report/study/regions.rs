@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use crate::answers::analysis::{Axis, Cell, Study};
 use crate::values::stats::Verdict;
 
-/// A cut that explains less than a change of some 3% in one ratio is not worth a row.
-const LEAST_GAIN: f64 = 5e-4;
+/// A smaller difference between two sides of a cut is not worth a row.
+const LEAST_GAP: f64 = 0.03;
 
 /// Groups that differ only in settings that matter little there.
 pub struct Region<'a> {
@@ -100,10 +100,11 @@ fn best_cut(samples: &[Sample]) -> Option<Cut> {
             let gains = low.iter().map(|(value, &(count, sum))| {
                 let (rest, sum_of_rest) = (all[value].0 - count, all[value].1 - sum);
                 let gap = sum / count - sum_of_rest / rest.max(1.0);
+                let gap = if gap.abs() < LEAST_GAP { 0.0 } else { gap };
                 gap * gap * count * rest / (count + rest)
             });
             let (gain, last_rank) = (gains.sum(), alike[0].ranks[axis]);
-            if gain > best.map_or(LEAST_GAIN, |cut| cut.gain) {
+            if gain > best.map_or(0.0, |cut| cut.gain) {
                 best = Some(Cut {
                     gain,
                     axis,
