@@ -3,14 +3,11 @@
 mod advice;
 mod assumptions;
 pub mod calibration;
-mod chart;
 mod cluster;
 mod csv;
 pub mod document;
 pub mod explain;
-mod html;
 mod json;
-mod markdown;
 mod metrics;
 pub mod observation;
 mod optional;

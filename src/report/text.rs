@@ -1,4 +1,4 @@
-//! Numbers and lines for people to read.
+//! Numbers and words for people to read.
 
 use std::time::Duration;
 
@@ -6,7 +6,6 @@ pub use super::document::printable;
 use crate::values::units::Size;
 use crate::values::words;
 
-pub const WIDTH: usize = 100;
 pub const MIB: f64 = (1 << 20) as f64;
 
 /// About three significant digits.
@@ -117,35 +116,4 @@ pub fn rounded_time(time: Duration) -> String {
     };
     humantime::format_duration(Duration::from_secs((time.as_secs() / step * step).max(1)))
         .to_string()
-}
-
-/// Lines of at most [`WIDTH`] columns: the first starts with `lead`, and the others line up after it.
-pub fn wrap(lead: &str, text: &str) -> String {
-    let indent = lead.chars().count();
-    let room = WIDTH.saturating_sub(indent).max(1);
-    let letters: Vec<Vec<char>> = printable(text)
-        .split_whitespace()
-        .map(|word| word.chars().collect())
-        .collect();
-    let words = letters
-        .iter()
-        .flat_map(|word| word.chunks(room))
-        .map(String::from_iter);
-    format!(
-        "{lead}{}\n",
-        fill(words, room).join(&format!("\n{:indent$}", ""))
-    )
-}
-
-fn fill(words: impl Iterator<Item = String>, room: usize) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    for word in words {
-        match lines.last_mut() {
-            Some(line) if line.chars().count() + word.chars().count() < room => {
-                *line += &format!(" {word}")
-            }
-            _ => lines.push(word),
-        }
-    }
-    lines
 }

@@ -100,9 +100,11 @@ impl Reader {
                 .wait_for_log("listening on");
         } else {
             let finished = finish(command);
+            // A guide also shows loads that are not carried.
+            let has_said_no = words[0] == "run" && finished.stdout.contains("No. ");
             assert_eq!(
                 finished.status,
-                Some(0),
+                Some(if has_said_no { 4 } else { 0 }),
                 "walsim {arguments}\n{}",
                 finished.stderr
             );
