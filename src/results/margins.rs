@@ -30,7 +30,10 @@ impl Margins {
             clause(&self.apply_rate, "replay does", ""),
             clause(&self.disk_rate, "the disk writes", ""),
             clause(&self.fsync, "an fsync takes at most", ""),
-            clause(&self.loss, "loss is at most", ""),
+            match self.loss.as_deref() {
+                Some("0%") => Some("no packet is lost".to_owned()),
+                _ => clause(&self.loss, "loss is at most", ""),
+            },
             clause(&self.bandwidth, "the link has", ""),
         ];
         let clauses: Vec<_> = clauses.into_iter().flatten().collect();

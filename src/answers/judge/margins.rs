@@ -9,7 +9,7 @@ use crate::network::shaper::Impairments;
 use crate::replication::primary::WalRate;
 use crate::results::{LoadVerdict, Margins};
 use crate::spec::{RunSpec, STEADY_DURATION, Setting};
-use crate::values::failure::Result;
+use crate::values::failure::{Failure, Result};
 use crate::values::units::{Rate, Spelling};
 
 /// The costs that have a margin, those that take longest to search first.
@@ -196,6 +196,11 @@ pub fn margin(cost: Setting, base: &Conclusion, play: Play) -> Result<Option<Str
             return Ok(false);
         };
         Ok(match play(kind, &spec)? {
+            // Each lossy capacity takes minutes to play, so only the confirming run has one.
+            Ok(run) if kind == WhatIf::RoughMargin && cost == Setting::Loss => {
+                let without = &mut |_, _: &RunSpec| Ok(Err(Failure::failed("it was not played")));
+                conclude(&run, without)?.verdict() == Some(LoadVerdict::Yes)
+            }
             Ok(run) => conclude(&run, play)?.verdict() == Some(LoadVerdict::Yes),
             Err(_) => false,
         })

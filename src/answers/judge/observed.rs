@@ -230,6 +230,23 @@ impl Observed {
         }
     }
 
+    /// The same for the peak lag. Loss does not lengthen the part of it that an event or replay explains.
+    pub(super) fn spread_of_the_lag(&self) -> f64 {
+        let times = self
+            .following()
+            .and_then(|it| it.lag.flush.max_ms.zip(it.lag.apply.max_ms));
+        let setbacks = self.spec.story.setbacks(self.spec.topology.path(self.node));
+        let longest = setbacks
+            .iter()
+            .map(|it| it.length)
+            .max()
+            .unwrap_or_default();
+        let of_the_stream = times.map_or(1.0, |(flush_ms, apply_ms)| {
+            (flush_ms - longest.as_secs_f64() * 1e3) / apply_ms
+        });
+        SPREAD.max(1.0 + (self.spread_of_peaks() - 1.0) * of_the_stream)
+    }
+
     pub(super) fn misses_a_target(&self) -> bool {
         let targets = self.targets();
         let lag = self.peak_lag().zip(targets.max_lag);

@@ -28,30 +28,31 @@ pub fn play_on_the_model(spec: &RunSpec) -> Result<Observed> {
     Ok(Observed::new(spec.clone(), measure(spec)?))
 }
 
-/// Remembers the capacities, which many what-ifs share.
+/// Remembers the runs that several what-ifs share.
 #[derive(Default)]
 pub struct Replays(Mutex<BTreeMap<Texts, Result<Observed>>>);
 
 impl Replays {
     pub fn play(&self, kind: WhatIf, spec: &RunSpec) -> Result<Observed> {
-        if kind == WhatIf::RoughMargin {
-            let mut spec = spec.clone();
-            spec.measuring.is_rough = true;
-            return play_on_the_model(&spec);
+        let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut spec, texts) = (spec.clone(), spec.texts());
+        if let Some(outcome) = known().get(&texts) {
+            return outcome.clone();
         }
-        if !matches!(kind, WhatIf::Backlog | WhatIf::LongBacklog) {
-            return play_on_the_model(spec);
-        }
-        let (known, texts) = (
-            || self.0.lock().unwrap_or_else(PoisonError::into_inner),
-            spec.texts(),
-        );
-        let earlier = known().get(&texts).cloned();
-        earlier.unwrap_or_else(|| {
-            let outcome = play_on_the_model(spec);
+        spec.measuring.is_rough = kind == WhatIf::RoughMargin;
+        let outcome = play_on_the_model(&spec);
+        let has_leapt =
+            |run: &Observed| (run.measurement.model.iter()).any(|it| it.skipped_seconds > 0.0);
+        let is_shared = match kind {
+            WhatIf::Backlog | WhatIf::LongBacklog => true,
+            // It was no rougher than the run that will confirm it.
+            WhatIf::RoughMargin => !outcome.as_ref().is_ok_and(has_leapt),
+            _ => false,
+        };
+        if is_shared {
             known().insert(texts, outcome.clone());
-            outcome
-        })
+        }
+        outcome
     }
 
     /// None unless the verdict is `yes`, and the model can play the run and agrees.

@@ -49,7 +49,7 @@ impl PeakLag {
                 let is_missed = peak.exceeds(target);
                 let other = evidence.under_another_load().and_then(|it| it.peak_lag());
                 finding.other = other.filter(|it| it.exceeds(target) != is_missed);
-                let again = finding.other.unwrap_or(peak.times(run.spread_of_peaks()));
+                let again = finding.other.unwrap_or(peak.times(run.spread_of_the_lag()));
                 finding.verdict = against_a_target(is_missed, again.exceeds(target));
             }
         }
