@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: tests/observe-benchmark WALSIM POSTGRES_BIN [SECONDS]
+# Usage: tests/bench observe WALSIM POSTGRES_BIN [SECONDS]
 # Watches a primary with 100 clients and slots at the shortest interval. Prints the CPU time that a look costs
 # the server, and the most memory that walsim held. Not for root, as PostgreSQL is not.
 set -euo pipefail
