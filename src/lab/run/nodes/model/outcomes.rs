@@ -31,7 +31,7 @@ const TRIAL_FOR_A_LOAD: [(Setting, &str); 7] = [
 ];
 /// No accident was seen to take the capacity beyond these multiples of the usual one.
 const WITHIN_REACH: std::ops::Range<f64> = 0.5..3.0;
-/// A few trials miss the rarest luck. The kernel's best runs were up to this much faster than the best of them.
+/// With pauses, a few trials miss the rarest luck. The kernel's best runs were this much faster than theirs.
 const BEYOND_THE_TRIALS: f64 = 1.15;
 /// A shorter fsync was not seen to upset autotuning.
 const LONG_PAUSE: Duration = Duration::from_millis(10);
@@ -73,7 +73,7 @@ pub fn explore(
         low_bytes_per_second: rates[0].0,
         high_bytes_per_second: rates[rates.len() - 1].0,
     };
-    if outcomes.differ() {
+    if outcomes.differ() && tunes_in_pauses(spec, wal) {
         outcomes.high_bytes_per_second *= BEYOND_THE_TRIALS;
     }
     Ok((rates[rates.len() / 2].1, Some(outcomes)))
@@ -112,8 +112,6 @@ fn accidents(spec: &RunSpec, wal: &WalStream) -> Vec<Chance> {
     {
         return Vec::new();
     }
-    let tunes_in_pauses = topology.tcp(first).rcvbuf == SocketBuffer::Auto
-        && wal.standbys[&first].fsync.simulated_time() >= link.rtt.max(LONG_PAUSE);
     let sending = topology.sender_tcp(first);
     let send_buffer = sending
         .sndbuf
@@ -121,11 +119,18 @@ fn accidents(spec: &RunSpec, wal: &WalStream) -> Vec<Chance> {
         .map_or(sending.tcp_wmem.0, |asked| asked + asked);
     let may_overrun = wal.sender.rule.size.size() > send_buffer
         && EDGE_OF_AN_OVERRUN.contains(&Rate::of(send_buffer, link.rtt).bytes_per_second());
-    if tunes_in_pauses {
+    if tunes_in_pauses(spec, wal) {
         [&Chance::UNUSUAL[..], &Chance::IN_PAUSES].concat()
     } else if may_overrun || topology.standby_count() > 1 {
         Chance::UNUSUAL.into()
     } else {
         Vec::new()
     }
+}
+
+fn tunes_in_pauses(spec: &RunSpec, wal: &WalStream) -> bool {
+    let (topology, first) = (&spec.topology, NodeId::FIRST_STANDBY);
+    topology.tcp(first).rcvbuf == SocketBuffer::Auto
+        && wal.standbys[&first].fsync.simulated_time()
+            >= topology.link_to(first).rtt.max(LONG_PAUSE)
 }
