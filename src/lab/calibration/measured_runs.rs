@@ -8,8 +8,10 @@ use crate::lab::sweep::{Capacity, Cost};
 use crate::results::RunResult;
 use crate::results::file::Appender;
 use crate::spec::{RunSpec, Setting};
-use crate::values::failure::{Context, Failure, Result};
+use crate::values::failure::{Context, Failure, FailureKind, Result};
 use crate::values::units::{Rate, Spelling};
+
+const ATTEMPTS: u32 = 3;
 
 pub struct MeasuredRuns<'a> {
     runs: Vec<RunResult>,
@@ -88,7 +90,7 @@ impl<'a> MeasuredRuns<'a> {
                     let ended = ended.clone();
                     scope.spawn(move || {
                         ended
-                            .send((cost(next), measure(data_sets, &next.0)))
+                            .send((cost(next), measure_patiently(data_sets, &next.0)))
                             .is_ok()
                     });
                 }
@@ -117,4 +119,15 @@ impl<'a> MeasuredRuns<'a> {
 /// A setting that is newer than the run counts as being at its default.
 fn was_run_with(run: &RunResult, settings: &RunSpec) -> bool {
     RunSpec::from_texts(&run.settings.to_texts()).is_ok_and(|its| its.texts() == settings.texts())
+}
+
+/// On a busy machine a link now and then fails its check, which must not cost all the other runs.
+fn measure_patiently(data_sets: &DataSets, spec: &RunSpec) -> Result<RunResult> {
+    for _ in 1..ATTEMPTS {
+        match measure(data_sets, spec) {
+            Err(failure) if failure.kind != FailureKind::Interrupted => {}
+            outcome => return outcome,
+        }
+    }
+    measure(data_sets, spec)
 }
