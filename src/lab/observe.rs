@@ -14,7 +14,7 @@ use crate::answers::diagnosis::{HostSettings, Watch};
 use crate::backends::postgres::inspect::Inspector;
 use crate::network::tcp_settings::BufferMax;
 use crate::protocol::conninfo::ConnInfo;
-use crate::results::observation::Incident;
+use crate::results::observation::{Incident, TimeOfDay};
 use crate::spec::LagTarget;
 use crate::sys;
 use crate::values::failure::Result;
@@ -64,7 +64,13 @@ impl Observer {
         );
         let mut first = first?;
         let notebook = Notebook {
-            watch: Watch::new(labels, host_settings(), max_lag, SystemTime::now()).into(),
+            watch: Watch::new(
+                labels,
+                host_settings(),
+                max_lag,
+                TimeOfDay(SystemTime::now()),
+            )
+            .into(),
             start: Instant::now(),
         };
         let (look, _) = tokio::join!(

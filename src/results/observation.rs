@@ -186,7 +186,25 @@ impl StandbyKind {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TimeOfDay(pub SystemTime);
 
+impl std::ops::Add<Duration> for TimeOfDay {
+    type Output = Self;
+
+    fn add(self, time: Duration) -> Self {
+        Self(self.0 + time)
+    }
+}
+
 impl TimeOfDay {
+    /// Stops at the epoch, since a server may give any age.
+    pub fn earlier_by(self, time: Duration) -> Self {
+        Self(self.0 - time.min(self.since(Self(SystemTime::UNIX_EPOCH))))
+    }
+
+    /// Stops at zero.
+    pub fn since(self, earlier: Self) -> Duration {
+        self.0.duration_since(earlier.0).unwrap_or_default()
+    }
+
     pub fn with_date(self) -> String {
         humantime::format_rfc3339_seconds(self.0).to_string()
     }

@@ -9,7 +9,7 @@ use crate::backends::postgres::inspect::rows::{
 };
 use crate::backends::postgres::{Version, WaitEvent};
 use crate::replication::primary::{Stages, WalRate};
-use crate::results::observation::{Cause, Diagnosis, Health, IncidentKind, Observation};
+use crate::results::observation::{Cause, Diagnosis, Health, IncidentKind, Observation, TimeOfDay};
 use crate::spec::LagTarget;
 use crate::values::tcp_info::{TcpConnection, TcpInfo};
 use crate::values::units::{Rate, Size, Spelling};
@@ -58,7 +58,7 @@ fn watched_together<const N: usize>(rounds: impl IntoIterator<Item = [Look; N]>)
         labels,
         HostSettings::default(),
         None,
-        SystemTime::UNIX_EPOCH,
+        TimeOfDay(SystemTime::UNIX_EPOCH),
     );
     for (looks, second) in rounds.into_iter().zip(0..) {
         for (server, look) in looks.into_iter().enumerate() {

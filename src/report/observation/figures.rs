@@ -131,10 +131,7 @@ pub fn charts(document: &mut Document, observation: &Observation) {
         Some((*seconds, interval.bytes as f64 / interval.seconds))
     });
     let written = Panel::new("WAL written", Unit::BytesPerSecond, [Line::new("", rates)]);
-    let seconds = |time: TimeOfDay| {
-        let since = time.0.duration_since(observation.began_at.0);
-        since.unwrap_or_default().as_secs_f64()
-    };
+    let seconds = |time: TimeOfDay| time.since(observation.began_at).as_secs_f64();
     let events = observation.incidents.iter().take(WORST).map(|it| Event {
         label: it.found.cause.to_string(),
         from: seconds(it.began_at),

@@ -1,6 +1,6 @@
 //! The incidents of the whole watch, each with its times.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::Watched;
 use crate::answers::diagnosis::incidents::Raised;
@@ -10,7 +10,7 @@ use crate::results::observation::{Cause, Incident, TimeOfDay};
 const MOST_ENDED: usize = 1000;
 
 pub struct Ledger {
-    began: SystemTime,
+    began: TimeOfDay,
     open: Vec<Entry>,
     ended: Vec<Entry>,
 }
@@ -19,14 +19,14 @@ struct Entry {
     raised: Raised,
     /// The last review that named its cause, since the end of an incident often hides that.
     named: Option<Raised>,
-    began: SystemTime,
-    ended: Option<SystemTime>,
+    began: TimeOfDay,
+    ended: Option<TimeOfDay>,
     /// What only one review finds is a hiccup, and is not remembered.
     is_confirmed: bool,
 }
 
 impl Ledger {
-    pub fn new(began: SystemTime) -> Self {
+    pub fn new(began: TimeOfDay) -> Self {
         Self {
             began,
             open: Vec::new(),
@@ -64,17 +64,12 @@ impl Ledger {
                 None => {}
             }
         }
-        self.open.extend(raised.into_iter().map(|raised| {
-            Entry {
-                began: now
-                    .checked_sub(raised.lasted)
-                    .unwrap_or(now)
-                    .max(SystemTime::UNIX_EPOCH),
-                raised,
-                named: None,
-                ended: None,
-                is_confirmed: false,
-            }
+        self.open.extend(raised.into_iter().map(|raised| Entry {
+            began: now.earlier_by(raised.lasted),
+            raised,
+            named: None,
+            ended: None,
+            is_confirmed: false,
         }));
         if self.ended.len() > MOST_ENDED {
             self.ended.sort_by_key(|it| std::cmp::Reverse(it.length()));
@@ -107,7 +102,7 @@ impl Entry {
     }
 
     fn length(&self) -> Option<Duration> {
-        self.ended?.duration_since(self.began).ok()
+        Some(self.ended?.since(self.began))
     }
 
     fn incident(&self, watched: &Watched) -> Incident {
@@ -123,8 +118,8 @@ impl Entry {
             kind: self.raised.kind,
             server: watched.servers[self.raised.server].label.clone(),
             subject: self.raised.subject.clone(),
-            began_at: TimeOfDay(self.began),
-            ended_at: self.ended.map(TimeOfDay),
+            began_at: self.began,
+            ended_at: self.ended,
             found,
         }
     }

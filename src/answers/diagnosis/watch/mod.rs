@@ -6,7 +6,7 @@ mod server;
 mod totals;
 
 use std::collections::HashMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 pub use roster::Client;
 pub use server::{Reference, Server};
@@ -62,7 +62,7 @@ impl Watched {
 
 pub struct Watch {
     watched: Watched,
-    began: SystemTime,
+    began: TimeOfDay,
     written: WalWritten,
     totals: Totals,
     ledger: Ledger,
@@ -75,7 +75,7 @@ impl Watch {
         labels: Vec<String>,
         host: HostSettings,
         max_lag: Option<LagTarget>,
-        began: SystemTime,
+        began: TimeOfDay,
     ) -> Self {
         Self {
             watched: Watched {
@@ -114,7 +114,7 @@ impl Watch {
     }
 
     pub fn time_of(&self, look: &Look) -> TimeOfDay {
-        TimeOfDay(self.began + look.at)
+        self.began + look.at
     }
 
     /// To be called after each look at the first server. Returns the incidents that began or ended.
@@ -162,7 +162,7 @@ impl Watch {
             server: first.label.clone(),
             version: first.facts.version.to_string(),
             role: first.role(),
-            began_at: TimeOfDay(self.began),
+            began_at: self.began,
             seconds: length.as_secs_f64(),
             bytes: total.map(|size| size.bytes()),
             wal_bytes_per_second: total.map(|size| Rate::of(size, length).bytes_per_second()),
