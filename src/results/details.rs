@@ -115,6 +115,7 @@ objects! {
     pub struct StageLag {
         pub mean_bytes: f64,
         pub max_bytes: u64,
+        /// Over the time in which there was WAL to send.
         pub mean_ms: Option<f64>,
         pub max_ms: Option<f64>,
     }

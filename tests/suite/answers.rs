@@ -404,7 +404,7 @@ fn commits_that_pile_up_in_a_late_peak_are_charged_to_the_stream() {
         result["evidence"]
     );
     assert!(
-        result["advice"]["verified"]["ratio"].as_f64().unwrap() < 0.5,
+        result["advice"]["verified"]["ratio"].as_f64().unwrap() > 1.2,
         "{}",
         result["advice"]
     );

@@ -397,3 +397,47 @@ fn format_1_opens_merges_and_resumes_beside_format_2() {
         [2, 2]
     );
 }
+
+#[test]
+fn the_lag_that_slow_start_leaves_is_not_the_loads() {
+    // The load is just within what the send buffer allows, so that lag takes some seconds to drain.
+    let result = run("--link model --no-margins --rtt 90ms --wal-rate 40MiB/s --max-lag 300ms");
+    assert_eq!(result["answer"]["verdict"], "yes", "{}", reason(&result));
+    assert_near(&result, "/answer/peak_lag_ms", 90.0, 0.3);
+}
+
+#[test]
+fn replay_that_only_matches_the_load_is_marginal() {
+    let verdict = |load| {
+        run(&format!("{FAR} --no-margins --wal-rate {load}MiB/s"))["answer"]["verdict"].clone()
+    };
+    assert_eq!(
+        [94, 97, 100, 101].map(verdict),
+        ["yes", "marginal", "marginal", "no"]
+    );
+}
+
+#[test]
+fn an_idle_standby_adds_nothing_to_the_mean_time_of_its_lag() {
+    // Each burst is replayed in 5 s, in which its lag rises from nothing.
+    let result = run(&format!("{FAR} --no-margins --wal-rate 500MiB/60s"));
+    assert_near(
+        &result,
+        "/lag/apply/mean_ms",
+        number(&result, "/lag/apply/max_ms") / 2.0,
+        0.25,
+    );
+}
+
+#[test]
+fn clients_that_are_too_few_for_a_stand_in_are_named() {
+    let result = run(
+        "--link model --no-margins --standby a,b,c --standby a.rtt=1ms --standby b.rtt=90ms \
+         --standby c.rtt=30ms --standby c.outage=5s+20s --clients 20 --commit-rate 300 --fsync 2ms \
+         --synchronous-standby-names 'ANY 2 (a,b,c)'",
+    );
+    assert_eq!(verdict_and_limit(&result), ["no", "round-trip"]);
+    let advice = &result["advice"];
+    assert!(advice["settings"]["clients"].is_string(), "{advice}");
+    assert_eq!(advice["verified"]["verdict"], "yes");
+}

@@ -261,7 +261,7 @@ fn outcome(
         (after.spec().is_cluster()).then(|| format!(" at {}", after.spec().name(after.deciding)));
     let at = at.unwrap_or_default();
     let mut summary = format!(
-        "{} {}, {}",
+        "{} {}{}",
         if std::ptr::eq(first, base) {
             "With that,"
         } else {
@@ -269,10 +269,12 @@ fn outcome(
         },
         change(figure, from, to),
         match (verdict, limit) {
-            (Some(LoadVerdict::Yes), _) => "and the verdict is yes.".to_owned(),
-            (Some(verdict), Limit::WalSupply) => format!("and the verdict is {verdict}."),
-            (Some(verdict), _) => format!("and the verdict is {verdict}, because of {limit}{at}."),
-            (None, _) => format!("and the limit is then {limit}{at}."),
+            (Some(LoadVerdict::Yes), _) if verdict == base.verdict() => ".".to_owned(),
+            (Some(LoadVerdict::Yes), _) => ", and the verdict is yes.".to_owned(),
+            (Some(verdict), Limit::WalSupply) => format!(", and the verdict is {verdict}."),
+            (Some(verdict), _) =>
+                format!(", and the verdict is {verdict}, because of {limit}{at}."),
+            (None, _) => format!(", and the limit is then {limit}{at}."),
         }
     );
     let worse = worse(base, after);

@@ -165,6 +165,12 @@ impl LoadBalance {
         self.replay_rate.is_some_and(|rate| written > rate)
     }
 
+    /// Replay that is so little faster than the load takes for ever to work off a lag.
+    pub fn leaves_replay_no_room(&self, run: &Observed) -> bool {
+        let given = run.standby().and_then(|it| it.apply_rate.rate());
+        given.is_some_and(|rate| self.unyielding > rate.times(1.0 - ERROR))
+    }
+
     /// The lag surely grows without end.
     fn falls_behind(&self, run: &Observed) -> bool {
         let stayed_level = run.covers_the_period() && !run.fell_behind();

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::limits::outage::{NOTABLE_STALL, Stall};
 use super::observed::Observed;
+use super::waits;
 use crate::answers::remedy::Remedy;
 use crate::network::topology::NodeId;
 use crate::replication::primary::SyncMethod;
@@ -53,6 +54,9 @@ pub fn awaited_standby(run: &Observed) -> NodeId {
         .and_then(|wal| wal.synchronous.priorities.keys().next().copied());
     of_the_slowest
         .or(Stall::of(run).map(|stall| stall.standby))
+        .or_else(|| {
+            awaited_in_the_outage(run).find(|&it| slow_stand_in(&run.seen_from(it)).is_some())
+        })
         .or(overall().next())
         .or(listed)
         .unwrap_or(NodeId::FIRST_STANDBY)
@@ -84,6 +88,23 @@ pub fn commit_time_as_stand_in(run: &Observed, mean: Option<Duration>) -> Option
     let has_rate = run.spec.live_load()?.commits.per_second.is_some();
     (stood_in && !has_rate && mean? < run.link().rtt && Stall::of(run).is_none())
         .then(|| Duration::from_secs_f64(during.latency_ms.p50 / 1e3))
+}
+
+/// The time of a commit during an outage in which this standby stood in for a nearer one, if the clients were then
+/// too few for the commit rate. Commits queue for a free client, and the mean of the whole run hides it.
+pub fn slow_stand_in(run: &Observed) -> Option<Duration> {
+    let phases = run.measurement.synchronous_commits.as_ref()?;
+    let (during, commits) = (
+        phases.during_outage.as_ref()?,
+        run.spec.live_load()?.commits,
+    );
+    let each = waits::least_commit_time(run);
+    let clients_busy = f64::from(commits.per_second?) * each.as_secs_f64();
+    (named(run, during.waited_for.first()?) == Some(run.node)
+        && run.link().outage.iter().next().is_none()
+        && clients_busy > f64::from(commits.clients)
+        && during.latency_ms.p50 / 1e3 > (each * 2).as_secs_f64())
+    .then_some(each)
 }
 
 /// The same number of confirmations, from any of `members`. `gain` says what that is good for.

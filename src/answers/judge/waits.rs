@@ -159,6 +159,18 @@ impl FixedWaits {
         self
     }
 
+    fn longest(&self) -> Limit {
+        let waits = [
+            (self.primary_flush, Limit::PrimaryFlush),
+            (self.sender_read, Limit::SenderRead),
+            (self.round_trip, Limit::RoundTrip),
+            (self.standby_flush, Limit::ReceiverFlush),
+            (self.replay, Limit::Apply),
+        ];
+        let longest = waits.into_iter().max_by_key(|&(time, _)| time);
+        longest.map_or(Limit::Unknown, |(_, limit)| limit)
+    }
+
     fn total(&self) -> Duration {
         self.primary_flush + self.sender_read + self.round_trip + self.standby_flush + self.replay
     }
@@ -274,7 +286,8 @@ pub fn clients_needed(run: &Observed, load: &LoadBalance) -> Option<u32> {
     let has_room = !load.may_be_overloaded()
         && !load.outruns_replay()
         && !row_locks::more_clients_would_wait(run, load);
-    let needed = load.commits_per_second * commit_time(run)?.as_secs_f64() * SPARE_CLIENTS;
+    let each = quorum::slow_stand_in(run).or(commit_time(run))?;
+    let needed = load.commits_per_second * each.as_secs_f64() * SPARE_CLIENTS;
     has_room
         .then_some(needed.ceil() as u32)
         .filter(|&needed| needed > load.load.commits.clients)
@@ -481,6 +494,15 @@ fn behind_other_wal(
     else {
         return vec![own_work(rest)];
     };
+    if let Some(each) = quorum::slow_stand_in(run).filter(|_| figure != Figure::Lag) {
+        let evidence = format!("During the outage each commit takes {}.", words::time(each));
+        let limit = FixedWaits::of(run, Figure::Commits).map_or(Limit::Unknown, |it| it.longest());
+        return vec![Part {
+            time: rest,
+            phrase: "waiting for a free client",
+            cause: Cause::new(limit, Mechanism::Delay, evidence),
+        }];
+    }
     let outage = run
         .link()
         .outage

@@ -184,7 +184,12 @@ fn lag(run: &RunResult) -> Option<String> {
         let most = both(lag.max_bytes as f64, lag.max_ms);
         return Some(format!("It reached {most} in this run."));
     };
-    let mean = both(lag.mean_bytes, lag.mean_ms);
+    // The mean time leaves out idle moments and the mean size does not, so they agree only under a steady load.
+    let is_ever_idle = run
+        .series
+        .iter()
+        .any(|it| !it.warmup && it.apply_lag_ms.is_none());
+    let mean = both(lag.mean_bytes, lag.mean_ms.filter(|_| !is_ever_idle));
     let is_in_the_answer =
         |it: &TargetOutcome| it.setting == Setting::MaxLag.name() && it.verdict == answer.verdict;
     if answer.targets.iter().any(is_in_the_answer) {

@@ -8,7 +8,7 @@ use super::random_schedule::RandomSchedule;
 use crate::answers::judge::figure::Figure;
 use crate::answers::judge::load::LoadBalance;
 use crate::answers::judge::observed::Observed;
-use crate::answers::judge::waits;
+use crate::answers::judge::{quorum, waits};
 use crate::results::LoadVerdict;
 use crate::spec::Setting;
 
@@ -31,6 +31,8 @@ pub struct CommitRate {
     /// The cores that a real primary would keep busy, where they decide.
     cores: Option<f64>,
     clients_needed: Option<u32>,
+    /// It is missed only while a slower standby stands in, and `made` is of that time.
+    is_in_the_outage: bool,
 }
 
 impl CommitRate {
@@ -40,6 +42,13 @@ impl CommitRate {
             Some(asked) => against_the_schedule(run, made, f64::from(asked), commits.clients),
             None => LoadVerdict::Yes,
         };
+        let stand_in = quorum::slow_stand_in(run).filter(|_| verdict != LoadVerdict::No);
+        let (made, verdict) = stand_in.map_or((made, verdict), |each| {
+            (
+                f64::from(commits.clients) / each.as_secs_f64(),
+                LoadVerdict::No,
+            )
+        });
         let cores = deciding_cores(run, load, made).filter(|_| verdict == LoadVerdict::Yes);
         Some(Self {
             made,
@@ -48,7 +57,13 @@ impl CommitRate {
             verdict: cores.map_or(verdict, |_| LoadVerdict::Marginal),
             cores,
             clients_needed: waits::clients_needed(run, load),
+            is_in_the_outage: stand_in.is_some(),
         })
+    }
+
+    /// Each commit is later than the one before, for ever.
+    pub fn piles_up(&self) -> bool {
+        self.verdict == LoadVerdict::No && !self.is_in_the_outage
     }
 }
 
@@ -98,6 +113,9 @@ impl Finding for CommitRate {
     }
 
     fn short(&self) -> Option<Figure> {
+        if self.is_in_the_outage {
+            return Some(Figure::CommitP99);
+        }
         (self.asked.is_none() || self.verdict != LoadVerdict::Yes).then_some(Figure::Commits)
     }
 
@@ -136,12 +154,19 @@ impl fmt::Display for CommitRate {
                  duration may."
             ),
             (Some(asked), LoadVerdict::No) => {
+                let only = if self.is_in_the_outage {
+                    "During the outage only"
+                } else {
+                    "Only"
+                };
                 write!(
                     f,
-                    "Only {made} of {asked} commits a second are made, with {clients}."
+                    "{only} {made} of {asked} commits a second are made, with {clients}."
                 )?;
                 let mut needed = self.clients_needed.iter();
-                needed.try_for_each(|count| write!(f, " It would take about {count} clients."))
+                needed.try_for_each(|count| {
+                    write!(f, " {count} clients would do, with some to spare.")
+                })
             }
         }
     }

@@ -30,6 +30,7 @@ enum State {
     /// It keeps up until something puts it behind.
     OnlyWhileLevel,
     NearCapacity(Capacity),
+    NearReplayRate,
     /// The timeline and the capacity disagree.
     GrewDespiteCapacity,
     StillCatchingUp,
@@ -47,6 +48,7 @@ impl KeepsUp {
             _ if load.peak.is_none() => State::FallsBehind,
             _ if load.is_overloaded() => State::OnlyWhileLevel,
             Some(stream) if load.may_be_overloaded() => State::NearCapacity(stream),
+            _ if load.leaves_replay_no_room(run) => State::NearReplayRate,
             _ if following.is_some_and(|it| it.recovered == Some(Recovered::NotYet)) => {
                 State::StillCatchingUp
             }
@@ -124,7 +126,7 @@ impl fmt::Display for KeepsUp {
                     headroom if !headroom.is_normal() => f.write_str("."),
                     headroom if varies => write!(
                         f,
-                        ". It takes {takes}, which is {headroom:.1}x the busiest {}.",
+                        ". It can take {takes} ({headroom:.1}x the busiest {}).",
                         self.busiest
                     ),
                     headroom => write!(f, ", and could take {takes} ({headroom:.1}x)."),
@@ -153,6 +155,10 @@ impl fmt::Display for KeepsUp {
                 f,
                 "The standby takes between {low} and {high}{}, so it may or may not keep up with {load}.",
                 if by_chance { ", as chance decides" } else { "" }
+            ),
+            State::NearReplayRate => write!(
+                f,
+                "The standby replays {takes}, which leaves too little beside {load} to work off a lag."
             ),
             State::GrewDespiteCapacity => write!(
                 f,

@@ -58,7 +58,7 @@ impl Findings {
         let main = &evidence.main;
         let for_commits = Some(evidence).filter(|it| it.is_awaited);
         let commit_rate = for_commits.and_then(|_| CommitRate::of(main, load));
-        let commits_pile_up = commit_rate.as_ref().is_some_and(|it| it.verdict() == No);
+        let commits_pile_up = commit_rate.as_ref().is_some_and(CommitRate::piles_up);
         let all = [
             boxed(PartOfPeriod::of(main)),
             boxed(Some(KeepsUp::of(main, load))),

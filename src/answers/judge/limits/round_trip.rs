@@ -66,7 +66,7 @@ fn remedy(case: &Case, mechanism: Mechanism) -> Option<Remedy> {
     if mechanism == Mechanism::SlowStart {
         return keep_the_window_open(run);
     }
-    if case.short != Figure::Commits {
+    if case.short != Figure::Commits && quorum::slow_stand_in(run).is_none() {
         return Some(nearer_standby(run.link()));
     }
     if row_locks::more_clients_would_wait(run, load) {

@@ -37,6 +37,7 @@ pub struct Schedule<'a> {
     pub warmup: Warmup<'a>,
     /// How long the events that the stream feels may keep it silent.
     silence: Duration,
+    last_event_ends: Moment,
     /// It stopped waiting for a delivery.
     pub gave_up: bool,
     pub recovery: Recovery,
@@ -53,6 +54,7 @@ impl<'a> Schedule<'a> {
             warmup: Warmup::new(spec, standby),
             // After an outage TCP's backoff may last as long again.
             silence: setbacks.iter().map(|it| it.length * 2).sum(),
+            last_event_ends: Moment::START + spec.story.last_event_ends(),
             gave_up: false,
             recovery: Recovery::new(spec),
             recovered: None,
@@ -91,7 +93,8 @@ impl<'a> Schedule<'a> {
     }
 
     fn warm_up(&mut self, stream: &StreamRecord, started: Moment) -> Result<Step> {
-        let Some(ended) = self.warmup.end(started, &stream.timeline) else {
+        let lag = stream.events.lag(&stream.last).map(|it| it.bytes);
+        let Some(ended) = self.warmup.end(started, &stream.timeline, lag) else {
             return Ok(Step::Wait);
         };
         let (now, delivered) = (stream.last.at, stream.last.progress.last.at);
@@ -111,8 +114,7 @@ impl<'a> Schedule<'a> {
 
     /// The end of the duration, or of the last event if that is later.
     fn due(&self, window: &Window) -> Option<Moment> {
-        let last_event_ends = Moment::START + self.spec.story.last_event_ends();
-        Some((window.from.at + self.spec.measuring.duration()?).max(last_event_ends))
+        Some((window.from.at + self.spec.measuring.duration()?).max(self.last_event_ends))
     }
 
     fn measure(&mut self, stream: &StreamRecord, window: &Window) -> Result<Step> {

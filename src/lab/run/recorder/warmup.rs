@@ -12,6 +12,8 @@ use crate::values::units::{Moment, Size};
 const STEADY: std::ops::RangeInclusive<f64> = 0.9..=1.04;
 /// Under loss the window saws up and down for ever.
 const STEADY_UNDER_LOSS: std::ops::RangeInclusive<f64> = 0.8..=1.25;
+/// A lag that shrinks by more than this share of the WAL that crosses is still left over from slow start.
+const DRAINING: f64 = 0.01;
 /// Each loss takes 30% off CUBIC's window, so after this many less than 3% of slow start's overshoot is left.
 const LOSSES_TO_SETTLE: f64 = 10.0;
 const LONGEST: Duration = Duration::from_secs(30);
@@ -35,6 +37,8 @@ pub struct Warmup<'a> {
     lossiest: &'a Impairments,
     /// No event falls into a warm-up, so it ends by this moment whatever else holds.
     pub deadline: Moment,
+    /// The lag under a live load, at each sample so far.
+    lags: Vec<(Moment, Size)>,
     ended: Option<Moment>,
     /// It ended only because it had gone on too long.
     pub was_cut_short: bool,
@@ -55,15 +59,22 @@ impl<'a> Warmup<'a> {
             deadline: spec.story.events.first().map_or(Moment::NEVER, |event| {
                 Moment::START + event.span.start.saturating_sub(BEFORE_AN_EVENT)
             }),
+            lags: Vec::new(),
             ended: None,
             was_cut_short: false,
         }
     }
 
     /// When it ended, once it has.
-    pub fn end(&mut self, started: Moment, timeline: &Timeline) -> Option<Moment> {
+    pub fn end(
+        &mut self,
+        started: Moment,
+        timeline: &Timeline,
+        lag: Option<Size>,
+    ) -> Option<Moment> {
         let now = timeline.end();
         if self.ended.is_none() {
+            self.lags.extend(lag.map(|lag| (now, lag)));
             let ended = match self.fixed_length() {
                 Some(length) => Some(started + length).filter(|&end| end <= now),
                 None if self.has_settled(started, timeline) => Some(now),
@@ -101,8 +112,17 @@ impl<'a> Warmup<'a> {
             return false;
         }
         let (one_third, two_thirds) = (started + elapsed / 3, started + elapsed * 2 / 3);
-        let ratio = timeline.rate(two_thirds, now).bytes_per_second()
-            / timeline.rate(one_third, two_thirds).bytes_per_second();
-        if is_lossy { STEADY_UNDER_LOSS } else { STEADY }.contains(&ratio)
+        let recent = timeline.rate(two_thirds, now);
+        let is_steady = if is_lossy { STEADY_UNDER_LOSS } else { STEADY }
+            .contains(&recent.over(timeline.rate(one_third, two_thirds)));
+        is_steady && self.drained_since(two_thirds) <= recent.times(DRAINING).size_in(elapsed / 3)
+    }
+
+    /// By how much the lag has shrunk since `then`. A stream that works off
+    /// what slow start left waiting has a steady rate too, but that lag is not the load's.
+    fn drained_since(&self, then: Moment) -> Size {
+        let earlier = &self.lags[..self.lags.partition_point(|&(at, _)| at <= then)];
+        let lags = earlier.last().zip(self.lags.last());
+        lags.map_or(Size::ZERO, |(&(_, then), &(_, now))| then.max(now) - now)
     }
 }
