@@ -53,7 +53,7 @@ impl Capacity {
         Self {
             seen,
             low: edge(|it| it.low_bytes_per_second).min(seen.times(1.0 - error)),
-            high: edge(|it| it.high_bytes_per_second).max(seen.times(1.0 + error)),
+            high: possible(edge(|it| it.high_bytes_per_second).max(seen.times(1.0 + error))),
             by_chance: outcomes.is_some(),
             is_stand_in,
         }

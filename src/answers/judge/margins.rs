@@ -3,6 +3,7 @@
 //! Each cost has a ladder of round values, from harmless to hopeless. The load proposes where on it to look, and
 //! bisection does the rest. Every value that is given has been played, and judged `yes`.
 
+use super::observed::Observed;
 use super::standbys::{Conclusion, conclude};
 use super::what_if::{Play, WhatIf};
 use crate::network::shaper::Impairments;
@@ -24,6 +25,9 @@ pub const COSTS: [Setting; 6] = [
 
 /// A load that may grow more than this has no margin worth knowing.
 const MOST_GROWTH: f64 = 1000.0;
+/// Clients that set their own pace slow down under any cost, so the standby would keep up with next to nothing.
+/// A margin leaves them this share of their commits.
+const KEPT_COMMITS: f64 = 0.9;
 /// A rate this far above the busiest step is seldom too low, and is tried first.
 const AMPLE: f64 = 1.25;
 
@@ -195,7 +199,13 @@ pub fn margin(cost: Setting, base: &Conclusion, play: Play) -> Result<Option<Str
         let Ok(spec) = changed(base.spec(), cost, value) else {
             return Ok(false);
         };
+        let commits = |run: &Observed| run.measurement.commits_per_second.unwrap_or(0.0);
+        let least = commits(&base.of(base.deciding).run) * KEPT_COMMITS;
+        let sets_its_pace = spec
+            .live_load()
+            .is_some_and(|it| it.commits.per_second.is_none());
         Ok(match play(kind, &spec)? {
+            Ok(run) if sets_its_pace && commits(&run) < least => false,
             // Each lossy capacity takes minutes to play, so only the confirming run has one.
             Ok(run) if kind == WhatIf::RoughMargin && cost == Setting::Loss => {
                 let without = &mut |_, _: &RunSpec| Ok(Err(Failure::failed("it was not played")));

@@ -9,6 +9,7 @@ use crate::answers::judge::figure::Figure;
 use crate::answers::judge::load::LoadBalance;
 use crate::answers::judge::observed::Observed;
 use crate::answers::judge::{quorum, waits};
+use crate::replication::primary::Outline;
 use crate::results::LoadVerdict;
 use crate::spec::Setting;
 
@@ -102,8 +103,12 @@ fn deciding_cores(run: &Observed, load: &LoadBalance, made: f64) -> Option<f64> 
         waiting >= 1.0 || under_way > BUSY_CLIENTS * f64::from(load.load.commits.clients);
     let each = load.load.cpu_time(waiting);
     let cores = made * each.as_secs_f64();
-    let is_felt = cores >= MANY_CORES || each >= waits::least_commit_time(run).mul_f64(FELT);
-    let decides = is_tight && is_felt && cores >= BUSY_CORES;
+    let felt = waits::least_commit_time(run).mul_f64(FELT);
+    let is_felt = cores >= MANY_CORES || each >= felt;
+    // Statements that wait for a rested core take as long however few the clients are.
+    let statements = Outline::of(&load.load.script).map(|it| it.own_time(load.load.commits.level));
+    let are_felt = statements.is_some_and(|time| time >= felt);
+    let decides = is_tight && (is_felt && cores >= BUSY_CORES || are_felt);
     (run.spec.postgres_nodes().is_none() && decides).then_some(cores)
 }
 
@@ -137,10 +142,14 @@ impl fmt::Display for CommitRate {
             count => format!("{count} clients"),
         };
         if let Some(cores) = self.cores {
+            let why = match cores {
+                BUSY_CORES.. => format!("That keeps about {cores:.1} cores busy"),
+                _ => "The statements' own time counts at that pace".to_owned(),
+            };
             return write!(
                 f,
-                "The commit rate is at most {made} a second, with {clients}. That keeps about {cores:.1} \
-                 cores busy, so the primary's CPU decides; --postgres measures it."
+                "The commit rate is at most {made} a second, with {clients}. {why}, so the primary's CPU \
+                 decides; --postgres measures it."
             );
         }
         match (self.asked, self.verdict) {
