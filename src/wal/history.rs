@@ -70,6 +70,11 @@ impl History {
             .map_or(Lsn::INVALID, |parent| parent.1)
     }
 
+    /// Where the newest timeline begins, and its parent.
+    pub fn fork(&self) -> Option<(Lsn, Timeline)> {
+        self.ancestors.last().map(|&(parent, end)| (end, parent))
+    }
+
     pub fn contains(&self, timeline: Timeline) -> bool {
         timeline == self.newest || self.end_of(timeline).is_some()
     }

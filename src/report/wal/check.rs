@@ -13,25 +13,29 @@ pub fn document(checked: &Checked, asked: &Path) -> Document {
     let Checked { identity, main, .. } = checked;
     let size = identity.segment_size;
     let version = PgVersion::from_magic(identity.magic);
-    let mut lines = vec![
-        format!(
-            "PostgreSQL {}, timeline {}, system identifier {}",
-            version.map_or("in development".to_owned(), |version| version.to_string()),
-            identity.timeline,
-            identity.system_id
-        ),
-        match main.compared {
+    let version = version.map_or("in development".to_owned(), |version| version.to_string());
+    let system_id = identity.system_id;
+    let mut document = Document::default();
+    let mut lines = Vec::new();
+    if checked.other_branches.is_empty() {
+        let tone = main.verified.map_or(Tone::Doubtful, |_| Tone::Good);
+        document.answer(tone, verdict(main, size));
+        lines.push(format!(
+            "PostgreSQL {version}, timeline {}, system identifier {system_id}",
+            identity.timeline
+        ));
+        lines.push(match main.compared {
             Some(_) => format!(
                 "every byte from {} to {} equals the generator's",
                 main.span.start, main.stored_end
             ),
             None => format!("verified {}", main.coverage),
-        },
-    ];
-    for branch in &checked.other_branches {
-        let (timeline, verdict) = (branch.timeline, verdict(branch, size));
-        lines.push(format!("timeline {timeline} goes on beside it: {verdict}"));
-        lines.push(format!("verified {}", branch.coverage));
+        });
+    } else {
+        add_branches(&mut document, checked);
+        lines.push(format!(
+            "PostgreSQL {version}, system identifier {system_id}"
+        ));
     }
     if checked.segments_beyond_fork > 0 {
         let unread = segments(checked.segments_beyond_fork as u64, size);
@@ -45,17 +49,48 @@ pub fn document(checked: &Checked, asked: &Path) -> Document {
     if checked.path != asked {
         lines.push(format!("read from {}", checked.path.display()));
     }
-    let mut document = Document::default();
-    let tone = if main.verified.is_some() {
-        Tone::Good
-    } else {
-        Tone::Doubtful
-    };
-    document.answer(tone, verdict(main, size));
     for line in lines {
         document.note(line);
     }
     document
+}
+
+/// The files cannot tell which branch is production, so none is put above another.
+fn add_branches(document: &mut Document, checked: &Checked) {
+    let mut branches: Vec<_> = checked.other_branches.iter().collect();
+    branches.push(&checked.main);
+    branches.sort_by_key(|branch| branch.timeline);
+    let has_records = branches.iter().all(|it| it.verified.is_some());
+    let (tone, found) = match has_records {
+        true => (Tone::Good, "valid WAL"),
+        false => (Tone::Doubtful, "no damage, but not always a whole record,"),
+    };
+    let (start, count) = (checked.main.span.start, branches.len());
+    document.answer(tone, format!("{found} from {start} on {count} branches"));
+    for branch in &branches {
+        let (timeline, end) = (branch.timeline, branch.span.end);
+        let forks = branches.iter().filter_map(|it| it.fork);
+        let first_child = forks.filter(|&(_, parent)| parent == timeline).min();
+        let course = match (branch.fork, first_child) {
+            (Some((fork, parent)), _) => {
+                format!("forks from timeline {parent} at {fork}, and ends")
+            }
+            (None, Some((fork, _))) => format!("goes on past the fork at {fork}, and ends"),
+            (None, None) => "ends".to_owned(),
+        };
+        document.fact(format!("timeline {timeline}"), format!("{course} at {end}"));
+    }
+    document.paragraph(
+        "Since PostgreSQL 12, a restore follows the newest timeline by default. Set \
+         recovery_target_timeline to follow another.",
+    );
+    for branch in &branches {
+        let (timeline, coverage) = (branch.timeline, branch.coverage);
+        let start = branch.span.start;
+        document.note(format!(
+            "from {start} to the end of timeline {timeline}, verified {coverage}"
+        ));
+    }
 }
 
 pub fn generated(
@@ -110,6 +145,7 @@ fn branch_as_json(branch: &CheckedBranch) -> serde_json::Value {
         "records": coverage.records,
         "segments": branch.segments,
         "timeline": branch.timeline.0,
+        "fork_lsn": branch.fork.map(|(fork, _)| fork.to_string()),
         "first_record_lsn": branch.verified.map(|verified| verified.start.to_string()),
         "stored_end_lsn": branch.stored_end.to_string(),
         "unverified_bytes": coverage.unverified(),

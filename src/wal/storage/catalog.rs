@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::archive_status::StatusFile;
 use super::file::{SegmentFile, StoredFile};
 use super::index::DirectoryIndex;
 use super::inventory::{Branch, Candidate, Inventory, missing, warn_of_cut};
@@ -38,6 +39,8 @@ pub struct Catalog {
     pub unused_after_end: Vec<Candidate>,
     pub warnings: Vec<WalWarning>,
     witness: Option<Witness>,
+    /// The status file that shows the most WAL on these timelines, and how far that goes.
+    last_status: Option<(StatusFile, Lsn)>,
     /// The user needs no WAL from here on, so the files may break off there.
     to: Option<Lsn>,
 }
@@ -89,27 +92,51 @@ impl Catalog {
             warnings: inventory.warnings.clone(),
             witness: (inventory.witness.clone())
                 .filter(|_| timeline == inventory.identity.timeline),
+            last_status: None,
             to,
         };
+        let size = catalog.identity.segment_size;
+        let is_ours =
+            |name: SegmentName| name.start(size).map(|at| catalog.name_of(at)) == Some(name);
+        let ours = inventory
+            .status_files
+            .iter()
+            .filter(|it| is_ours(it.segment));
+        catalog.last_status = ours
+            .filter_map(|&status| Some((status, status.reached(size)?)))
+            .max_by_key(|&(_, reached)| reached);
         if let Some(file) = catalog.history_files.get(&timeline) {
             catalog.warnings.extend(warn_of_cut(file)?);
         }
         let chosen = catalog.one_file_a_segment(candidates);
-        catalog
-            .take_files(chosen)
-            .map_err(|failure| catalog.blame_cut_history(failure))?;
+        catalog.take_files(chosen)?;
         Ok(catalog)
     }
 
     /// Whether this file promises a segment that is full, or that ends in a switch record.
     pub fn is_finished(&self, file: &SegmentFile) -> bool {
-        !file.partial && !self.is_pg_wal
+        let size = self.identity.segment_size;
+        let status = self.last_status.zip(file.name.start(size));
+        let is_passed =
+            status.is_some_and(|((_, reached), start)| start.segment_end(size) <= reached);
+        !file.partial && (!self.is_pg_wal || is_passed)
     }
 
     /// Fails if the files promise more than the WAL that was found in them, which ends at `stored_end`.
     pub fn check_end(&self, stored_end: Lsn) -> Result<()> {
         if self.to.is_some_and(|to| to <= stored_end) {
             return Ok(());
+        }
+        if let Some((status, reached)) = self.last_status
+            && stored_end < reached
+        {
+            return Err(Failure::invariant(format!(
+                "the WAL in {} ends at {stored_end}, but {} shows that more was written; \
+                 restore the segments from {} to that one",
+                self.path.display(),
+                status.path().display(),
+                self.name_of(stored_end)
+            )));
         }
         if let Some(last) = self.files.values().last()
             && self.is_finished(&last.file)
@@ -136,13 +163,15 @@ impl Catalog {
         }
     }
 
-    /// A wrong switch point makes healthy segments look missing or damaged.
-    pub fn blame_cut_history(&self, failure: Failure) -> Failure {
-        let mut warnings = self.warnings.iter();
-        match warnings.find(|warning| matches!(warning, WalWarning::CutHistory { .. })) {
-            Some(cut) => failure.within(format!("{cut}, which is the likely cause of this")),
-            None => failure,
-        }
+    /// A `.done` file is no proof that its segment was finished, but it mostly was.
+    pub fn doubt_end(&self, stored_end: Lsn) -> Option<WalWarning> {
+        let (status, _) = self.last_status?;
+        let is_backup = self.witness.as_ref().is_some_and(Witness::is_of_backup);
+        let is_doubtful = status.segment == self.name_of(stored_end) && !is_backup;
+        is_doubtful.then(|| WalWarning::DoneButNotFull {
+            status: status.path().display().to_string(),
+            end: stored_end,
+        })
     }
 
     /// The same WAL, but leading on to the newer timeline whose history this is.

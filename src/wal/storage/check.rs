@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use super::backups::check_backups;
 use super::catalog::Catalog;
 use super::compare::{Original, compare_copies};
 use super::file::SegmentFile;
@@ -53,6 +54,8 @@ pub struct Checked {
 #[derive(Debug)]
 pub struct CheckedBranch {
     pub timeline: Timeline,
+    /// Where the timeline begins, and its parent. `None` if no history file says.
+    pub fork: Option<(Lsn, Timeline)>,
     /// From the first segment's start to the last whole record's end.
     pub span: Span,
     /// From the first whole record's start to the last one's end.
@@ -94,7 +97,10 @@ pub fn check(path: &Path, demands: Demands) -> Result<Checked> {
         warnings.extend(check_histories(&catalog)?);
     }
     let mut unread = inventory.used_segments();
-    let main = check_branch(catalog, demands, &mut unread)?;
+    let main = check_branch(catalog.clone(), demands, &mut unread)?;
+    if demands.to.is_none() {
+        warnings.extend(catalog.doubt_end(main.stored_end));
+    }
     let check_rival = |rival| {
         Catalog::of(&inventory, rival, None)
             .and_then(|catalog| check_branch(catalog, demands, &mut unread))
@@ -105,6 +111,8 @@ pub fn check(path: &Path, demands: Demands) -> Result<Checked> {
             })
     };
     let other_branches = rivals.into_iter().map(check_rival).collect::<Result<_>>()?;
+    let must_be_whole = demands.to.is_none() && demands.timeline.is_none();
+    warnings.extend(check_backups(&inventory, must_be_whole)?);
     Ok(Checked {
         path: inventory.path,
         identity,
@@ -127,8 +135,7 @@ fn check_branch(
     for listed in catalog.files.values() {
         unread.remove(&listed.file.name);
     }
-    let summaries = for_each_stretch(&segments, Span { start, ..Span::ALL }, check_stretch)
-        .map_err(|failure| catalog.blame_cut_history(failure))?;
+    let summaries = for_each_stretch(&segments, Span { start, ..Span::ALL }, check_stretch)?;
     let verified = summaries
         .iter()
         .filter_map(|summary| summary.verified)
@@ -156,6 +163,7 @@ fn check_branch(
     compare_copies(&mut segments)?;
     Ok(CheckedBranch {
         timeline: catalog.identity.timeline,
+        fork: catalog.history.fork(),
         span: Span { start, end },
         verified,
         stored_end,

@@ -47,8 +47,7 @@ pub fn count(path: &Path, branch: Branch, range: Span) -> Result<Counted> {
     let size = range.end.min(catalog.extent.end) - start;
     let mut spacing = Size(size.bytes() / LEAST_SAMPLES).min(WIDEST_SPACING);
     let (stats, stored_end) = loop {
-        let (stats, stored_end) = count_once(&segments, range, spacing)
-            .map_err(|failure| catalog.blame_cut_history(failure))?;
+        let (stats, stored_end) = count_once(&segments, range, spacing)?;
         let is_rough =
             |it: &Estimate| it.error.bytes() as f64 > MOST_ERROR * it.size.bytes() as f64;
         if spacing == Size::ZERO || !stats.bytes_with_compression().iter().any(is_rough) {

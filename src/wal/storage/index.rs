@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
+use super::backups::BackupHistory;
 use super::file::{StoredFile, cannot_read};
 use super::name::{FileName, SegmentGroup, SegmentName, Suffix};
 use crate::values::failure::{Context, Result};
@@ -44,6 +45,7 @@ impl NamedFile {
 pub struct Entries {
     /// In order of name, with the history files last.
     pub files: Vec<NamedFile>,
+    pub backups: Vec<BackupHistory>,
     groups: Vec<(SegmentGroup, PathBuf)>,
 }
 
@@ -54,7 +56,11 @@ impl Entries {
             let path = entry?.path();
             match SegmentGroup::of_directory(&path) {
                 Some(group) if path.is_dir() => entries.groups.push((group, path)),
-                _ => entries.files.extend(NamedFile::of(StoredFile::at(path))),
+                _ => {
+                    let stored = StoredFile::at(path);
+                    entries.backups.extend(BackupHistory::of(&stored));
+                    entries.files.extend(NamedFile::of(stored));
+                }
             }
         }
         entries.groups.sort();
@@ -119,15 +125,17 @@ impl DirectoryIndex {
         }
     }
 
-    pub fn all_files(&self) -> Result<Vec<NamedFile>> {
+    pub fn all_files(&self) -> Result<(Vec<NamedFile>, Vec<BackupHistory>)> {
         let top = self.entries(&self.path)?;
-        let mut files = top.files.clone();
+        let (mut files, mut backups) = (top.files.clone(), top.backups.clone());
         for (_, path) in &top.groups {
-            files.extend(Entries::read(path).or_refuse(cannot_read(path))?.files);
+            let group = Entries::read(path).or_refuse(cannot_read(path))?;
+            files.extend(group.files);
+            backups.extend(group.backups);
         }
         files.extend(self.parents_histories(Timeline(0))?);
         sort_by_name(&mut files);
-        Ok(files)
+        Ok((files, backups))
     }
 
     /// Up to `count` files of `first`'s timeline, in order, from that segment on.

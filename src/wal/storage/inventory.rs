@@ -5,12 +5,14 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::archive_status::{STATUS_DIRECTORY, StatusFile};
+use super::backups::BackupHistory;
 use super::compression;
 use super::file::{Length, SegmentFile, StoredFile};
 use super::index::DirectoryIndex;
 use super::listing::{ListedSegment, Listing};
-use super::location::{Location, STATUS_DIRECTORY, is_backup_file};
-use super::name::{SegmentName, history_name};
+use super::location::{Location, is_backup_file};
+use super::name::{FileName, SegmentName, history_name};
 use super::tar_file;
 use super::warning::WalWarning;
 use super::witness::Witness;
@@ -46,6 +48,10 @@ pub struct Inventory {
     /// Only in a `pg_wal` is a segment written under its final name, or made in advance.
     pub is_pg_wal: bool,
     pub witness: Option<Witness>,
+    /// Without those of segments in which, or after which, their timeline ended.
+    pub status_files: Vec<StatusFile>,
+    /// A server removes the WAL of its own, so in a `pg_wal` there are none.
+    pub backups: Vec<BackupHistory>,
     /// Has the newest timeline that holds WAL.
     pub identity: Identity,
     pub history_files: BTreeMap<Timeline, StoredFile>,
@@ -71,15 +77,20 @@ impl Inventory {
         let (path, mut index) = (location.path(), None);
         let absolute = std::path::absolute(path).unwrap_or_default();
         let parent = absolute.parent().unwrap_or(&absolute);
+        let (mut status_files, mut backups);
         let (is_pg_wal, witness, listing) = match &location {
             Location::Directory(_) => {
                 let index = index.insert(Arc::new(DirectoryIndex::new(path.to_owned())));
                 let is_pg_wal = path.join(STATUS_DIRECTORY).is_dir();
                 let witness = is_pg_wal.then(|| Witness::of_data_directory(parent));
-                (is_pg_wal, witness, Listing::of_files(&index.all_files()?)?)
+                status_files = StatusFile::all_in(path);
+                let files;
+                (files, backups) = index.all_files()?;
+                (is_pg_wal, witness, Listing::of_files(&files)?)
             }
             Location::Tar(_) => {
                 let members = tar_file::members(path)?;
+                (status_files, backups) = (members.status_files, members.backups);
                 (
                     members.has_status_directory || is_backup_file(path),
                     is_backup_file(path).then(|| Witness::of_backup(parent)),
@@ -88,7 +99,10 @@ impl Inventory {
             }
             Location::Segment(_) => {
                 let is_pg_wal = parent.join(STATUS_DIRECTORY).is_dir();
-                (is_pg_wal, None, Listing::of_one_segment(path)?)
+                (status_files, backups) = (StatusFile::all_in(parent), Vec::new());
+                let listing = Listing::of_one_segment(path)?;
+                status_files.retain(|it| it.segment == listing.segments[0].file.name);
+                (is_pg_wal, None, listing)
             }
         };
         let no_wal = || no_wal(path, must_hold_wal);
@@ -112,6 +126,14 @@ impl Inventory {
                     count: listing.left_out.len(),
                 }),
         );
+        if is_pg_wal {
+            backups.clear();
+            let histories = match location {
+                Location::Segment(_) => histories_in(parent)?,
+                _ => listing.histories.clone(),
+            };
+            drop_those_at_forks(&mut status_files, &histories, identity.segment_size);
+        }
         let is_ours = |it: &Witness| it.system_id.is_none_or(|id| id == identity.system_id);
         Ok(Self {
             path: path.to_owned(),
@@ -119,6 +141,8 @@ impl Inventory {
             knows_timeline: !matches!(location, Location::Segment(_)),
             is_pg_wal,
             witness: witness.flatten().filter(is_ours),
+            status_files,
+            backups,
             identity,
             history_files: listing.histories,
             candidates,
@@ -128,7 +152,15 @@ impl Inventory {
 
     pub fn history(&self, timeline: Timeline) -> Result<History> {
         if let Some(file) = self.history_files.get(&timeline) {
-            return read_whole_history(timeline, file);
+            let history = read_whole_history(timeline, file)?;
+            return match warn_of_cut(file)? {
+                Some(cut) if !self.confirms_fork(&history) => Err(Failure::invariant(format!(
+                    "{cut}, and the segments do not confirm that timeline {timeline} begins at {}; \
+                     restore it, or end its line if that is right",
+                    history.start()
+                ))),
+                _ => Ok(history),
+            };
         }
         let oldest = self.candidates.iter().find(|found| found.is_used);
         if oldest.is_none_or(|oldest| oldest.name().timeline >= timeline) {
@@ -136,6 +168,14 @@ impl Inventory {
         }
         let name = history_name(timeline);
         Err(missing(&self.path, name, "where the timelines part"))
+    }
+
+    /// A position that has lost a digit lies in an earlier segment, unless its own is the first of 4GiB.
+    fn confirms_fork(&self, history: &History) -> bool {
+        let start = history.start().segment_start(self.identity.segment_size);
+        let mut all = self.candidates.iter();
+        let first = all.find(|it| it.name().timeline == history.newest());
+        first.is_some_and(|first| first.start == start) && start.0 as u32 != 0
     }
 
     /// The other timelines that have finished segments which the newest does not lead through, newest first.
@@ -236,6 +276,30 @@ pub fn warn_of_cut(file: &StoredFile) -> Result<Option<WalWarning>> {
     Ok(ends_in_position.then(|| WalWarning::CutHistory {
         file: file.to_string(),
     }))
+}
+
+fn histories_in(directory: &Path) -> Result<BTreeMap<Timeline, StoredFile>> {
+    let files = DirectoryIndex::new(directory.to_owned()).histories_after(Timeline::FIRST)?;
+    let histories = files.into_iter().filter_map(|file| match file.name {
+        FileName::History(timeline) => Some((timeline, file.stored)),
+        FileName::Segment { .. } => None,
+    });
+    Ok(histories.collect())
+}
+
+fn drop_those_at_forks(
+    status_files: &mut Vec<StatusFile>,
+    histories: &BTreeMap<Timeline, StoredFile>,
+    size: SegmentSize,
+) {
+    // A fault in a history file is reported later.
+    let read = |(&timeline, file)| read_history(timeline, file).ok();
+    for history in histories.iter().filter_map(read) {
+        status_files.retain(|&StatusFile { segment, .. }| {
+            let end = history.end_of(segment.timeline);
+            end.is_none_or(|(end, _)| segment < SegmentName::new(segment.timeline, end, size))
+        });
+    }
 }
 
 fn candidates(listing: &Listing, size: SegmentSize) -> Result<Vec<Candidate>> {

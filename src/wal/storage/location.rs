@@ -20,8 +20,6 @@ const BACKUP_FILES: [&str; 3] = ["pg_wal.tar", "pg_xlog.tar", "base.tar"];
 /// barman's archive, and the directories beside it for files that it has not accepted.
 const BARMAN_ARCHIVE: &str = "wals";
 const BARMAN_QUEUES: [&str; 3] = ["incoming", "streaming", "errors"];
-/// What tells a `pg_wal` from any other directory of segments.
-pub const STATUS_DIRECTORY: &str = "archive_status";
 
 #[derive(Debug)]
 pub enum Location {

@@ -5,6 +5,8 @@
 //! apart, and `catalog` picks the files of one. `segments` reads them by position, and `scan` verifies them.
 //! `check`, `count` and `directory` are the users of all this.
 
+mod archive_status;
+mod backups;
 mod catalog;
 mod check;
 mod compare;

@@ -99,6 +99,15 @@ pub enum Suffix {
 impl FileName {
     /// `None` for all else that lies among WAL, such as backup labels and notes.
     pub fn classify(text: &str) -> Option<(Self, Suffix)> {
+        // rsync writes to `.NAME.Ab12Cd`.
+        let Some(hidden) = text.strip_prefix('.') else {
+            return Self::classify_visible(text);
+        };
+        let (name, _) = Self::classify_visible(hidden.rsplit_once('.')?.0)?;
+        Some((name, Suffix::Temporary))
+    }
+
+    fn classify_visible(text: &str) -> Option<(Self, Suffix)> {
         let text = text.to_ascii_lowercase();
         let number = |index: usize| {
             let digits = text

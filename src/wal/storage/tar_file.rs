@@ -5,10 +5,11 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::path::Path;
 
+use super::archive_status::{STATUS_DIRECTORY, StatusFile};
+use super::backups::BackupHistory;
 use super::compression::{self, Compression};
 use super::file::{StoredFile, unreadable};
 use super::index::{NamedFile, sort_by_name};
-use super::location::STATUS_DIRECTORY;
 use super::range::FileRange;
 use super::unpack::{Exempt, Unpacked, unsupported};
 use crate::values::failure::Result;
@@ -34,6 +35,8 @@ pub struct Members {
     /// Those that are named like WAL files, in order of name.
     pub files: Vec<NamedFile>,
     pub has_status_directory: bool,
+    pub status_files: Vec<StatusFile>,
+    pub backups: Vec<BackupHistory>,
 }
 
 pub fn is_tar(file: &StoredFile) -> bool {
@@ -103,7 +106,7 @@ fn unpacked(path: &Path, bytes: &FileRange, compression: Compression) -> io::Res
         if memory > MAX_SMALL_MEMBERS {
             return Err(unsupported(format!(
                 "it holds over {} small files with the names of WAL files; unpack it with tar",
-                members.files.len() - 1
+                members.files.len() + members.backups.len() - 1
             )));
         }
         copy.append(&mut entry, Exempt::ValidWal)?;
@@ -175,12 +178,21 @@ impl Members {
     ) -> io::Result<bool> {
         let name = entry.path()?.into_owned();
         self.has_status_directory |= name.iter().any(|part| part == STATUS_DIRECTORY);
-        let Some(file) = NamedFile::of(StoredFile {
+        if name
+            .parent()
+            .is_some_and(|it| it.ends_with(STATUS_DIRECTORY))
+        {
+            self.status_files.extend(StatusFile::of(&name));
+            return Ok(false);
+        }
+        let stored = StoredFile {
             path: tar.join(name.strip_prefix("/").unwrap_or(&name)),
             member: Some(bytes),
-        }) else {
-            return Ok(false);
         };
+        let (backup, file) = (BackupHistory::of(&stored), NamedFile::of(stored));
+        if backup.is_none() && file.is_none() {
+            return Ok(false);
+        }
         if name.as_os_str().len() > MAX_NAME {
             return Err(unsupported(format!(
                 "a member's name is over {MAX_NAME} bytes long; unpack it with tar"
@@ -198,7 +210,8 @@ impl Members {
                 Size(entry.size())
             )));
         }
-        self.files.push(file);
+        self.files.extend(file);
+        self.backups.extend(backup);
         Ok(true)
     }
 }

@@ -45,6 +45,20 @@ pub enum WalWarning {
     },
     #[error("{file} may be cut short, as its last position has no reason or newline after it")]
     CutHistory { file: String },
+    #[error(
+        "{status} stands beside a segment whose WAL ends at {end}; the rest is lost, unless it \
+         came from a backup of a standby or from a .partial file"
+    )]
+    DoneButNotFull { status: String, end: Lsn },
+    #[error(
+        "the backup that {file} describes cannot be restored from this archive, which lacks {missing}{}",
+        if *older == 0 { String::new() } else { format!("; nor can {older} more") }
+    )]
+    BackupWithoutWal {
+        file: String,
+        missing: String,
+        older: usize,
+    },
     /// A directory that is being followed has more to give, but it cannot be reached.
     #[error("the WAL stops at {end} for now: {cause}")]
     Stalled { end: Lsn, cause: String },

@@ -11,6 +11,7 @@ use crate::wal::record::HEADER;
 
 /// Where `ControlFileData` has `checkPoint`, in every version. It begins with the system identifier.
 const CHECKPOINT_OFFSET: usize = 32;
+const MANIFEST: &str = "backup_manifest";
 /// A manifest lists the WAL that it needs after all its files.
 const MANIFEST_TAIL: Size = Size::kib(64);
 
@@ -42,8 +43,12 @@ impl Witness {
         })
     }
 
+    pub fn is_of_backup(&self) -> bool {
+        self.file.ends_with(MANIFEST)
+    }
+
     pub fn of_backup(directory: &Path) -> Option<Self> {
-        let file = directory.join("backup_manifest");
+        let file = directory.join(MANIFEST);
         let mut manifest = open_regular(&file)?;
         let start = Size(manifest.metadata().ok()?.len()) - MANIFEST_TAIL;
         manifest.seek(SeekFrom::Start(start.0)).ok()?;

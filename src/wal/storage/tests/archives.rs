@@ -195,6 +195,14 @@ fn no_file_with_a_segments_name_is_passed_over_in_silence() {
         );
     }
     let files = archive(&mut wal(), 2);
+    let of_rsync = files.path().join(".000000010000000000000012.Ab12Cd");
+    fs::write(&of_rsync, segment(&mut wal(), 2)).unwrap();
+    let first = of_rsync.display().to_string();
+    assert_eq!(
+        check(files.path()).unwrap().warnings,
+        [WalWarning::FilesLeftOut { first, count: 1 }]
+    );
+    let files = archive(&mut wal(), 2);
     for index in 0..2 {
         fs::rename(
             path(files.path(), 1, index, ""),

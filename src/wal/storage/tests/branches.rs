@@ -17,7 +17,7 @@ fn check_on(path: &Path, timeline: Option<u32>, to: Option<Lsn>) -> Result<Check
 
 #[test]
 fn every_branch_is_checked() {
-    let (files, _) = forked(4);
+    let (files, fork) = forked(4);
     let checked = check(files.path()).unwrap();
     let [other] = &checked.other_branches[..] else {
         panic!("{checked:?}");
@@ -30,6 +30,16 @@ fn every_branch_is_checked() {
         (other.timeline, other.span.end),
         (FIRST, end_before(4 * MIB))
     );
+
+    let report = crate::report::wal::check::document(&checked, files.path());
+    let report = report.draw(crate::report::document::Medium::Markdown, false);
+    for words in [
+        "on 2 branches".to_owned(),
+        format!("goes on past the fork at {fork}"),
+        format!("forks from timeline 1 at {fork}"),
+    ] {
+        assert!(report.contains(&words), "{report}");
+    }
 
     type Change = fn(PathBuf);
     let cases: [(usize, Change, &str); 4] = [

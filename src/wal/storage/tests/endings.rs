@@ -163,3 +163,48 @@ fn an_lz4_file_may_have_several_frames_but_each_must_end() {
     fs::write(&file, &frames[..frames.len() - 4]).unwrap();
     assert_damaged(files.path(), "is truncated");
 }
+
+/// A `pg_wal` of three segments that is blank from `end` on, with a status file for the second.
+fn pg_wal_with_status(status: &str, end: usize) -> TempDir {
+    let files = archive(&mut wal(), 3);
+    as_pg_wal(files.path());
+    fs::write(path(&files.path().join("archive_status"), 1, 1, status), "").unwrap();
+    for index in 1..3 {
+        let kept = end.saturating_sub(index * MIB).min(MIB);
+        edit(path(files.path(), 1, index, ""), |bytes| {
+            bytes[kept..].fill(0)
+        });
+    }
+    files
+}
+
+#[test]
+fn a_status_file_shows_how_far_a_pg_wal_went() {
+    let half = MIB + MIB / 2;
+    for (status, end) in [(".ready", half), (".ready", MIB), (".done", MIB)] {
+        let files = pg_wal_with_status(status, end);
+        assert_damaged(files.path(), &format!("11{status} shows that more"));
+    }
+    for status in [".ready", ".done"] {
+        for end in [2 * MIB, half + MIB] {
+            let files = pg_wal_with_status(status, end);
+            assert_ends_at(files.path(), end_before(end));
+            assert_eq!(check(files.path()).unwrap().warnings, []);
+        }
+    }
+    // A backup of a standby looks like this.
+    let checked = check(pg_wal_with_status(".done", half).path()).unwrap();
+    assert!(matches!(
+        checked.warnings[..],
+        [WalWarning::DoneButNotFull { .. }]
+    ));
+
+    // So does a standby that has streamed to the end of a timeline.
+    let files = pg_wal_with_status(".ready", half);
+    let second = path(files.path(), 1, 1, "");
+    assert_damaged(&second, "11.ready shows that more");
+    let history = format!("1\t{}\tpromoted\n", end_before(half));
+    fs::write(files.path().join("00000002.history"), history).unwrap();
+    assert_ends_at(files.path(), end_before(half));
+    assert_ends_at(&second, end_before(half));
+}

@@ -42,12 +42,15 @@ fn an_empty_or_cut_history_file_is_named() {
         check(files.path()).unwrap().warnings,
         [WalWarning::CutHistory { file }]
     );
-    fs::write(history(&files), "1\t0/11").unwrap();
-    assert_fails(
-        check(files.path()),
-        FailureKind::Invariant,
-        "00000002.history may be cut short",
-    );
+    let line = format!("1\t{fork}");
+    for length in "1\t0/1".len()..line.len() {
+        fs::write(history(&files), &line[..length]).unwrap();
+        for failure in [check(files.path()).err(), open(files.path()).err()] {
+            let message = failure.unwrap().message;
+            assert!(message.contains("00000002.history may be cut short"));
+            assert!(!message.contains("0000000200"), "{message}");
+        }
+    }
     fs::write(history(&files), "").unwrap();
     assert_fails(
         check(files.path()),
@@ -59,6 +62,33 @@ fn an_empty_or_cut_history_file_is_named() {
         check(files.path()),
         FailureKind::Invariant,
         "00000002.history is empty",
+    );
+}
+
+#[test]
+fn a_backup_that_lacks_its_wal_is_named() {
+    let with_backup = |first, last| {
+        let files = archive(&mut wal(), 3);
+        fs::remove_file(path(files.path(), 1, 0, "")).unwrap();
+        let stop = path(Path::new(""), 1, last, "");
+        let text = format!(
+            "STOP WAL LOCATION: {} (file {})\n",
+            at(last * MIB + 8),
+            stop.display()
+        );
+        fs::write(path(files.path(), 1, first, ".00000028.backup"), text).unwrap();
+        check(files.path()).map(|checked| checked.warnings)
+    };
+    assert_eq!(with_backup(1, 2), Ok(vec![]));
+    let cleaned = with_backup(0, 1).unwrap()[0].to_string();
+    assert!(
+        cleaned.ends_with("lacks 000000010000000000000010"),
+        "{cleaned}"
+    );
+    assert_fails(
+        with_backup(2, 4),
+        FailureKind::Invariant,
+        "13 is missing, and the backup",
     );
 }
 
