@@ -76,6 +76,13 @@ impl Options {
             "time_column" => self.time_column.replace(value.to_owned()).is_some(),
             "time" => self.time.replace(Spelling::parse(value)?).is_some(),
             "time_unit" => self.time_unit.replace(Spelling::parse(&one)?).is_some(),
+            "dates" if value.contains("%Z") => {
+                return Err(BadValue::new(
+                    value,
+                    "has %Z, but a zone's name does not tell its offset; write the name itself, \
+                     as in \"%H:%M:%S UTC\", or %z for an offset such as +0100",
+                ));
+            }
             "dates" => self.dates.replace(value.to_owned()).is_some(),
             "decimal" => self.decimal.replace(Spelling::parse(value)?).is_some(),
             "amount" => self

@@ -180,6 +180,14 @@ fn grafanas_megabyte_is_a_million_bytes() {
 }
 
 #[test]
+fn the_name_of_a_zone_is_written_as_it_stands() {
+    let text = "31.01.2024 09:00 UTC,1MiB/s\n31.01.2024 09:01 UTC,0";
+    let refusal = read(":dates=%d.%m.%Y %H:%M %Z", text).err().unwrap();
+    assert!(refusal.to_string().contains("%S UTC"), "{refusal}");
+    assert!(read(":dates=%d.%m.%Y %H:%M UTC", text).is_ok());
+}
+
+#[test]
 fn a_format_of_dates_may_hold_a_comma() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "Jan 31, 2024 9:00;1MiB/s\nJan 31, 2024 9:01;0\n").unwrap();
