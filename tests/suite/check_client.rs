@@ -378,11 +378,18 @@ fn a_directory_that_is_full_or_in_memory_is_not_the_clients_fault() {
     };
     let (finished, directory) = in_memory("20m", "plain");
     finished.expect_error(1, &format!("{directory} ran out of room"));
-    let stdout = in_memory("100m", "power-cut").0.expect_status(0).stdout;
+    let stdout = in_memory("100m", "power-cut").0.expect_status(1).stdout;
     assert!(
         stdout.starts_with("No trial could judge the client."),
         "{stdout}"
     );
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_client_that_reports_no_flush_does_not_pass_the_power_cut() {
+    let results = trials("--trial power-cut", &faulty("NeverFlushes"), 1);
+    assert_eq!(having("skipped", &results), 1);
 }
 
 #[test]

@@ -164,7 +164,10 @@ fn unusual_but_sound_clients_pass() {
                     ("power-cut", ""),
                 ],
             ),
-            ("LogsAfterSyncing", &[("power-cut", "")]),
+            (
+                "LogsAfterSyncing",
+                &[("plain", "stored"), ("power-cut", "")],
+            ),
         ],
     );
 }

@@ -40,8 +40,8 @@ enum Format {
 #[derive(clap::Args)]
 #[command(
     after_help = r#"The command is run by `sh -c` for each trial, with PGHOST, PGPORT and PGUSER set, and an empty
-directory in WALSIM_DIR. The exit status is 3 if any trial fails. `walsim explain` lists the trials
-and the rules.
+directory in WALSIM_DIR. The exit status is 3 if any trial fails, and 1 if all are skipped.
+`walsim explain` lists the trials and the rules.
 
 A physical reader should stream from the position that IDENTIFY_SYSTEM gives, and store segment
 files. It may exit with status 0 once it has the WAL up to WALSIM_END_LSN.
@@ -128,7 +128,9 @@ pub fn run(args: Args) -> Result<()> {
     };
     print(&results, &args)?;
     let is_failed = |result: &&TrialResult| matches!(result.verdict, Verdict::Fail { .. });
+    let is_skipped = |result: &TrialResult| matches!(result.verdict, Verdict::Skipped(_));
     match results.iter().filter(is_failed).count() {
+        0 if results.iter().all(is_skipped) => Err(Failure::failed("every trial was skipped")),
         0 => Ok(()),
         failed => Err(Failure::invariant(format!(
             "the client failed {}",

@@ -81,10 +81,8 @@ fn describe(
         return;
     };
     document.heading(rule.to_string());
-    document.paragraph(format!(
-        "In {trial}, at {}, {}.",
-        breach.position, breach.detail
-    ));
+    document.paragraph(format!("In {trial}, {}.", breach.detail));
+    document.fact("Position", breach.position.to_string());
     document.fact("Also in", listed(&trials[1..]));
     if let Some(directory) = kept_directory {
         document.fact("Its files", directory.display().to_string());
@@ -94,6 +92,7 @@ fn describe(
     for (line, label) in last_lines.zip(["It printed", "", ""]) {
         document.fact(label, format!("{line:.SHOWN_LETTERS$}"));
     }
+    document.paragraph("To repeat the trial:");
     document.command(args.repeat(trial));
 }
 
@@ -131,9 +130,11 @@ pub fn doubts(results: &[TrialResult], args: &Args) -> Vec<&'static str> {
         Verdict::Skipped(_) => None,
     };
     let streamed: Vec<_> = results.iter().filter_map(has_streamed).collect();
-    let has_passed = results
-        .iter()
-        .any(|it| matches!(it.verdict, Verdict::Pass(_)));
+    let has_stored = results.iter().any(|it| match it.verdict {
+        Verdict::Pass(_) => true,
+        Verdict::Fail { has_stored, .. } => has_stored,
+        Verdict::Skipped(_) => false,
+    });
     let lacks_files = results.iter().filter_map(failure).any(|(_, breach)| {
         matches!(
             breach.rule,
@@ -150,7 +151,7 @@ pub fn doubts(results: &[TrialResult], args: &Args) -> Vec<&'static str> {
     if !args.logical && !streamed.is_empty() && !streamed.contains(&true) {
         doubts.push("The client never streamed. If it reads logical replication, give --logical.");
     }
-    if lacks_files && !has_passed && !args.stores_nothing && results.len() > 1 {
+    if lacks_files && !has_stored && !args.stores_nothing && results.len() > 1 {
         doubts.push(match args.logical {
             true => {
                 "Rows are looked for as plain text, in $WALSIM_DIR or else on standard output. \

@@ -57,6 +57,8 @@ pub enum Verdict {
         breach: Breach,
         /// Whether the client got as far as asking to stream.
         has_streamed: bool,
+        /// Whether anything that it received was found where it should keep it.
+        has_stored: bool,
         /// The end of what the client printed.
         output: String,
         kept_directory: Option<PathBuf>,
@@ -119,6 +121,7 @@ fn verdict_on<P: Primary>(mut run: TrialRun<P>, played: Step<String>) -> Result<
             Ok(Verdict::Fail {
                 breach,
                 has_streamed: run.primary.record().streams > 0,
+                has_stored: run.primary.has_stored(),
                 output: run.into_output(),
                 kept_directory: None,
             })

@@ -40,6 +40,9 @@ pub trait Primary {
     /// What the client has done so far.
     fn record(&self) -> ClientRecord;
 
+    /// Whether anything that the client received has been found in its files.
+    fn has_stored(&self) -> bool;
+
     /// Fails if the primary has broken down.
     fn check(&mut self) -> Result<()>;
 

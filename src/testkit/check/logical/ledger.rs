@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::marker::Marker;
 use super::store::StoredFile;
-use super::traffic::Resumption;
+use super::traffic::{Resumption, Traffic};
 use crate::replication::judge::{Breach, Rule};
 use crate::testkit::check::trial_run::{Step, Stop};
 use crate::wal::lsn::Lsn;
@@ -150,34 +150,42 @@ impl Ledger {
 }
 
 /// Says why a client lacks rows that it has confirmed. `lost` is not empty.
-pub fn explain_loss(lost: &[Row], was_sent: bool, resumptions: &[Resumption]) -> Breach {
+pub fn explain_loss(lost: &[Row], traffic: &Traffic) -> Breach {
+    let now = traffic.resumption(Lsn::INVALID);
+    let mut resumptions = traffic.resumptions.iter().chain([&now]);
     let Row { marker, commit, .. } = lost[0];
     let rows = match lost.len() {
         1 => format!("the row {marker}"),
         count => format!("{count} rows, from {marker} on"),
     };
     let skips = |it: &&Resumption| it.confirmed.max(it.asked) > commit.start;
-    let (rule, position, detail) = match resumptions.iter().find(skips) {
+    let (rule, position, detail) = match resumptions.find(skips) {
         Some(&Resumption {
             confirmed, sent, ..
         }) if confirmed > commit.start.max(sent) => (
             Rule::AckBeyondSent,
             confirmed,
             format!(
-                "it confirmed this position when it had been sent only up to {sent}, and so lost {rows}"
+                "it confirmed {confirmed} when it had been sent only up to {sent}, and so \
+                 lost {rows}"
             ),
         ),
         Some(&Resumption { asked, sent, .. }) if asked > commit.start.max(sent) => (
             Rule::ResumeTooLate,
             asked,
             format!(
-                "it asked for this position when it had been sent only up to {sent}, and so lost {rows}"
+                "it asked for {asked} when it had been sent only up to {sent}, and so \
+                 lost {rows}"
             ),
         ),
-        _ if was_sent => (
+        _ if traffic.sent.contains(&marker) => (
             Rule::ChangeLost,
             commit.end,
-            format!("it confirmed this position, but had not stored {rows}"),
+            format!(
+                "it confirmed {}, but had not stored {rows}{}",
+                commit.end,
+                shared_position(lost, &traffic.positions)
+            ),
         ),
         _ => (
             Rule::ChangeLost,
@@ -189,4 +197,48 @@ pub fn explain_loss(lost: &[Row], was_sent: bool, resumptions: &[Resumption]) ->
         ),
     };
     Breach::new(rule, position, detail)
+}
+
+/// A client that takes a position for a row's identity drops such rows as duplicates.
+fn shared_position(lost: &[Row], positions: &HashMap<Marker, Lsn>) -> String {
+    let mut rows_at = HashMap::<Lsn, usize>::new();
+    for &position in positions.values() {
+        *rows_at.entry(position).or_default() += 1;
+    }
+    let shared = |row: &Row| positions.get(&row.marker).filter(|at| rows_at[at] > 1);
+    let shared: Option<BTreeSet<_>> = lost.iter().map(shared).collect();
+    match Vec::from_iter(shared.unwrap_or_default())[..] {
+        [] => String::new(),
+        [at] => format!(
+            "; all that it lost is among {} rows that share the position {at}",
+            rows_at[at]
+        ),
+        _ => "; each of them shares its position with other rows".to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loss_says_when_its_rows_share_a_position() {
+        let markers = Ledger::default().new_markers(6);
+        let mut traffic = Traffic::default();
+        traffic.sent.extend(&markers);
+        let positions = [1, 1, 1, 2, 2, 3].map(Lsn);
+        traffic
+            .positions
+            .extend(markers.iter().copied().zip(positions));
+        let row = |index: usize| Row {
+            marker: markers[index],
+            table: "items",
+            need: Need::Always,
+            commit: Commit::default(),
+        };
+        let detail = |lost: [usize; 2]| explain_loss(&lost.map(row), &traffic).detail;
+        assert!(detail([1, 2]).ends_with("3 rows that share the position 0/1"));
+        assert!(detail([1, 4]).ends_with("shares its position with other rows"));
+        assert!(!detail([1, 5]).contains("share"));
+    }
 }

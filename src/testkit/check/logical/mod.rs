@@ -167,6 +167,10 @@ impl Primary for Publisher {
         self.traffic().client.clone()
     }
 
+    fn has_stored(&self) -> bool {
+        self.store.as_ref().is_some_and(|it| !it.markers.is_empty())
+    }
+
     fn check(&mut self) -> Result<()> {
         self.database.check()?;
         self.traffic().failure.clone().map_or(Ok(()), Err)

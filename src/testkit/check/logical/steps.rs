@@ -62,16 +62,10 @@ impl Run<'_> {
         self.primary.look()?;
         let mut lost = self.primary.missing();
         lost.retain(|row| row.commit.end <= position);
-        let Some(first) = lost.first() else {
+        if lost.is_empty() {
             return Ok(());
-        };
-        let traffic = self.primary.traffic();
-        let resumptions = [
-            &traffic.resumptions[..],
-            &[traffic.resumption(Lsn::INVALID)],
-        ]
-        .concat();
-        Err(explain_loss(&lost, traffic.sent.contains(&first.marker), &resumptions).into())
+        }
+        Err(explain_loss(&lost, &self.primary.traffic()).into())
     }
 
     /// Waits until the client has confirmed the last commit. Some confirm one only when the next comes.
@@ -85,7 +79,7 @@ impl Run<'_> {
         }
         if waited == Waited::TimedOut && self.client()?.sent >= end {
             let detail = format!(
-                "it was sent a commit that ends here, and after {} had confirmed only {}",
+                "it was sent a commit that ends at {end}, and after {} had confirmed only {}",
                 self.check.timeout.spell(),
                 self.client()?.acknowledged.flush
             );
@@ -147,9 +141,8 @@ impl Run<'_> {
                 self.settle()
             }
             Some(Durability::Unsynced { size, file }) => {
-                let detail = format!(
-                    "it confirmed this position, but {size} of {file} had not reached the disk"
-                );
+                let detail =
+                    format!("it confirmed {end}, but {size} of {file} had not reached the disk");
                 Err(Breach::new(Rule::FlushedNotSynced, end, detail).into())
             }
             _ => {

@@ -1,6 +1,6 @@
 //! What the proxy has seen, and what a trial has told it to do.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::marker::Marker;
 use crate::protocol::wire::backend::ServerError;
@@ -43,6 +43,8 @@ pub struct Traffic {
     pub client: ClientRecord,
     /// The markers in all that the client was sent, on any connection.
     pub sent: HashSet<Marker>,
+    /// The position of the message in which each marker was last streamed.
+    pub positions: HashMap<Marker, Lsn>,
     /// The messages that told it of a rollback.
     pub rollbacks: Vec<Vec<u8>>,
     pub resumptions: Vec<Resumption>,

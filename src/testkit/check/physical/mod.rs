@@ -91,6 +91,10 @@ impl Primary for ClientWatch {
         self.server.client()
     }
 
+    fn has_stored(&self) -> bool {
+        self.stored.as_ref().is_some_and(|it| it.has_segments())
+    }
+
     fn check(&mut self) -> Result<()> {
         self.server.check()
     }

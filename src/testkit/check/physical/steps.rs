@@ -122,10 +122,14 @@ impl Run<'_> {
                 return Err(Breach::new(Rule::FlushedNotSynced, flushed, detail).into());
             }
         }
-        self.notes.push(match synced {
-            Lsn::INVALID => "it reported nothing as flushed, and so promised nothing".to_owned(),
-            _ => format!("what it reported flushed was synced, up to {synced}"),
-        });
+        if synced == Lsn::INVALID {
+            return Err(Stop::CannotTell(
+                "the client reported nothing as flushed, so nothing shows whether it syncs",
+            ));
+        }
+        self.notes.push(format!(
+            "what it reported flushed was synced, up to {synced}"
+        ));
         Ok(())
     }
 

@@ -80,9 +80,12 @@ impl<'a> Downstream<'a> {
         }
         // This comes before the write, which the client's answer could overtake.
         let mut traffic = self.connection.traffic.lock();
-        traffic.sent.extend(markers);
+        traffic.sent.extend(&markers);
         match decoded {
             Message::Wal { span, .. } => {
+                traffic
+                    .positions
+                    .extend(markers.iter().map(|&it| (it, span.start)));
                 self.position = self.position.max(span.start);
                 self.is_past_hold =
                     matches!(hold, Some(Hold::AfterCommit(at, _)) if span.start > at);
