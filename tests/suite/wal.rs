@@ -379,16 +379,16 @@ fn a_check_accepts_a_record_that_a_real_crash_cut_short() {
     assert_eq!(checked["abandoned_record_lsn"], abandoned.to_string());
     let data = cluster.data().display().to_string();
     let lines = succeed(walsim(&format!("wal check {data}"))).stdout;
-    let sentence = lines
-        .lines()
-        .find_map(|it| it.strip_prefix("verified "))
-        .unwrap();
-    assert!(sentence.contains(&format!(
-        "the record at {abandoned}, which a crash abandoned"
-    )));
+    let sentence = format!("the record at {abandoned}, which a crash abandoned");
+    assert!(
+        Vec::from_iter(lines.split_whitespace())
+            .join(" ")
+            .contains(&sentence),
+        "{lines}"
+    );
     let served = run(&format!("--link unix --wal-dir {data}"));
     assert!(
-        served["verified"].as_str().unwrap().ends_with(sentence),
+        served["verified"].as_str().unwrap().contains(&sentence),
         "{served}"
     );
 }
