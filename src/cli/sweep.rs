@@ -21,7 +21,7 @@ use crate::report::{rounded_time, with_unit};
 use crate::results::file::{Appender, Loaded};
 use crate::results::{Limit, RunResult};
 use crate::spec::{
-    Choices, Repeat, RunSpec, Scope, Setting, SettingsFile, SweepOptions, acts_of_a_file,
+    Choices, Repeat, RunSpec, Scope, Setting, SettingsFile, SweepOptions, Variant, acts_of_a_file,
 };
 use crate::values::failure::{Context, Failure, FailureKind, Result};
 use crate::values::stats::stopping;
@@ -56,6 +56,10 @@ pub struct Args {
     /// Run each cell once more with the advised change, and show what it gained
     #[arg(long)]
     verify_advice: bool,
+    /// A named set of settings, as NAME:setting=value,setting=value. Give it once for each; the others are
+    /// ranked against the first
+    #[arg(long, value_name = "NAME[:SETTINGS]")]
+    variant: Vec<String>,
     #[command(flatten)]
     printing: Printing,
     #[command(flatten)]
@@ -93,9 +97,13 @@ pub fn run(args: Args) -> Result<()> {
     if args.list {
         return list();
     }
-    let flags = args
+    let mut flags = args
         .standbys
         .added_to(&args.settings.choices, args.scenario.as_deref())?;
+    for text in &args.variant {
+        let added = Variant::parse(text).and_then(|it| flags.add_variant(it));
+        added.or_refuse("--variant")?;
+    }
     if args.print {
         return print(&args, &flags);
     }
@@ -158,7 +166,7 @@ pub fn run(args: Args) -> Result<()> {
 /// Flags are checked as for a sweep, so that a mistake shows now and not when the file is used.
 fn print(args: &Args, flags: &Choices) -> Result<()> {
     let text = Scenario::print_sweep(args.scenario.as_deref(), flags)?;
-    if !flags.keyed().is_empty() {
+    if !flags.is_empty() {
         let scenario = Scenario::load(args.scenario.as_deref(), flags)?;
         Plan::new(&scenario)?;
         flags::announce(&scenario.common, Scope::Sweep)?;

@@ -12,6 +12,7 @@ pub fn json(study: &Study) -> String {
     let fields = Fields::of(study);
     let line = |cell: &Cell| {
         let mut object = Map::from_iter([("settings".to_owned(), json!(cell.setup.texts()))]);
+        object.insert("variant".to_owned(), json!(cell.setup.variant()));
         object.extend(fields.figures(cell));
         object.insert("metric".to_owned(), json!(study.metric));
         let metrics = fields

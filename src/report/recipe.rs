@@ -5,7 +5,7 @@ use crate::answers::analysis::Study;
 use crate::lab::sweep::{BUILT_IN, scenario_of};
 use crate::results::pasted::recipe_words;
 use crate::results::setup::{distinct, flag_words};
-use crate::spec::{Choices, Setting, SettingsFile};
+use crate::spec::{Choices, Setting, SettingsFile, VARIANT_KEY};
 use crate::values::words::list;
 
 /// Linux refuses an argument of 128KiB.
@@ -88,6 +88,12 @@ fn as_flags(study: &Study, scenario: &SettingsFile) -> Option<Vec<String>> {
         .map(String::from)
         .into_iter()
         .chain(flags)
+        .chain(
+            choices
+                .variants
+                .iter()
+                .flat_map(|it| [format!("--{VARIANT_KEY}"), it.spell()]),
+        )
         .collect();
     let fits = words.iter().all(|word| word.len() <= LONGEST_ARGUMENT);
     (scenario.grids.is_empty() && fits).then_some(words)

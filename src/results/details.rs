@@ -235,6 +235,9 @@ objects! {
         pub compare: Option<String>,
         /// What its report compares, unless that follows the workload.
         pub metric: Option<String>,
+        pub variant: Option<String>,
+        /// The settings in which the sweep's variants differ.
+        pub set_by_variants: Vec<String>,
         /// Which run of its cell this is, from 0.
         pub repeat: u32,
         /// Set if this result is only a part of that run.

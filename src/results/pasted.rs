@@ -3,7 +3,7 @@
 
 use super::RunResult;
 use super::setup::shell_word;
-use crate::spec::{Declaration, STANDBY_KEY, Setting};
+use crate::spec::{Declaration, STANDBY_KEY, Setting, VARIANT_KEY};
 
 /// The words of a command, if it is one call of walsim that gives only settings, each quoted as walsim
 /// quotes it.
@@ -11,7 +11,8 @@ pub fn recipe_words(command: &str) -> Option<Vec<String>> {
     let words = shlex::split(command)?;
     let quoted: Vec<_> = words.iter().map(|word| shell_word(word)).collect();
     let is_setting = |flag: &str| {
-        flag == STANDBY_KEY || Declaration::find(flag).is_ok_and(|it| it.setting != Setting::Output)
+        [STANDBY_KEY, VARIANT_KEY].contains(&flag)
+            || Declaration::find(flag).is_ok_and(|it| it.setting != Setting::Output)
     };
     let is_own = match words.as_slice() {
         [program, verb, arguments @ ..] => {

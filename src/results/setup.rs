@@ -8,7 +8,8 @@ use super::{RunResult, SharedTexts};
 use crate::network::shaper::Profile;
 use crate::replication::primary::WalRate;
 use crate::spec::{
-    DECLARATIONS, Declaration, STANDBY_KEY, STEADY_DURATION, Scope, Setting, Story, split_key,
+    DECLARATIONS, Declaration, STANDBY_KEY, STEADY_DURATION, Scope, Setting, Story, VARIANT_KEY,
+    split_key,
 };
 use crate::values::failure::{Failure, Result};
 use crate::values::units::Spelling;
@@ -40,7 +41,18 @@ impl Setup {
         if !run.link.is_empty() {
             settings.insert(Setting::Link.name(), &run.link);
         }
-        Self::new(settings)
+        Self::new(settings).of_variant(run.sweep.as_ref().and_then(|it| it.variant.as_deref()))
+    }
+
+    /// Its name tells cells apart as a setting would.
+    pub fn of_variant(mut self, name: Option<&str>) -> Self {
+        name.into_iter()
+            .for_each(|name| self.0.insert(VARIANT_KEY, name));
+        self
+    }
+
+    pub fn variant(&self) -> Option<&str> {
+        self.0.get(VARIANT_KEY).map(String::as_str)
     }
 
     pub fn texts(&self) -> &SharedTexts {
@@ -143,18 +155,23 @@ impl Setup {
     }
 
     /// For each set-up, the earliest one that differs from it only in `compare` and in what follows from that.
-    pub fn first_comparable(setups: &[&Self], compare: Option<&str>) -> Vec<usize> {
+    pub fn first_comparable(
+        setups: &[&Self],
+        compare: Option<&str>,
+        set_by_variants: &[String],
+    ) -> Vec<usize> {
         let (mut by_value, mut by_choice) = (HashMap::new(), HashMap::new());
         let (mut firsts, fixed) = (Vec::new(), Self::fixed_over_tcp(setups));
         for (index, setup) in setups.iter().enumerate() {
             let mut others = setup.0.clone();
-            if let Some(name) = compare {
+            let ignored = || set_by_variants.iter().map(String::as_str).chain(compare);
+            for name in ignored() {
                 others.remove(name);
             }
             let chosen: Vec<_> = setup
                 .0
                 .iter()
-                .filter(|(name, _)| Some(name.as_str()) != compare && !setup.is_implied(name))
+                .filter(|(name, _)| ignored().all(|it| it != *name) && !setup.is_implied(name))
                 .filter(|(name, _)| !fixed.contains(&name.as_str()))
                 .collect();
             let same_values = *by_value.entry(others).or_insert(index);
@@ -168,6 +185,15 @@ impl Setup {
         }
         firsts
     }
+}
+
+/// The settings that follow from a run's variant, and so are no axes.
+pub fn set_by_variants(runs: &[RunResult]) -> Vec<String> {
+    let places = runs.iter().filter_map(|run| run.sweep.as_ref());
+    let keys = places
+        .flat_map(|it| &it.set_by_variants)
+        .map(String::as_str);
+    distinct(keys).into_iter().map(str::to_owned).collect()
 }
 
 /// How the values of some runs were typed.
@@ -217,6 +243,7 @@ pub fn choose_compare<'a>(asked: Option<&'a str>, varied: &[&'a str]) -> Result<
     let fold = |name: &str| name.to_ascii_lowercase().replace('-', "_");
     let known = asked.and_then(|asked| varied.iter().find(|name| fold(name) == fold(asked)));
     match asked {
+        None if varied.contains(&VARIANT_KEY) => Ok(Some(VARIANT_KEY)),
         None if varied.contains(&"max_wal_send") => Ok(Some("max_wal_send")),
         None => Ok(varied.first().copied()),
         Some("seed") => Err(Failure::input(

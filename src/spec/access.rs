@@ -32,14 +32,19 @@ impl Declaration {
 
 /// A line for each value in `choices` that runs code or is written to, unless `flags` gave it.
 pub fn acts_of_a_file(choices: &[Choices], flags: &Choices) -> BTreeSet<String> {
-    let typed = flags.keyed();
+    // A file's variant overrides a flag, so only the very value that was typed is the user's own.
+    let of_variants = flags.variants.iter().flat_map(|it| it.settings.keyed());
+    let typed: Vec<_> = flags.keyed().into_iter().chain(of_variants).collect();
     let mut acts = BTreeSet::new();
     for (key, values) in choices.iter().flat_map(Choices::keyed) {
         // The list of the standbys' names is no setting.
         let Ok(setting) = Declaration::find(split_key(&key).1) else {
             continue;
         };
-        if typed.iter().any(|(flag, _)| *flag == key) {
+        if typed
+            .iter()
+            .any(|(flag, own)| *flag == key && *own == values)
+        {
             continue;
         }
         let describe = |value: &String| Some(format!("{key} = {value:?} {}", setting.act(value)?));

@@ -34,6 +34,7 @@ pub struct Choices {
     typed: BTreeMap<(&'static str, String), String>,
     /// The `[[standby]]` tables, each with its name.
     standbys: Vec<(String, Choices)>,
+    pub variants: Vec<super::Variant>,
 }
 
 impl Choices {
@@ -232,6 +233,10 @@ impl Choices {
         found.map_or(value, String::as_str)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.keyed().is_empty() && self.variants.is_empty()
+    }
+
     pub fn has(&self, setting: Setting) -> bool {
         !self.values(setting).is_empty()
     }
@@ -262,6 +267,9 @@ impl Choices {
                 Some(earlier) => earlier.overlay(own),
                 None => self.standbys.push((name, own)),
             }
+        }
+        if !later.variants.is_empty() {
+            self.variants = later.variants;
         }
         self.notices.extend(later.notices);
         self.traces.extend(later.traces);

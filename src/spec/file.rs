@@ -7,7 +7,7 @@ use std::path::Path;
 use encoding_rs_io::DecodeReaderBytes;
 use toml::de::{DeTable, DeValue};
 
-use super::{Choices, Declaration, STANDBY_KEY, Scope, Setting};
+use super::{Choices, Declaration, STANDBY_KEY, Scope, Setting, VARIANT_KEY, Variant};
 use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::{BadValue, Size, Spelling};
 
@@ -68,6 +68,10 @@ impl SettingsFile {
                 file.add_standbys(value.get_ref(), &line, line_of)?;
                 continue;
             }
+            if scope == Scope::Sweep && key.get_ref().eq_ignore_ascii_case(VARIANT_KEY) {
+                file.add_variants(value.get_ref(), &line, line_of)?;
+                continue;
+            }
             if scope == Scope::Standby && key.get_ref().eq_ignore_ascii_case(NAME_KEY) {
                 continue;
             }
@@ -109,6 +113,29 @@ impl SettingsFile {
                 .transpose();
             name.and_then(|name| self.choices.add_standby(name.as_deref(), own))
                 .or_refuse(format_args!("line {}", line_of(start)))?;
+        }
+        Ok(())
+    }
+
+    fn add_variants(
+        &mut self,
+        tables: &DeValue,
+        line: &str,
+        line_of: &dyn Fn(usize) -> usize,
+    ) -> Result<()> {
+        let misspelt = || {
+            Failure::input("start each variant with [[variant]], in double brackets").within(line)
+        };
+        for variant in tables.as_array().ok_or_else(misspelt)?.iter() {
+            let mut table = variant.get_ref().as_table().ok_or_else(misspelt)?.clone();
+            let key = table
+                .keys()
+                .find(|key| key.get_ref().eq_ignore_ascii_case(NAME_KEY));
+            let name = key.cloned().and_then(|key| table.remove(&key));
+            let name = name.map_or(Ok(String::new()), |it| scalar_text(NAME_KEY, it.get_ref()));
+            let own = Self::from_table(&table, Scope::Run, line_of)?.choices;
+            name.and_then(|name| self.choices.add_variant(Variant::new(&name, own)?))
+                .or_refuse(format_args!("line {}", line_of(variant.span().start)))?;
         }
         Ok(())
     }

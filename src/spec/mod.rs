@@ -22,6 +22,7 @@ mod story;
 mod targets;
 mod trace;
 mod values;
+mod variant;
 mod views;
 mod workload_rules;
 
@@ -43,6 +44,7 @@ pub use story::{LONGEST_UNASKED_WAIT, LOSSY_DURATION, STEADY_DURATION, Story};
 pub use targets::{LagTarget, Targets};
 pub use values::ServerSettings;
 pub use values::{Repeat, SweepOptions};
+pub use variant::{VARIANT_KEY, Variant};
 
 use crate::values::units::BadValue;
 use access::Access;

@@ -1,7 +1,7 @@
 //! Writes settings as the TOML that `file` reads.
 
 use super::file::{LARGEST_FILE, NAME_KEY};
-use super::{Choices, STANDBY_KEY, SettingsFile};
+use super::{Choices, STANDBY_KEY, SettingsFile, VARIANT_KEY, Variant};
 use crate::values::failure::{Failure, Result};
 use crate::values::units::{Size, Spelling};
 
@@ -18,6 +18,13 @@ impl SettingsFile {
         }
         text.push('\n');
         text += &table(&self.choices, "");
+        for Variant { name, settings } in &self.choices.variants {
+            text += &format!(
+                "\n[[{VARIANT_KEY}]]\n{NAME_KEY} = {}\n{}",
+                quoted(name),
+                table(settings, "")
+            );
+        }
         for grid in &self.grids {
             text += &format!("\n[[grid]]\n{}", table(grid, "grid."));
         }

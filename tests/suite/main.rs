@@ -43,6 +43,7 @@ mod strangers_files;
 mod support;
 mod sweep;
 mod test_primary;
+mod variants;
 mod wal;
 mod wal_access;
 mod wal_archives;

@@ -17,7 +17,7 @@ pub use metric::{METRICS, figure_of, metric_for, needed_for};
 pub use standbys::StandbySummary;
 
 use crate::results::RunResult;
-use crate::results::setup::{Setup, Spellings, choose_compare};
+use crate::results::setup::{Setup, Spellings, choose_compare, set_by_variants};
 use crate::values::failure::{Failure, Result};
 use crate::values::metric::Metric;
 use crate::values::units::Spelling;
@@ -54,6 +54,8 @@ impl<'a> Study<'a> {
 
         let spellings = Spellings::of(runs);
         let mut axes = axes::find(runs, &cells, &spellings);
+        let set_by_variants = set_by_variants(runs);
+        axes.retain(|axis| !set_by_variants.contains(&axis.name));
         let names: Vec<_> = axes.iter().map(|axis| axis.name.as_str()).collect();
         let of_the_sweep = || {
             runs.iter().find_map(|run| {
@@ -77,7 +79,7 @@ impl<'a> Study<'a> {
         let as_given = |cell: &Cell| compared.map(|axis| axis.place_as_given(&cell.setup));
         cells.sort_by_cached_key(|cell| (as_given(cell), ranks(cell)));
         let setups: Vec<_> = cells.iter().map(|cell| &cell.setup).collect();
-        let firsts = Setup::first_comparable(&setups, compare.as_deref());
+        let firsts = Setup::first_comparable(&setups, compare.as_deref(), &set_by_variants);
         let mut places = Vec::new();
         for (index, &first) in firsts.iter().enumerate() {
             cells[index].is_baseline = index == first && was_given_first(&cells[index], compared);

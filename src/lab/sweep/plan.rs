@@ -13,7 +13,7 @@ use crate::answers::analysis::{figure_of, metric_for, needed_for};
 use crate::network::link::LinkKind;
 use crate::results::setup::{Setup, choose_compare, distinct, shown};
 use crate::results::{RunResult, Slice, SweepPlace};
-use crate::spec::{Choices, Given, Repeat, RunSpec, Setting, SweepOptions};
+use crate::spec::{Choices, Given, Repeat, RunSpec, Setting, SweepOptions, VARIANT_KEY};
 use crate::values::failure::{Failure, Result};
 use crate::values::metric::Metric;
 use crate::values::stats::{Sample, stopping};
@@ -82,12 +82,14 @@ impl Plan {
                 .map(|count| slice_of(&cell.spec, count))
                 .transpose()?;
         }
-        let axes = axes(&scenario.grids, &cells);
+        let mut axes = axes(&scenario.grids, &cells);
+        axes.retain(|(name, _)| !scenario.set_by_variants.contains(name));
         let swept: Vec<_> = axes.iter().map(|(name, _)| name.as_str()).collect();
         let compare = choose_compare(options.compare.as_deref(), &swept)?.map(str::to_owned);
         let setups: Vec<_> = cells.iter().map(|cell| &cell.setup).collect();
         let metric = choose_metric(options.metric, &setups)?;
-        let firsts = Setup::first_comparable(&setups, compare.as_deref());
+        let firsts =
+            Setup::first_comparable(&setups, compare.as_deref(), &scenario.set_by_variants);
         let mut numbers = HashMap::new();
         for (cell, first) in cells.iter_mut().zip(firsts) {
             let next = numbers.len();
@@ -104,6 +106,8 @@ impl Plan {
                 command: scenario.command.clone(),
                 axes: axes.into(),
                 compare,
+                variant: None,
+                set_by_variants: scenario.set_by_variants.clone(),
                 repeat: 0,
                 slice: None,
             },
@@ -139,6 +143,7 @@ impl Plan {
                 .texts()
                 .into(),
             sweep: Some(SweepPlace {
+                variant: self.cells[task.cell].setup.variant().map(str::to_owned),
                 repeat: task.repeat,
                 slice,
                 ..self.place.clone()
@@ -377,7 +382,13 @@ fn check_directories(cells: &[Cell], options: &SweepOptions) -> Result<()> {
 
 fn cells(grids: &[Choices]) -> Result<Vec<Cell>> {
     let (mut cells, mut known) = (Vec::new(), HashMap::new());
-    let all: Vec<_> = grids.iter().flat_map(cross).collect();
+    let of_grid = |grid: &Choices| {
+        let variant = grid.variants.first().map(|it| it.name.clone());
+        cross(grid)
+            .into_iter()
+            .map(move |given| (given, variant.clone()))
+    };
+    let (all, variants): (Vec<_>, Vec<_>) = grids.iter().flat_map(of_grid).unzip();
     let mut specs = all
         .iter()
         .map(RunSpec::resolve)
@@ -396,8 +407,9 @@ fn cells(grids: &[Choices]) -> Result<Vec<Cell>> {
             }
         }
     }
-    for spec in specs {
-        let (setup, seed) = (Setup::new(spec.texts().into()), spec.seed());
+    for (spec, variant) in specs.into_iter().zip(variants) {
+        let setup = Setup::new(spec.texts().into()).of_variant(variant.as_deref());
+        let seed = spec.seed();
         let index = *known.entry(setup.clone()).or_insert(cells.len());
         match cells.get_mut(index) {
             None => cells.push(Cell {
@@ -451,8 +463,13 @@ fn axes(grids: &[Choices], cells: &[Cell]) -> Vec<(String, Vec<String>)> {
         })
     };
     let given: Vec<_> = grids.iter().flat_map(Choices::keyed).collect();
-    distinct(given.iter().map(|(key, _)| key.as_str()))
-        .into_iter()
-        .filter_map(axis)
-        .collect()
+    distinct(
+        given
+            .iter()
+            .map(|(key, _)| key.as_str())
+            .chain([VARIANT_KEY]),
+    )
+    .into_iter()
+    .filter_map(axis)
+    .collect()
 }

@@ -7,8 +7,10 @@ use std::path::Path;
 
 use crate::results::RunResult;
 use crate::results::file::Loaded;
-use crate::results::setup::{Setup, Spellings, declaration, distinct};
-use crate::spec::{Choices, DECLARATIONS, STANDBY_KEY, Setting, SettingsFile, split_key};
+use crate::results::setup::{Setup, Spellings, declaration, distinct, set_by_variants};
+use crate::spec::{
+    Choices, DECLARATIONS, STANDBY_KEY, Setting, SettingsFile, VARIANT_KEY, Variant, split_key,
+};
 use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::BadValue;
 
@@ -52,8 +54,16 @@ pub fn adapt_comparison(file: &mut SettingsFile, flags: &Choices) -> Result<()> 
 
 /// Cells that are every combination of their values become lists. Others are gathered into grids.
 pub fn scenario_of(runs: &[RunResult]) -> Result<SettingsFile, BadValue> {
-    let setups = cells_in_order(runs);
-    let keys = keys_in_order(runs, &setups);
+    let mut setups = cells_in_order(runs);
+    let spellings = Spellings::of(runs);
+    let set_by_variants = set_by_variants(runs);
+    let variants = variants_of(&setups, &set_by_variants, &spellings)?;
+    // The baseline's cells stand for those of the other variants.
+    if let Some(baseline) = variants.first() {
+        setups.retain(|it| it.variant() == Some(&baseline.name));
+    }
+    let mut keys = keys_in_order(runs, &setups);
+    keys.retain(|&key| key != VARIANT_KEY && !set_by_variants.iter().any(|it| it == key));
     let values = |key: &str| distinct(setups.iter().map(|setup| setup.get(key)));
     let chosen: Vec<_> = keys
         .into_iter()
@@ -72,7 +82,6 @@ pub fn scenario_of(runs: &[RunResult]) -> Result<SettingsFile, BadValue> {
         description: heading("description"),
         ..SettingsFile::default()
     };
-    let spellings = Spellings::of(runs);
     if combinations == setups.len() && has_same_standbys {
         file.choices = choices(&spellings, chosen.iter().map(|&key| (key, values(key))))?;
     } else {
@@ -98,8 +107,36 @@ pub fn scenario_of(runs: &[RunResult]) -> Result<SettingsFile, BadValue> {
             .map(|grid| choices(&spellings, grid.into_iter()));
         file.grids = grids.collect::<Result<_, _>>()?;
     }
+    file.choices.variants = variants;
     add_repeats(&mut file.choices, runs)?;
     Ok(file)
+}
+
+fn variants_of(
+    setups: &[Setup],
+    keys: &[String],
+    spellings: &Spellings,
+) -> Result<Vec<Variant>, BadValue> {
+    let mut variants: Vec<Variant> = Vec::new();
+    for setup in setups {
+        let own = keys.iter().filter(|key| is_chosen(setup, key));
+        let own = choices(spellings, own.map(|key| (&**key, vec![setup.get(key)])))?;
+        let known = variants
+            .iter()
+            .find(|it| Some(&*it.name) == setup.variant());
+        match (setup.variant(), known) {
+            (Some(name), None) => variants.push(Variant::new(name, own)?),
+            (Some(_), Some(known)) if known.settings == own => {}
+            (None, _) if keys.is_empty() => {}
+            _ => {
+                return Err(BadValue(
+                    "its runs disagree on their variants, so no one scenario repeats them"
+                        .to_owned(),
+                ));
+            }
+        }
+    }
+    Ok(variants)
 }
 
 type Grid<'a> = Vec<(&'a str, Vec<&'a str>)>;

@@ -1,10 +1,11 @@
 //! What to sweep: a built-in scenario, a file of settings or one of results, with flags laid over it.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::{Phrasing, rerun};
 use crate::results::setup::{distinct, flag_text, shell_word};
-use crate::spec::{Choices, Declaration, Scope, Setting, SettingsFile};
+use crate::spec::{Choices, Declaration, Scope, Setting, SettingsFile, VARIANT_KEY};
 use crate::values::failure::{Failure, Result};
 
 macro_rules! built_in {
@@ -32,6 +33,8 @@ pub struct Scenario {
     pub common: Choices,
     /// The lists to cross, each complete. There is at least one.
     pub grids: Vec<Choices>,
+    /// The settings in which variants differ. Each grid is of one variant.
+    pub set_by_variants: Vec<String>,
     /// Repeats the whole sweep, wherever and in however many parts this one runs.
     pub command: String,
     pub phrasing: Phrasing,
@@ -40,7 +43,11 @@ pub struct Scenario {
 impl Scenario {
     /// With no name, the flags are the sweep if any has several values; else they adjust the default one.
     pub fn load(name: Option<&str>, flags: &Choices) -> Result<Self> {
-        let file = file_under(name, flags)?;
+        let mut file = file_under(name, flags)?;
+        // A scenario's own comparison gives way to variants that the user adds.
+        if !flags.variants.is_empty() {
+            file.choices.remove(Setting::Compare);
+        }
         let overlaid = |grid: &Choices| {
             let mut choices = file.choices.clone();
             choices.overlay(grid.clone());
@@ -59,12 +66,21 @@ impl Scenario {
         } else {
             command(None, &common)
         };
-        let grids = if file.grids.is_empty() {
+        let whole_grids = if file.grids.is_empty() {
             vec![common.clone()]
         } else {
             file.grids.iter().map(overlaid).collect()
         };
+        let (mut grids, mut keys) = (Vec::new(), BTreeSet::new());
+        for grid in whole_grids {
+            let (copies, set) = grid
+                .for_each_variant()
+                .map_err(|bad| Failure::input(bad.0))?;
+            grids.extend(copies);
+            keys.extend(set);
+        }
         Ok(Self {
+            set_by_variants: keys.into_iter().collect(),
             phrasing: Phrasing::new(name.map(|_| &file), flags, &grids),
             common,
             grids,
@@ -90,7 +106,7 @@ impl Scenario {
         let mut choices = grids.swap_remove(0);
         if !grids.is_empty() {
             return Err(Failure::input(format!(
-                "{name} has several grids; use `walsim sweep`"
+                "{name} has several grids or variants; use `walsim sweep`"
             )));
         }
         choices.notices = common.notices;
@@ -121,7 +137,7 @@ impl Scenario {
     /// The TOML of a scenario that sweeps the same. Without flags it is the scenario's own, comments included.
     pub fn print_sweep(name: Option<&str>, flags: &Choices) -> Result<String> {
         let mut file = file_under(name, flags)?;
-        if flags.keyed().is_empty() {
+        if flags.is_empty() {
             let name = name.unwrap_or("default");
             if let Some(text) = built_in(name) {
                 return Ok(text.to_owned());
@@ -199,7 +215,7 @@ fn unused_notices(choices: &Choices, flags: &Choices) -> Vec<String> {
 fn has_list(choices: &Choices) -> bool {
     let is_swept =
         |(key, values): &(String, Vec<String>)| values.len() > 1 && key != Setting::Seed.name();
-    choices.keyed().iter().any(is_swept)
+    choices.keyed().iter().any(is_swept) || !choices.variants.is_empty()
 }
 
 fn built_in(name: &str) -> Option<&'static str> {
@@ -216,11 +232,9 @@ fn read(name: &str) -> Result<SettingsFile> {
         None if rerun::is_results_file(Path::new(name)) => rerun::read(Path::new(name)),
         None if Path::new(name).exists() => {
             match SettingsFile::read(Path::new(name), Scope::Sweep)? {
-                file if file.grids.is_empty() && file.choices.keyed().is_empty() => {
-                    Err(Failure::input(format!(
-                        "{name} holds no settings; `walsim sweep --print` shows an example"
-                    )))
-                }
+                file if file.grids.is_empty() && file.choices.is_empty() => Err(Failure::input(
+                    format!("{name} holds no settings; `walsim sweep --print` shows an example"),
+                )),
                 file => Ok(file),
             }
         }
@@ -271,5 +285,7 @@ fn command(name: Option<&str>, choices: &Choices) -> String {
         let argument = |value: &String| choices.as_argument(&key, value).to_owned();
         flag_text(&key, &values.iter().map(argument).collect::<Vec<_>>())
     }));
+    let variants = choices.variants.iter();
+    words.extend(variants.map(|it| format!("--{VARIANT_KEY} {}", shell_word(&it.spell()))));
     words.join(" ")
 }
