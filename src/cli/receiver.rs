@@ -68,6 +68,7 @@ pub fn run(args: Args) -> Result<()> {
     let conninfo = args.conninfo(&settings)?;
     let receiver = Receiver {
         cascade: None,
+        recovery: None,
         config: args.config(&settings, &conninfo)?,
         latch: Latch::default(),
         stats: Shared::default(),

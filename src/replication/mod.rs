@@ -2,6 +2,7 @@
 //! I/O or reads a clock.
 
 pub mod judge;
+pub mod pg_wal;
 pub mod primary;
 pub mod receiver;
 pub mod sender;

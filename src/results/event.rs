@@ -16,6 +16,14 @@ explained! {
         Reconnected = "reconnected",
         /// After an outage, the standby's lag is back to what its round trip and its disk explain.
         CaughtUp = "caught-up",
+        /// A checkpoint invalidated the standby's slot, which was further behind than `max_slot_wal_keep_size`.
+        SlotLost = "slot-lost",
+        /// A checkpoint removed WAL that the standby had not got yet.
+        WalRemoved = "wal-removed",
+        /// The standby could not stream, and began to take WAL from the archive.
+        Restoring = "restoring",
+        /// The primary had no room for another segment. It stops, and so does the run.
+        PgWalFull = "pg-wal-full",
     }
 }
 

@@ -61,6 +61,8 @@ pub struct StreamMeasurement {
     pub io: Option<IoCost>,
     pub series: Vec<Second>,
     pub events: Vec<Event>,
+    /// Where WAL is finite.
+    pub kept_wal: Option<super::KeptWal>,
     /// Under a live load.
     pub failover: Option<Failover>,
     /// Under a workload on real servers.
@@ -135,6 +137,8 @@ impl Measurement {
         let of_streams = self.streams.iter().flat_map(|stream| &stream.events);
         let mut events: Vec<_> = of_streams.cloned().collect();
         events.sort_by(|a, b| a.at_seconds.total_cmp(&b.at_seconds));
+        // Every stream has those of the primary.
+        events.dedup();
         events
     }
 

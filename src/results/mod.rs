@@ -18,6 +18,7 @@ pub mod observation;
 mod parts;
 pub mod pasted;
 mod probe;
+mod retention;
 mod servers;
 pub mod setup;
 mod shared_texts;
@@ -41,6 +42,7 @@ pub use measurement::{
 pub use model::{ModelFacts, Outcomes, Regime};
 pub use parts::*;
 pub use probe::{ProbeResult, ProbeWarning};
+pub use retention::{KeptWal, Retention};
 pub use servers::*;
 pub use shared_texts::{SharedTexts, SweptAxes};
 pub use warning::{Doubt, Payload, Warning};
@@ -73,6 +75,9 @@ keywords! {
         RowLocks = "row-locks",
         Decoding = "decoding",
         Outage = "outage",
+        WalRetention = "wal-retention",
+        PgWalSize = "pg-wal-size",
+        Archive = "archive",
         #[default]
         Unknown = "unknown",
     }
@@ -138,6 +143,11 @@ pub struct RunResult {
     pub standby: Option<Box<StandbyOutlook>>,
     /// With a base backup.
     pub seeding: Option<Box<Seeding>>,
+    /// These two are there where WAL is finite.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak_pg_wal_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retention: Option<Box<Retention>>,
     pub round_trips: Option<Box<RoundTrips>>,
 
     /// Every standby that streams WAL. The other figures describe the one that decides the answer.
@@ -209,6 +219,7 @@ impl RunResult {
                 verified: measurement.verified.clone(),
             })),
             events: measurement.events(),
+            peak_pg_wal_bytes: stream.kept_wal.map(|it| it.peak_pg_wal.bytes()),
             commits: measurement.commits_per_second.map(|commits_per_second| {
                 Box::new(Commits {
                     commits_per_second,

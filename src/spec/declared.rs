@@ -16,6 +16,7 @@ use crate::network::shaper::{Outages, Profile};
 use crate::network::tcp_settings::{BufferMax, Congestion, SocketBuffer};
 use crate::protocol::wire::Compression;
 use crate::protocol::wire::rows::RowSizes;
+use crate::replication::pg_wal::WalSize;
 use crate::replication::primary::{Script, SendFrom, SynchronousCommit, WalRate};
 use crate::replication::receiver::{Fsync, ReceiverFlush};
 use crate::replication::sender::{Boundary, ChunkSize, SendPath};
@@ -221,6 +222,30 @@ settings! {
         WalSegmentSize(wal_segment_size): SegmentSize = "16MiB", "SIZE", [Run, Sender, Generate];
         /// The seed of every random choice, such as the records and the lost packets
         Seed(seed): u64 = "1", "NUMBER", [Run, Sender, Link, Generate];
+    }
+    "Keeping WAL" {
+        /// The standby has a replication slot. Without one, only wal_keep_size and the archive keep WAL for it
+        UseSlot(use_slot): bool = "on", "on|off", [Run];
+        /// The most WAL that slots may hold. A checkpoint that finds a slot further behind invalidates it
+        MaxSlotWalKeepSize(max_slot_wal_keep_size): WalSize = "unlimited", "SIZE", [Run];
+        /// How much past WAL the primary keeps in any case
+        WalKeepSize(wal_keep_size): WalSize = "0B", "SIZE", [Run];
+        /// As in PostgreSQL: about half of this much WAL starts a checkpoint
+        MaxWalSize(max_wal_size): WalSize = "1GiB", "SIZE", [Run];
+        /// The longest time from one checkpoint to the next
+        CheckpointTimeout(checkpoint_timeout): Duration = "5min", "TIME", [Run];
+        /// The size of the primary's volume for WAL. The primary stops when it is full
+        PgWalSize(pg_wal_size): WalSize = "unlimited", "SIZE", [Run];
+        /// The size of the primary's data, to tell how long a standby that has lost its WAL takes to copy it anew
+        DataSize(data_size): Option<Size> = "none", "SIZE", [Run];
+        /// How fast archive_command copies WAL, or unlimited; none is no archive
+        ArchiveRate(archive_rate): Option<RateLimit> = "none", "RATE", [Run];
+        /// End a segment after this long, so that it is archived; 0 never does
+        ArchiveTimeout(archive_timeout): Duration = "0ms", "TIME", [Run];
+        /// A time in which the archive neither takes nor gives WAL, written as outage is
+        ArchiveOutage(archive_outage): Outages = "none", "START+LENGTH", [Run];
+        /// How fast the standby's restore_command fetches WAL, or unlimited; with none it has no such command
+        RestoreRate(restore_rate): Option<RateLimit> = "none", "RATE", [Run];
     }
     "Targets" {
         /// The most that replay may be behind the primary, as a time (5s) or a size (1GiB)

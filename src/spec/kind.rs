@@ -13,6 +13,7 @@ use crate::network::shaper::{Outages, Profile};
 use crate::network::tcp_settings::{BufferMax, Congestion, SocketBuffer};
 use crate::protocol::wire::Compression;
 use crate::protocol::wire::rows::RowSizes;
+use crate::replication::pg_wal::WalSize;
 use crate::replication::primary::{Script, SendFrom, SynchronousCommit, WalRate};
 use crate::replication::receiver::{Fsync, ReceiverFlush};
 use crate::replication::sender::{Boundary, ChunkSize, SendPath};
@@ -70,7 +71,7 @@ macro_rules! kinds {
 kinds! {
     Switch: bool;
     Time: Duration, Fsync;
-    Size: Size, BufferMax, SocketBuffer, ChunkSize, SegmentSize;
+    Size: Size, WalSize, BufferMax, SocketBuffer, ChunkSize, SegmentSize;
     Rate: RateLimit, WalRate;
     Share: Share;
     Records: Mix;

@@ -12,6 +12,7 @@ mod file;
 mod host_rules;
 mod kind;
 mod nodes;
+mod pg_wal_rules;
 mod print;
 mod resolve;
 mod rules;

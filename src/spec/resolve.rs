@@ -181,6 +181,7 @@ impl Settings {
         }
         workload_rules::check(self)?;
         seeding_rules::check(self)?;
+        super::pg_wal_rules::check(self)?;
         if self.named.is_empty() {
             self.check_pair()?;
         } else {

@@ -36,6 +36,7 @@ pub fn all_exclusions() -> impl Iterator<Item = &'static Exclusion> {
         .iter()
         .chain(EXCLUSIONS)
         .chain(super::workload_rules::EXCLUSIONS)
+        .chain(super::pg_wal_rules::EXCLUSIONS)
 }
 
 const EXCLUSIONS: &[Exclusion] = &[

@@ -15,7 +15,7 @@ use crate::network::shaper::Outage;
 use crate::network::topology::{NodeId, Topology};
 use crate::protocol::wire::rows::RowSizes;
 use crate::replication::primary::{Load, Script, SyncRule, SynchronousCommit};
-use crate::replication::{receiver, sender};
+use crate::replication::{pg_wal, receiver, sender};
 use crate::values::failure::{Failure, Result};
 use crate::values::units::{Rate, Size};
 use crate::wal::lsn::{Lsn, SegmentSize};
@@ -60,6 +60,8 @@ pub struct WalStream {
     /// One for each standby of the topology.
     pub standbys: BTreeMap<NodeId, StandbySpec>,
     pub synchronous: SyncRule,
+    /// None where the primary keeps its WAL for ever.
+    pub pg_wal: Option<pg_wal::Config>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -297,6 +299,14 @@ impl RunSpec {
         self.wal()?.base_backup
     }
 
+    pub fn pg_wal(&self) -> Option<&pg_wal::Config> {
+        self.wal()?.pg_wal.as_ref()
+    }
+
+    pub fn data_size(&self) -> Option<Size> {
+        self.settings.data_size
+    }
+
     pub fn socket_nodes(&self) -> Option<&SocketNodes> {
         match &self.workload {
             Workload::Wal(_, WalNodes::Sockets(nodes))
@@ -396,6 +406,7 @@ fn workload(settings: &Settings, topology: &Topology) -> Workload {
             .map(|standby| (standby, settings.of_standby(standby).standby()))
             .collect(),
         synchronous: settings.sync_rule(topology),
+        pg_wal: settings.pg_wal(topology),
     };
     let nodes = match postgres {
         Some(nodes) => WalNodes::Postgres(nodes),

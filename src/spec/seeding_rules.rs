@@ -6,7 +6,7 @@ use super::rules::Exclusion;
 use crate::values::failure::{Failure, Result};
 use crate::values::units::{Size, Spelling};
 
-const SIZES: std::ops::RangeInclusive<Size> = Size::mib(1)..=Size::mib(1 << 30);
+pub const SIZES: std::ops::RangeInclusive<Size> = Size::mib(1)..=Size::mib(1 << 30);
 
 fn seeds(settings: &Settings) -> bool {
     settings.base_backup.is_some()

@@ -107,6 +107,14 @@ fn planned_events(settings: &Settings, topology: &Topology) -> Vec<PlannedEvent>
         let own = settings.of_standby(standby);
         plan(Setting::Outage, Some(standby), &own.outage);
     }
+    plan(Setting::ArchiveOutage, None, &settings.archive_outage);
+    let end = events.iter().map(|it| it.span.end()).max();
+    let last_checkpoint = settings.last_checkpoint(topology, end.unwrap_or_default());
+    events.extend(last_checkpoint.map(|span| PlannedEvent {
+        setting: Setting::CheckpointTimeout,
+        holds_up: None,
+        span,
+    }));
     events.sort_by_key(|it| it.span.start);
     events
 }

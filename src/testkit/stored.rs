@@ -9,7 +9,7 @@ use crate::sys;
 use crate::values::units::Size;
 use crate::wal::is_zero;
 use crate::wal::lsn::{Lsn, Span, Timeline};
-use crate::wal::storage::{SegmentFile, SegmentName, StoredFile, first_segment, history_name};
+use crate::wal::storage::{SegmentFile, SegmentName, StoredFile, history_name, segments_in};
 
 const BLOCK: Size = Size::kib(256);
 
@@ -48,7 +48,7 @@ impl StoredWal {
 
     pub fn has_segments(&self) -> bool {
         let size = self.source.identity().segment_size;
-        matches!(first_segment(&self.directory, size), Ok(Some(_)))
+        matches!(segments_in(&self.directory, size), Ok(Some(_)))
     }
 
     /// Makes the next check read everything again.

@@ -31,6 +31,11 @@ impl PgVersion {
     pub(crate) const V18: Self = Self(10);
     pub(crate) const LATEST: Self = Self(RELEASES.len() - 1);
 
+    /// 9 for 9.5 and 9.6.
+    pub(crate) fn major(self) -> u32 {
+        self.0.max(1) as u32 + 8
+    }
+
     pub(crate) const fn magic(self) -> u16 {
         RELEASES[self.0].1
     }

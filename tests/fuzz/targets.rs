@@ -223,6 +223,7 @@ fn protocol(input: &[u8]) {
     };
     let receiver = Receiver {
         cascade: None,
+        recovery: None,
         config,
         latch: Latch::default(),
         stats: Shared::default(),

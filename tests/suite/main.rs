@@ -12,6 +12,7 @@ mod connections;
 mod docs;
 mod experiments;
 mod failovers;
+mod finite_wal;
 mod guides;
 mod incidents;
 mod layers;

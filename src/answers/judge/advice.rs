@@ -260,22 +260,26 @@ fn outcome(
     let at =
         (after.spec().is_cluster()).then(|| format!(" at {}", after.spec().name(after.deciding)));
     let at = at.unwrap_or_default();
+    let ending = match (verdict, limit) {
+        (Some(LoadVerdict::Yes), _) => "the verdict is yes.".to_owned(),
+        (Some(verdict), Limit::WalSupply) => format!("the verdict is {verdict}."),
+        (Some(verdict), _) => format!("the verdict is {verdict}, because of {limit}{at}."),
+        (None, _) => format!("the limit is then {limit}{at}."),
+    };
+    let told = if figure.show(from) == figure.show(to) {
+        ending
+    } else if verdict == Some(LoadVerdict::Yes) && verdict == base.verdict() {
+        format!("{}.", change(figure, from, to))
+    } else {
+        format!("{}, and {ending}", change(figure, from, to))
+    };
     let mut summary = format!(
-        "{} {}{}",
+        "{} {told}",
         if std::ptr::eq(first, base) {
             "With that,"
         } else {
             "On the model, with that,"
         },
-        change(figure, from, to),
-        match (verdict, limit) {
-            (Some(LoadVerdict::Yes), _) if verdict == base.verdict() => ".".to_owned(),
-            (Some(LoadVerdict::Yes), _) => ", and the verdict is yes.".to_owned(),
-            (Some(verdict), Limit::WalSupply) => format!(", and the verdict is {verdict}."),
-            (Some(verdict), _) =>
-                format!(", and the verdict is {verdict}, because of {limit}{at}."),
-            (None, _) => format!(", and the limit is then {limit}{at}."),
-        }
     );
     let worse = worse(base, after);
     let harm = |(figure, it): &(Figure, WorseFigure)| {

@@ -99,7 +99,11 @@ impl Evidence {
                     self
                 }
             }
-            Figure::Commits | Figure::CommitP99 | Figure::Stall | Figure::Seeding => self,
+            Figure::Commits
+            | Figure::CommitP99
+            | Figure::Stall
+            | Figure::Seeding
+            | Figure::Survival => self,
         }
     }
 }

@@ -23,6 +23,8 @@ pub enum Figure {
     Lag,
     /// The time from the start of a base backup until the standby has caught up.
     Seeding,
+    /// The time until a standby loses its WAL or `pg_wal` is full. Longer is better, and it may be endless.
+    Survival,
 }
 
 impl Figure {
@@ -41,7 +43,7 @@ impl Figure {
             Self::Replay => Metric::Replay,
             Self::Commits | Self::Stall => Metric::Commits,
             Self::CommitP99 => Metric::CommitP99,
-            Self::Lag => Metric::Lag,
+            Self::Lag | Self::Survival => Metric::Lag,
         }
     }
 
@@ -64,7 +66,13 @@ impl Figure {
             Self::Commits => return run.measurement.commits_per_second,
             Self::CommitP99 => return Some(run.p99()?.as_secs_f64()),
             Self::Stall => return Some(run.measurement.longest_stall?.seconds),
+            Self::Lag if load?.has_stopped() => return None,
             Self::Lag => return Some(load?.peak.map_or(f64::INFINITY, |it| it.time.as_secs_f64())),
+            Self::Survival => {
+                let retention = load?.retention.as_ref()?;
+                let ends = [retention.cut_off(), retention.full].into_iter().flatten();
+                return Some(ends.min().map_or(f64::INFINITY, |it| it.as_secs_f64()));
+            }
             Self::Seeding => {
                 return Some(
                     judgement
@@ -84,6 +92,7 @@ impl Figure {
             Self::Capacity => "the standby's capacity",
             Self::Replay => "replay",
             Self::Seeding => "the time for seeding",
+            Self::Survival => "the time until WAL is lost or pg_wal is full",
             Self::Commits => "the commit rate",
             Self::CommitP99 => "the p99 of commits",
             Self::Stall => "the longest stall of commits",
@@ -94,7 +103,9 @@ impl Figure {
     pub fn show(self, value: f64) -> String {
         match self {
             Self::Commits => format!("{value:.0} a second"),
-            _ if !self.is_a_time() => Rate::from_bytes_per_second(value).to_string(),
+            _ if !self.is_a_time() && self != Self::Survival => {
+                Rate::from_bytes_per_second(value).to_string()
+            }
             _ => Duration::try_from_secs_f64(value).map_or("endless".to_owned(), words::time),
         }
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::evidence::Evidence;
 use super::observed::{Behind, Observed};
+use super::retention::Retention;
 use super::{limits, real_servers};
 use crate::protocol::wire::Compression;
 use crate::replication::primary::{Load, Script, SynchronousCommit, WalRate};
@@ -78,6 +79,8 @@ pub struct LoadBalance {
     replay_is_estimate: bool,
     /// The apply lag at its worst. None if it grows without end.
     pub peak: Option<Behind>,
+    /// Where WAL is finite.
+    pub retention: Option<Retention>,
 }
 
 impl LoadBalance {
@@ -93,8 +96,10 @@ impl LoadBalance {
         let commits_per_second = load.commits.per_second.map_or(made, f64::from);
         let commit_size = commit_size(main, &load);
         let of_commits = commits_per_second * commit_size.bytes() as f64;
+        let switched = main.spec.pg_wal().map(|it| it.least_rate());
         let with = |background: Option<Rate>, more: f64| {
-            Rate::from_bytes_per_second(background.unwrap_or_default().bytes_per_second() + more)
+            let background = background.unwrap_or_default().bytes_per_second();
+            Rate::from_bytes_per_second(background + more).max(switched.unwrap_or_default())
         };
         let commits_wait =
             load.commits.level != SynchronousCommit::Local && load.commits.per_second.is_none();
@@ -109,6 +114,7 @@ impl LoadBalance {
             replay_rate: main.standby()?.apply_rate.rate(),
             replay_is_estimate: real_servers::replay_capacity_is_estimate(main),
             peak: None,
+            retention: None,
             load,
         };
         if let Some(rate) = real_servers::replay_capacity(main) {
@@ -119,8 +125,24 @@ impl LoadBalance {
                 rate.max(balance.demand)
             });
         }
-        balance.peak = main.peak_lag().filter(|_| !balance.falls_behind(main));
+        balance.retention = Retention::of(evidence, balance.demand);
+        let is_left = |it: &Retention| it.gets_no_wal() || it.restores_too_slowly;
+        let is_left = balance.retention.as_ref().is_some_and(is_left);
+        balance.peak = (main.peak_lag()).filter(|_| !is_left && !balance.falls_behind(main));
         Some(balance)
+    }
+
+    /// A lost slot, lost WAL or a full disk kept the standby from catching up, whatever its stream could carry.
+    pub fn was_cut_short(&self) -> bool {
+        let is_cut = |it: &Retention| it.is_harmed() || it.restores_too_slowly;
+        self.retention.as_ref().is_some_and(is_cut)
+            && !self.is_overloaded()
+            && !self.outruns_replay()
+    }
+
+    /// `pg_wal` was full before the story ended.
+    pub fn has_stopped(&self) -> bool {
+        self.retention.as_ref().is_some_and(|it| it.full.is_some())
     }
 
     pub fn has_background(&self) -> bool {

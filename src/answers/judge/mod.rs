@@ -23,6 +23,7 @@ mod observed;
 mod probe;
 mod quorum;
 mod real_servers;
+mod retention;
 mod seeding;
 mod standbys;
 mod waits;
@@ -151,6 +152,7 @@ fn explain(evidence: &Evidence, load: &LoadBalance, short: Option<Figure>) -> (F
             let cause = paused_replay(load).unwrap_or_else(|| evidence.stream_limit());
             (figure.or_replay(cause.limit), cause)
         }
+        Figure::Survival => (figure, limits::retention::cause(load)),
         Figure::Commits => {
             let of_servers = real_servers::commit_limit(&evidence.main);
             (

@@ -50,12 +50,15 @@ pub struct Seeding<'a> {
 impl<'a> Seeding<'a> {
     /// None without a base backup, and where a run that it needs has failed.
     pub fn of(evidence: &'a Evidence, load: Option<&'a LoadBalance>) -> Option<Self> {
-        let size = evidence.main.spec.base_backup()?;
+        Self::of_size(evidence.main.spec.base_backup()?, evidence, load).filter(|_| {
+            evidence.main.spec.live_load().is_none() || load.is_some_and(|it| it.stream.is_some())
+        })
+    }
+
+    fn of_size(size: Size, evidence: &'a Evidence, load: Option<&'a LoadBalance>) -> Option<Self> {
         let copy_run = evidence.what_if(WhatIf::BaseBackup)?;
         let (window, across) = (copy_run.window()?, copy_run.throughput());
-        let lacks_capacity = evidence.main.spec.live_load().is_some()
-            && load.is_none_or(|load| load.stream.is_none());
-        if across == Rate::ZERO || lacks_capacity {
+        if across == Rate::ZERO {
             return None;
         }
         // The kernel writes the files out while more arrives, so the disk and the link do not add up.
@@ -281,10 +284,15 @@ impl<'a> Seeding<'a> {
     }
 }
 
+/// How long `size` takes to reach the standby as a base backup.
+pub fn time_to_copy(evidence: &Evidence, size: Size) -> Option<Duration> {
+    Some(Seeding::of_size(size, evidence, None)?.copy)
+}
+
 /// Why the figures are missing, or what the run for the copy has put in doubt.
 pub fn doubts(evidence: &Evidence, seeding: Option<&Seeding>) -> Vec<Warning> {
     let Some(seeding) = seeding else {
-        let was_asked = evidence.has_tried(WhatIf::BaseBackup);
+        let was_asked = evidence.main.spec.base_backup().is_some();
         let failure = evidence.failure_of(WhatIf::BaseBackup).cloned();
         return Vec::from_iter(was_asked.then_some(Warning::SeedingIsUnknown(failure)));
     };

@@ -94,6 +94,8 @@ impl Conclusion {
             evidence: worst.cause.evidence.clone(),
             standby: worst.load.as_ref().map(|load| Box::new(load.outlook(run))),
             seeding: worst.seeding.clone().map(Box::new),
+            retention: (worst.load.as_ref())
+                .and_then(|load| Some(Box::new(load.retention.as_ref()?.for_result()))),
             model: model_error::state(run, worst.cause.limit),
             standbys: standbys
                 .map(|id| self.standby_result(id, &advice))

@@ -6,6 +6,7 @@ use super::evidence::Evidence;
 use super::limits;
 use super::load::LoadBalance;
 use super::observed::Observed;
+use super::retention::{Retention, with_all_wal_kept};
 use super::waits;
 use crate::network::link::LinkKind;
 use crate::protocol::wire::Compression;
@@ -32,6 +33,8 @@ pub enum WhatIf {
     OtherLoad,
     /// A backlog that the standby neither syncs nor answers, which is how a base backup crosses the link.
     BaseBackup,
+    /// The story with no limit on what the primary keeps, on the model. It shows how much is enough.
+    AllWalKept,
     /// The run itself on the model, or with the advice taken.
     Advice,
     /// One cost made worse, on the model.
@@ -61,7 +64,16 @@ pub fn on_the_model(spec: &RunSpec) -> Result<RunSpec> {
 
 /// The next what-if that the evidence needs, or why it cannot be played. None once there is enough.
 pub fn next(evidence: &Evidence) -> Option<(WhatIf, Result<RunSpec>)> {
-    for_the_load(evidence).or_else(|| for_the_base_backup(evidence))
+    for_the_load(evidence)
+        .or_else(|| for_lost_wal(evidence))
+        .or_else(|| for_the_base_backup(evidence))
+}
+
+fn for_lost_wal(evidence: &Evidence) -> Option<(WhatIf, Result<RunSpec>)> {
+    let (main, kind) = (&evidence.main, WhatIf::AllWalKept);
+    let retention = Retention::of_run(main)?;
+    (retention.is_harmed() && !evidence.has_tried(kind))
+        .then(|| (kind, with_all_wal_kept(main, &retention)))
 }
 
 fn for_the_load(evidence: &Evidence) -> Option<(WhatIf, Result<RunSpec>)> {
@@ -130,9 +142,9 @@ fn other_load(main: &Observed, load: &LoadBalance) -> Result<RunSpec> {
 
 fn for_the_base_backup(evidence: &Evidence) -> Option<(WhatIf, Result<RunSpec>)> {
     let main = &evidence.main;
-    main.spec
-        .base_backup()
-        .filter(|_| !evidence.has_tried(WhatIf::BaseBackup))?;
+    let needs_copy = Retention::of_run(main).is_some_and(|it| it.needs_a_new_copy());
+    let new_copy = main.spec.data_size().filter(|_| needs_copy);
+    (main.spec.base_backup().or(new_copy)).filter(|_| !evidence.has_tried(WhatIf::BaseBackup))?;
     let only_for_wal = [
         Setting::Fsync,
         Setting::DiskRate,

@@ -367,6 +367,7 @@ impl Cluster {
             info: ConnInfo::direct(Target::socket_in(&self.scratch.path(SOCKETS), port)),
             process: command.spawn().or_fail(&what)?,
             log,
+            wal,
         })
     }
 
@@ -438,6 +439,8 @@ pub struct Server {
     pub info: ConnInfo,
     log: PathBuf,
     pub segments: Recycler,
+    /// Its `pg_wal`.
+    pub wal: PathBuf,
 }
 
 impl Server {
@@ -488,7 +491,7 @@ impl Server {
         ))
     }
 
-    fn read_log(&self) -> String {
+    pub fn read_log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 }

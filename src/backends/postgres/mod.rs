@@ -19,7 +19,7 @@ pub use installation::{Account, Installation, finish};
 pub use monitor::{Follower, Monitor, Snapshot};
 pub use pgbench::{Pgbench, PgbenchRun, PgbenchScript, Transaction};
 pub use scratch::{Scratch, ScratchLocation};
-pub use segments::spare_segments;
+pub use segments::{Recycler, spare_segments};
 pub use session::{SqlContext, connect};
 pub use shim::{Disk, Flush, Flushes};
 pub use version::Version;

@@ -15,7 +15,7 @@ use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 use crate::values::failure::{Context, Result};
 use crate::values::units::Size;
 use crate::wal::lsn::{Lsn, SegmentSize, Timeline};
-use crate::wal::storage::{SegmentName, first_segment};
+use crate::wal::storage::{SegmentName, segments_in};
 
 /// Used segments are kept for reuse until they take this much space, and the rest are removed.
 const SPARE_SPACE: Size = Size::mib(128);
@@ -42,7 +42,7 @@ impl Recycler {
             directory: opened.or_fail(format_args!("cannot open {}", directory.display()))?,
             size,
             // initdb has removed its first segments if they are small.
-            oldest: first_segment(directory, size)?.map_or(1, |start| start.0 / size.bytes()),
+            oldest: segments_in(directory, size)?.map_or(1, |it| it.start.0 / size.bytes()),
             most_spare: if reuses { spare_segments(size) } else { 0 },
         })
     }

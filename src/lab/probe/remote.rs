@@ -156,6 +156,7 @@ fn receive(
         latch: Latch::default(),
         stats: Shared::default(),
         cascade: None,
+        recovery: None,
     };
     let (latch, stats, own_watches) = (
         receiver.latch.clone(),

@@ -8,6 +8,7 @@ use hdrhistogram::Histogram;
 use crate::backends::transport::client::RowStats;
 use crate::network::shaper::Counters;
 use crate::network::topology::NodeId;
+use crate::replication::pg_wal::Retention;
 use crate::replication::primary::{CommitLog, Lags, Observation, Stages};
 use crate::replication::{receiver, sender};
 use crate::results::{CpuCost, IoCost, Replay, RoundTripRate, ServerFacts, Warning};
@@ -39,6 +40,8 @@ pub struct Sample {
     pub tcp: Option<TcpInfo>,
     pub link: Option<Counters>,
     pub load: Option<LiveLoad>,
+    /// Where WAL is finite.
+    pub retention: Option<Retention>,
     pub cpu: Option<Cpu>,
     pub round_trips: Option<LatencySums>,
 }

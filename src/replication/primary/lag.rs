@@ -159,10 +159,13 @@ impl LagTracker {
         self.stages.write.reach(positions.write, &self.flushes, now);
         self.stages.flush.reach(positions.flush, &self.flushes, now);
         self.stages.apply.reach(positions.apply, &self.flushes, now);
-        let reached = self.stages.map(|stage| stage.position);
-        let slowest = reached.into_iter().min().unwrap_or_default();
+        let slowest = self.positions().into_iter().min().unwrap_or_default();
         let Flushes(flushes) = &mut self.flushes;
         flushes.drain(..flushes.partition_point(|flush| flush.position <= slowest));
+    }
+
+    pub fn positions(&self) -> Stages<Lsn> {
+        self.stages.map(|stage| stage.position)
     }
 
     pub fn read(&self, flushed: Lsn, now: Moment) -> Lags {

@@ -104,6 +104,7 @@ impl Primary {
         }
         self.unconnected
             .leap(&leap, Stages::all(Gain::Of(Size::ZERO)));
+        self.leap_over_segments(&leap);
         self.is_held = false;
         self.wake_senders();
         leap

@@ -5,6 +5,7 @@
 
 mod clients;
 mod commit_log;
+mod finite_wal;
 mod lag;
 mod leap;
 mod script;
@@ -20,6 +21,7 @@ use std::time::Duration;
 use clients::Clients;
 pub use clients::{Commits, SynchronousCommit, latency_histogram};
 pub use commit_log::{CommitLog, OutagePhase};
+use finite_wal::SegmentSwitch;
 use lag::LagTracker;
 pub use lag::{Lags, StageLag, thin_out};
 pub use leap::{Gain, LatencyTap, Leap, LeapCommits};
@@ -33,9 +35,10 @@ pub use wal_rate::{Step, WalRate};
 
 use crate::network::topology::NodeId;
 use crate::protocol::wire::stream::Positions;
+use crate::replication::pg_wal::PgWal;
 use crate::replication::streaming::Latch;
 use crate::values::failure::{Failure, Result};
-use crate::values::units::{Moment, Size, keywords};
+use crate::values::units::{Moment, Rate, Size, keywords};
 use crate::wal::lsn::{Lsn, Span};
 
 /// The background load is written this often: well below any long link's round trip, yet cheap.
@@ -78,6 +81,14 @@ impl Load {
     pub fn is_backlog(&self) -> bool {
         self.wal_rate == WalRate::Backlog && self.commits.clients == 0
     }
+
+    /// The mean rate of its WAL, without that of clients who have no commit rate.
+    pub fn least_rate(&self) -> Rate {
+        let commits = self.commits.per_second.zip(self.commit_size());
+        let of_commits = commits.map_or(0.0, |(rate, size)| f64::from(rate) * size.bytes() as f64);
+        let background = self.wal_rate.mean().unwrap_or_default();
+        Rate::from_bytes_per_second(background.bytes_per_second() + of_commits)
+    }
 }
 
 /// An fsync that is under way.
@@ -111,6 +122,10 @@ pub struct Primary {
     /// The WAL of the model's leaps, which has no records.
     leapt: Size,
     is_held: bool,
+    /// None where WAL is kept for ever.
+    pg_wal: Option<Box<PgWal>>,
+    switch: SegmentSwitch,
+    is_upset: bool,
 }
 
 impl Primary {
@@ -135,6 +150,9 @@ impl Primary {
             senders: Vec::new(),
             leapt: Size::ZERO,
             is_held: false,
+            pg_wal: None,
+            switch: SegmentSwitch::NEVER,
+            is_upset: false,
         }
     }
 
@@ -197,6 +215,7 @@ impl Primary {
         } else {
             flush_ends
                 .min(self.next_write)
+                .min(self.switch.due)
                 .min(self.clients.next_event())
         }
     }
@@ -246,6 +265,7 @@ impl Primary {
             self.insert(commit.size, self.inserted + Size(1))?;
             self.clients.committed(commit, self.inserted);
         }
+        self.switch_segment_if_due(now)?;
         // One fsync covers all that was written before it began: group commit.
         if self.flushing.is_none() && self.inserted > self.flushed {
             self.flushing = Some(Fsync {
@@ -321,6 +341,7 @@ impl Primary {
     pub fn observe(&mut self, now: Moment) -> Result<Observation> {
         self.syncrep.expire(now);
         let flushed = self.advance(now)?;
+        self.advance_pg_wal(now);
         Ok(Observation {
             flushed,
             commits: self.clients.completed(),

@@ -14,6 +14,7 @@
 
 mod flusher;
 mod fsync;
+mod recovery;
 mod replay;
 mod stats;
 
@@ -23,6 +24,7 @@ pub use crate::wal::message_rules::MessageRules;
 use flusher::Flusher;
 pub use flusher::ReceiverFlush;
 pub use fsync::Fsync;
+pub use recovery::Recovery;
 use replay::Replay;
 pub use stats::Stats;
 
@@ -125,6 +127,8 @@ pub struct Receiver {
     pub stats: Shared<Stats>,
     /// Set if other standbys stream from this one.
     pub cascade: Option<Cascade>,
+    /// Set where a simulated primary removes WAL.
+    pub recovery: Option<Recovery>,
 }
 
 impl Receiver {
@@ -169,6 +173,13 @@ impl Receiver {
                 () = self.latch.stopped() => return Ok(()),
                 () = clock.sleep_until(next_attempt) => {}
             }
+            if let Some((recovery, state)) = self.recovery.as_ref().zip(state.as_mut()) {
+                let (from, leapt) = (state.flushed, upstream.leapt());
+                let restored = recovery
+                    .restore(from, &self.latch, clock.now(), leapt)
+                    .await;
+                state.skip_to(restored, leapt, clock.now());
+            }
         }
     }
 
@@ -202,6 +213,9 @@ impl Receiver {
             }
         };
         let state = state.get_or_insert_with(|| StandbyState::new(connected, &self.config));
+        if let Some(recovery) = &self.recovery {
+            recovery.is_served(connected.start, clock.now(), upstream.leapt())?;
+        }
         if resume != Some(connected.start) {
             state.go_to(connected.start, clock.now());
         }
@@ -282,6 +296,14 @@ impl StandbyState {
             self.replay.rewind(start, now);
         }
         self.flushed = start;
+    }
+
+    /// The WAL before `restored` has come from the archive, and has been replayed.
+    fn skip_to(&mut self, restored: Lsn, leapt: Leapt, now: Moment) {
+        if restored > self.flushed {
+            (self.flushed, self.primary_flushed) = (restored, self.primary_flushed.max(restored));
+            self.replay.skip_to(leapt.replay_target(restored), now);
+        }
     }
 
     /// WAL that has come again is synced only together with new WAL.

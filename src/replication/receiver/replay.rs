@@ -57,6 +57,10 @@ impl Replay {
         self.target = flushed;
     }
 
+    pub fn skip_to(&mut self, replayed: Lsn, now: Moment) {
+        (self.resumed_from, self.resumed_at, self.target) = (replayed, now, replayed);
+    }
+
     /// When it has replayed all that is flushed. A paused replay never asks for more.
     pub fn catches_up_at(&self) -> Moment {
         if self.rate == RateLimit::At(Rate::ZERO) {

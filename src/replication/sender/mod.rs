@@ -167,10 +167,12 @@ impl Sender {
                 .primary
                 .as_ref()
                 .is_some_and(|it| it.lock().send_from() == SendFrom::Written);
+        let is_finite = tracked.is_some_and(|(primary, _)| primary.lock().pg_wal().is_some());
         let state = LoopState {
             sent: start,
             flushed: sends_early.then_some(Lsn::INVALID),
             last_reply,
+            began: is_finite.then_some(now),
             ..LoopState::default()
         };
         let mut sender_loop = SenderLoop {
@@ -201,6 +203,8 @@ struct LoopState {
     /// The furthest flush position that the standby has been told of.
     announced: Lsn,
     last_reply: Moment,
+    /// When the stream began, if the primary may remove WAL that it needs.
+    began: Option<Moment>,
     /// The standby was asked for a reply, and has not given one.
     pinged: bool,
     /// A keepalive waits in the output buffer. One is enough, however often a standby asks.
@@ -232,6 +236,7 @@ impl<D: Downstream, C: Clock> SenderLoop<'_, D, C> {
     async fn run(&mut self) -> Result<Ending, Break> {
         loop {
             self.config = self.sender.config();
+            self.check_wal_is_kept()?;
             self.read_replies()?;
             let mut supply = Supply::More;
             if !self.downstream.has_pending() {
@@ -260,6 +265,16 @@ impl<D: Downstream, C: Clock> SenderLoop<'_, D, C> {
                 self.sleep(supply).await?;
             }
         }
+    }
+
+    fn check_wal_is_kept(&self) -> Result<(), Break> {
+        let (Some(began), Some((primary, _)), Some(standby)) =
+            (self.state.began, self.tracked, self.sender.standby)
+        else {
+            return Ok(());
+        };
+        let sent = self.state.sent + self.downstream.leapt().flushed;
+        (primary.lock().pg_wal()).map_or(Ok(()), |it| it.serves(standby, sent, began))
     }
 
     fn read_replies(&mut self) -> Result<(), Break> {

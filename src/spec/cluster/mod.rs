@@ -45,6 +45,8 @@ const OF_A_STANDBY: &[Setting] = &[
     S::WalReceiverStatusInterval,
     S::WalRetrieveRetryInterval,
     S::TcpUserTimeout,
+    S::UseSlot,
+    S::RestoreRate,
 ];
 
 /// The settings of a standby's connection that are made at its upstream's end.

@@ -14,7 +14,7 @@ use super::backups::BackupHistory;
 use super::file::{StoredFile, cannot_read};
 use super::name::{FileName, SegmentGroup, SegmentName, Suffix};
 use crate::values::failure::{Context, Result};
-use crate::wal::lsn::{Lsn, SegmentSize, Timeline};
+use crate::wal::lsn::{SegmentSize, Span, Timeline};
 
 /// Two changes this close together may leave a directory with the same modification time.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
@@ -78,12 +78,19 @@ impl Entries {
     }
 }
 
-/// Where the segment with the lowest name in `directory` starts.
-pub fn first_segment(directory: &Path, size: SegmentSize) -> Result<Option<Lsn>> {
+/// From the start of the first segment in `directory` to the end of the last, those that wait to be reused included.
+pub fn segments_in(directory: &Path, size: SegmentSize) -> Result<Option<Span>> {
     let entries = Entries::read(directory).or_fail(cannot_read(directory))?;
-    Ok(entries.files.first().and_then(|file| match file.name {
-        FileName::Segment { name, .. } => name.start(size),
-        FileName::History(_) => None,
+    let starts = || {
+        entries.files.iter().filter_map(|file| match file.name {
+            FileName::Segment { name, .. } => name.start(size),
+            FileName::History(_) => None,
+        })
+    };
+    let ends = starts().min().zip(starts().max());
+    Ok(ends.map(|(start, last)| Span {
+        start,
+        end: last + size.size(),
     }))
 }
 

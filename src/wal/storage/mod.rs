@@ -41,7 +41,7 @@ pub use count::{Counted, count};
 pub use directory::WalDirectory;
 pub use file::{SegmentFile, StoredFile};
 pub use generate::generate;
-pub use index::first_segment;
+pub use index::segments_in;
 pub use inventory::Branch;
 pub use name::{SegmentName, history_name};
 pub use warning::WalWarning;

@@ -4,6 +4,7 @@ mod commit_latency;
 mod commit_rate;
 mod commit_stall;
 mod coverage;
+mod finite_wal;
 mod keeps_up;
 mod peak_lag;
 mod random_schedule;
@@ -59,15 +60,21 @@ impl Findings {
         let for_commits = Some(evidence).filter(|it| it.is_awaited);
         let commit_rate = for_commits.and_then(|_| CommitRate::of(main, load));
         let commits_pile_up = commit_rate.as_ref().is_some_and(CommitRate::piles_up);
-        let all = [
+        let first = [
             boxed(PartOfPeriod::of(main)),
-            boxed(Some(KeepsUp::of(main, load))),
+            boxed((!load.was_cut_short()).then(|| KeepsUp::of(main, load))),
+        ];
+        let all = [
             boxed(for_commits.and_then(|_| CommitStall::of(main))),
             boxed(commit_rate),
             boxed(for_commits.and_then(|it| CommitLatency::of(it, load, commits_pile_up))),
             boxed(PeakLag::of(evidence, load)),
         ];
-        let findings = Self(all.into_iter().flatten().collect());
+        // A run that ended with the primary has met no target.
+        let rest = all.into_iter().flatten();
+        let rest = rest.filter(|it| !load.has_stopped() || it.verdict() == No);
+        let first = first.into_iter().flatten().chain(finite_wal::of(load));
+        let findings = Self(first.chain(rest).collect());
         match findings.short().filter(|_| findings.verdict() != Yes) {
             Some(short) if is_machine_bound(evidence) => Self(vec![Box::new(BusyMachine(short))]),
             _ => findings,

@@ -15,6 +15,7 @@ mod machine;
 pub mod outage;
 mod primary_flush;
 mod receiver_flush;
+pub mod retention;
 pub mod round_trip;
 pub mod row_locks;
 mod sender_read;
@@ -64,6 +65,9 @@ const RULES: &[Rule] = &[
     bandwidth::RULE,
     round_trip::RULE,
     outage::RULE,
+    retention::WAL_RETENTION,
+    retention::PG_WAL_SIZE,
+    retention::ARCHIVE,
     receiver_flush::RULE,
     apply::RULE,
     machine::CPU,
@@ -251,7 +255,11 @@ impl Case<'_> {
     /// At least `factor` times the present rate, and enough for the load's busiest step.
     fn needed(&self, present: Rate, factor: f64, standbys: u32) -> Rate {
         let demand = self.load.map_or(Rate::ZERO, |load| match self.short {
-            Figure::Throughput | Figure::Capacity | Figure::Replay | Figure::Seeding => load.demand,
+            Figure::Throughput
+            | Figure::Capacity
+            | Figure::Replay
+            | Figure::Seeding
+            | Figure::Survival => load.demand,
             Figure::Lag | Figure::Commits | Figure::CommitP99 | Figure::Stall => load.busiest,
         });
         present

@@ -221,7 +221,7 @@ impl<D: Dial> Upstream for Client<D> {
         self.retry.is_resuming |= resume.is_some();
         self.retry.server_is_walsim = session.is_walsim;
         if let Some((resume, sink)) = resume.zip(self.sink.as_mut())
-            && resume < sink.position()
+            && resume != sink.position()
         {
             sink.begin(resume, sink.timeline());
         }

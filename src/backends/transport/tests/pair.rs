@@ -114,6 +114,7 @@ impl Pair {
         };
         let receiver = Receiver {
             cascade: None,
+            recovery: None,
             config: self.receiver,
             latch: Latch::default(),
             stats: Shared::default(),

@@ -11,10 +11,11 @@ mod threads;
 use std::collections::BTreeMap;
 
 use super::experiment::Nodes;
-use super::sample::LiveLoad;
+use super::sample::{LiveLoad, Samples};
 use crate::network::topology::NodeId;
 use crate::replication::primary::{CommitLog, Primary};
 
+use crate::replication::receiver::Recovery;
 use crate::replication::streaming::{Cascade, Shared};
 use crate::spec::{RowNodes, RunSpec, WalNodes, Workload};
 use crate::values::failure::Result;
@@ -59,12 +60,38 @@ fn join_cluster(spec: &RunSpec, primary: Option<&Shared<Primary>>) -> BTreeMap<N
             spec.awaited_standbys(),
             commit_log(spec),
         );
+        if let Some(config) = &wal.pg_wal {
+            primary.lock().limit_wal(config.clone());
+        }
     }
     let upstreams = spec
         .topology
         .standbys()
         .filter_map(|id| spec.topology.upstream_standby(id));
     upstreams.map(|id| (id, Cascade::default())).collect()
+}
+
+fn recovery(primary: Option<&Shared<Primary>>, standby: NodeId) -> Option<Recovery> {
+    let primary = primary.filter(|it| it.lock().pg_wal().is_some())?.clone();
+    Some(Recovery { primary, standby })
+}
+
+/// Adds what a simulated primary's `pg_wal` has done, and the WAL that standbys got without their receivers.
+fn with_retention(mut samples: Samples, primary: Option<&Shared<Primary>>) -> Samples {
+    let mut primary = primary.map(Shared::lock);
+    let Some(pg_wal) = primary.as_mut().and_then(|it| it.pg_wal()) else {
+        return samples;
+    };
+    for (sample, (standby, restored)) in samples.values_mut().zip(pg_wal.restored()) {
+        let progress = &mut sample.progress;
+        progress.bytes += restored.bytes;
+        progress.last.total += restored.bytes;
+        progress.last.index += restored.segments;
+        progress.last.at = progress.last.at.max(restored.at);
+        sample.flush_position = sample.flush_position.max(restored.position);
+        sample.retention = Some(pg_wal.retention(standby));
+    }
+    samples
 }
 
 /// What a simulated primary knows of one standby. A backlog has no primary.

@@ -9,7 +9,7 @@ use socket2::{Domain, SockRef, Socket, Type};
 use super::io_cost::io_cost;
 use super::network::LabNetwork;
 use super::threads::{Endpoint, Exits, Spawner};
-use super::{ROWS_VERIFIED, join_cluster, live_load};
+use super::{ROWS_VERIFIED, join_cluster, live_load, recovery, with_retention};
 use crate::backends::transport::client::{
     Client, Dial, KernelDial, Request, RowReader, RowStats, Storage,
 };
@@ -184,7 +184,10 @@ impl Nodes for ThreadNodes<'_> {
         self.exits.wait_for_sample()?;
         let standbys = self.standbys.iter();
         let samples = standbys.map(|(&id, standby)| Ok((id, self.sample_standby(id, standby)?)));
-        let samples = samples.collect::<Result<_>>()?;
+        let samples = with_retention(
+            samples.collect::<Result<_>>()?,
+            self.server.primary.as_ref(),
+        );
         self.last_sample = self.spawner.now();
         self.spawner.network.add_counters(samples)
     }
@@ -281,6 +284,7 @@ impl Standby {
                     latch,
                     stats: stats.clone(),
                     cascade: connector.cascades.get(&id).cloned(),
+                    recovery: recovery(connector.server.primary.as_ref(), id),
                 };
                 let at_standby = spec.at_standby(id);
                 spawner.spawn(id, move || {

@@ -5,9 +5,10 @@ use std::time::Duration;
 use crate::lab::run::sample::Sample;
 use crate::network::shaper::Outage;
 use crate::network::topology::NodeId;
+use crate::replication::pg_wal::Retention;
 use crate::replication::primary::StageLag;
 use crate::results::{Event, EventKind};
-use crate::spec::RunSpec;
+use crate::spec::{PRIMARY_NAME, RunSpec};
 use crate::values::units::{Moment, Rate, Size};
 
 /// A standby that hangs up and tries again for days has shown its pattern long before this.
@@ -80,6 +81,7 @@ impl EventWatch {
 
     /// `is_measured` says that the warm-up is over.
     pub fn watch(&mut self, before: &Sample, now: &Sample, is_measured: bool) {
+        self.watch_retention(before, now);
         let was_streaming = before.progress.connections > 0 && !before.is_disconnected;
         let is_new = now.progress.connections > before.progress.connections.max(1);
         if was_streaming && (now.is_disconnected || is_new) && !now.is_complete {
@@ -99,6 +101,29 @@ impl EventWatch {
         {
             (self.overcome, self.caught_up) = (begun, Some(now.at));
             self.note(now.at, EventKind::CaughtUp);
+        }
+    }
+
+    fn watch_retention(&mut self, before: &Sample, now: &Sample) {
+        let Some(retention) = now.retention else {
+            return;
+        };
+        let moments = |it: Retention| {
+            [
+                (it.slot_lost_at, EventKind::SlotLost),
+                (it.wal_removed_at, EventKind::WalRemoved),
+                (it.restoring_since, EventKind::Restoring),
+                (it.volume.full_at, EventKind::PgWalFull),
+            ]
+        };
+        let known = moments(before.retention.unwrap_or_default());
+        for event in moments(retention)
+            .into_iter()
+            .filter(|it| !known.contains(it))
+        {
+            if let (Some(at), kind) = event {
+                self.note(at, kind);
+            }
         }
     }
 
@@ -137,7 +162,10 @@ impl EventWatch {
         let event = |(at, kind): (Moment, _)| Event {
             at_seconds: at.since_start().as_millis() as f64 / 1e3,
             kind,
-            standby: self.name.clone(),
+            standby: match kind {
+                EventKind::PgWalFull => PRIMARY_NAME.to_owned(),
+                _ => self.name.clone(),
+            },
         };
         events.into_iter().map(event).collect()
     }

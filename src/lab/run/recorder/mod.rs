@@ -131,7 +131,8 @@ impl<'a> Recorder<'a> {
                 phase = Phase::WindowOpened;
             }
         }
-        let is_done = is_done && self.commits.have_recovered();
+        let is_full = |it: &Sample| it.retention.is_some_and(|it| it.volume.full_at.is_some());
+        let is_done = (is_done && self.commits.have_recovered()) || samples.values().any(is_full);
         Ok(if is_done { Phase::Done } else { phase })
     }
 

@@ -64,6 +64,7 @@ impl<'a> Schedule<'a> {
     /// A run with a volume stops when its receiver has it all, which is not the schedule's to say.
     pub fn step(&mut self, stream: &StreamRecord) -> Result<Step> {
         match (&stream.whole, &stream.measured) {
+            (_, None) if stream.is_stranded() => Ok(Step::Stop),
             (None, _)
                 if stream.last.at.since_start()
                     > self.longest_pause(stream) + self.receiver_timeout() =>
@@ -122,6 +123,9 @@ impl<'a> Schedule<'a> {
         let Some(due) = self.due(window) else {
             return self.wait_for_delivery(stream, last.at);
         };
+        if stream.is_stranded() {
+            return Ok(if now >= due { Step::Stop } else { Step::Wait });
+        }
         if last.at >= due {
             self.recovery.watch(now, self.backlog(stream, window));
             let has_enough = last.index - window.from.index >= ENOUGH_DELIVERIES

@@ -10,7 +10,7 @@ use crate::lab::run::sample::{LiveLoad, Sample, StreamFacts};
 use crate::network::shaper::Impairments;
 use crate::network::topology::NodeId;
 use crate::replication::primary::{StageLag, Stages};
-use crate::results::{Failover, Following, MeasuredWindow, StreamMeasurement};
+use crate::results::{Failover, Following, KeptWal, MeasuredWindow, StreamMeasurement};
 use crate::spec::RunSpec;
 use crate::values::progress::Delivery;
 use crate::values::units::{Moment, Rate, Size};
@@ -109,6 +109,11 @@ impl<'a> StreamRecord<'a> {
         self.timeline.totals_from(window.stage)
     }
 
+    /// It can never stream again, so nothing is to be waited for.
+    pub fn is_stranded(&self) -> bool {
+        self.last.retention.is_some_and(|it| it.is_stranded)
+    }
+
     /// The standby has flushed all that a live load has written.
     pub fn is_idle(&self) -> bool {
         self.last.progress.last.index > 0
@@ -200,6 +205,14 @@ impl<'a> StreamRecord<'a> {
             io: facts.io,
             series: self.timeline.series(),
             events: self.events.events(self.last.at),
+            kept_wal: self.last.retention.map(|it| KeptWal {
+                peak_pg_wal: it.volume.peak,
+                peak_unarchived: it.volume.peak_unarchived,
+                peak_needed: it.peak_needed,
+                restored: it.restored,
+                lacks_wal: it.lacks_wal,
+                is_stranded: it.is_stranded,
+            }),
             failover,
             replay: facts.replay,
             window,

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use leaps::Leaps;
 
-use super::{join_cluster, live_load};
+use super::{join_cluster, live_load, recovery, with_retention};
 use crate::backends::model::{Chance, Pair, Simulation};
 use crate::backends::transport::Source;
 use crate::lab::run::experiment::{Nodes, SAMPLE_INTERVAL};
@@ -81,6 +81,7 @@ impl<'a> ModelNodes<'a> {
                 latch: Latch::default(),
                 stats: stats.receiver.clone(),
                 cascade: cascades.get(&standby).cloned(),
+                recovery: recovery(primary.as_ref(), standby),
             },
         };
         let simulation = Simulation::new(
@@ -159,7 +160,7 @@ impl Nodes for ModelNodes<'_> {
         if let Some(leaps) = &mut self.leaps {
             leaps.complete(&mut samples, &self.simulation);
         }
-        Ok(samples)
+        Ok(with_retention(samples, self.primary.as_ref()))
     }
 
     fn open_window(&mut self) -> Result<()> {

@@ -22,6 +22,10 @@ pub struct ReceiverGauge {
     pub disk: DiskUse,
     pub flush_position: Lsn,
     pub process: Option<Process>,
+    /// A walsender says that WAL is gone only after it has begun to stream. So a new connection counts from its
+    /// first flush, and not before.
+    pub may_be_refused: bool,
+    is_restoring: bool,
     epoch: Instant,
     untimed_flushes: u32,
 }
@@ -34,6 +38,8 @@ impl ReceiverGauge {
             disk: DiskUse::default(),
             flush_position: origin,
             process: None,
+            may_be_refused: false,
+            is_restoring: false,
             epoch,
             untimed_flushes: 0,
         }
@@ -57,15 +63,30 @@ impl ReceiverGauge {
         }
     }
 
+    /// The standby has replayed WAL that its receiver never flushed. Says whether it has only now begun to.
+    pub fn add_restored(&mut self, position: Lsn, at: Moment) -> bool {
+        self.progress.bytes += position - self.flush_position;
+        self.flush_position = position;
+        self.progress.deliver(at);
+        !std::mem::replace(&mut self.is_restoring, true)
+    }
+
     pub fn add(&mut self, flush: &Flush) {
         let (progress, at) = (
             &mut self.progress,
             Moment::START + (flush.ended - self.epoch),
         );
-        if flush.position == Lsn::INVALID {
+        let is_opening = flush.position == Lsn::INVALID;
+        let is_new = match self.process.as_ref().filter(|_| self.may_be_refused) {
+            Some(known) => !is_opening && known.pid != flush.pid,
+            None => is_opening,
+        };
+        if is_new {
             progress.connections += 1;
             progress.start(at);
-            self.process = Some(Process::new(flush.pid));
+            (self.process, self.is_restoring) = (Some(Process::new(flush.pid)), false);
+        }
+        if is_opening {
             return;
         }
         self.disk.fsyncs += 1;
@@ -116,6 +137,10 @@ impl LagGauge {
     pub fn note_applied(&mut self, position: Lsn) {
         let Stages { write, apply, .. } = &mut self.positions;
         (*write, *apply) = (position.max(*write), position.max(*apply));
+    }
+
+    pub fn note_restored(&mut self, position: Lsn) {
+        self.positions = self.positions.map(|known| known.max(position));
     }
 
     pub fn read(&mut self, primary: Lsn, row: Option<&Follower>, now: Moment) -> Lags {

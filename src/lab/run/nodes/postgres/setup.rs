@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use super::data_sets::PreparedData;
+use super::servers::pg_wal;
 use super::{standbys, workload};
 use crate::backends::postgres::{Installation, ScratchLocation, spare_segments};
 use crate::lab::run::expected_warmup;
 use crate::network::topology::NodeId;
+use crate::replication::pg_wal::Config;
 use crate::replication::primary::{Load, SynchronousCommit};
 use crate::replication::receiver::Fsync;
 use crate::replication::sender::ChunkSize;
@@ -67,6 +69,13 @@ impl ServerSetup {
             return Err(Failure::input(format!(
                 "tcp_user_timeout cannot be obeyed: the server in {} is older than version 12",
                 nodes.bin.display()
+            )));
+        }
+        if spec.pg_wal().is_some() && installation.version.major() < Config::OLDEST_VERSION {
+            return Err(Failure::input(format!(
+                "WAL cannot be finite: the server in {} is older than version {}",
+                nodes.bin.display(),
+                Config::OLDEST_VERSION
             )));
         }
         let mut server_settings = server_settings(spec, nodes);
@@ -180,6 +189,7 @@ fn replication_settings(spec: &RunSpec, wal: &WalStream) -> Vec<(&'static str, S
         wal.sender.timeout.as_millis().to_string(),
     )];
     list.extend(standbys::timers(&wal.standbys[&NodeId::FIRST_STANDBY]));
+    list.extend(wal.pg_wal.iter().flat_map(pg_wal::settings));
     if wal.load.commits.level != SynchronousCommit::Local {
         list.push((
             "synchronous_standby_names",

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::net::{SocketAddr, TcpListener};
 
+use super::servers::pg_wal::standby_settings;
 use crate::backends::postgres::StandbyConfig;
 use crate::lab::run::nodes::network::LabNetwork;
 use crate::network::topology::NodeId;
@@ -43,7 +44,13 @@ pub fn addresses_and_configs(
         upstream_address: addresses.get(&standby).copied(),
         tcp_user_timeout: topology.tcp(standby).user_timeout,
         recycles_segments: own.recycles_segments,
-        settings: timers(own).into(),
+        settings: (timers(own).into_iter())
+            .chain(
+                spec.pg_wal()
+                    .into_iter()
+                    .flat_map(|it| standby_settings(it, standby)),
+            )
+            .collect(),
     };
     let of_primary = topology
         .followers(NodeId::PRIMARY)

@@ -151,6 +151,11 @@ impl<'a> Leaps<'a> {
     /// Leaps, no further than `horizon`, and says whether it did. If not, the caller must play.
     pub fn leap(&mut self, simulation: &mut Simulation, horizon: Moment) -> Result<bool> {
         let from = simulation.now();
+        let undisturbed = self
+            .primary
+            .as_ref()
+            .map(|it| it.lock().streams_are_left_alone_until());
+        let horizon = horizon.min(undisturbed.unwrap_or(Moment::NEVER));
         if let Some(plan) = self.plan(simulation, horizon) {
             self.make(&plan, simulation)?;
         }

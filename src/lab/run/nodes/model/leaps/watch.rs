@@ -24,6 +24,10 @@ impl Leaps<'_> {
     pub fn complete(&mut self, samples: &mut Samples, simulation: &Simulation) {
         let now = simulation.now();
         let mut has_changed = std::mem::take(&mut self.had_news);
+        has_changed |= self
+            .primary
+            .as_ref()
+            .is_some_and(|it| it.lock().take_upset());
         for ((&standby, sample), stream) in samples.iter_mut().zip(&mut self.streams) {
             let connections = simulation.open_connections(standby);
             if connections[0] != stream.connections[0] {

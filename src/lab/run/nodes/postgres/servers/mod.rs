@@ -1,6 +1,7 @@
 //! The running servers of one run, and the samples that they give.
 
 mod facts;
+pub mod pg_wal;
 mod segments;
 mod start;
 
@@ -39,6 +40,8 @@ struct Standby {
     monitor: Option<Monitor>,
     is_synchronous: bool,
     is_paused: bool,
+    /// It has a walsender.
+    is_served: bool,
     flushes: Flushes,
     receiver: ReceiverGauge,
     lag: LagGauge,
@@ -71,6 +74,7 @@ pub struct Servers<'a> {
     last_look: Option<Instant>,
     load_started: Option<Instant>,
     backlog_looks: BacklogLooks,
+    pg_wal: Option<pg_wal::PgWalWatch<'a>>,
 }
 
 /// The samples of the window in which the primary was still writing its backlog.
@@ -128,12 +132,13 @@ impl Servers<'_> {
             let snapshots = self.snapshots().await?;
             self.note(&snapshots, written.finished);
             self.supply_backlog(written.finished);
-            match self.spec.pgbench_load() {
-                Some(_) => cluster.scratch.check_room()?,
-                None => self.free_segments()?,
+            match self.spec.pgbench_load().is_some() || self.pg_wal.is_some() {
+                true => cluster.scratch.check_room()?,
+                false => self.free_segments()?,
             }
         }
         self.follow_receivers()?;
+        self.watch_pg_wal(cluster).await?;
         if self.load_started.is_none() && self.are_streaming() {
             self.start_load(cluster)?;
         }
@@ -146,7 +151,7 @@ impl Servers<'_> {
             },
         );
         let times = |process: &Option<Process>| process.as_ref()?.times();
-        let sample = |standby: &Standby| Sample {
+        let sample = |id, standby: &Standby| Sample {
             at,
             progress: standby.receiver.progress,
             is_complete: self
@@ -164,6 +169,7 @@ impl Servers<'_> {
                 is_synchronous: standby.is_synchronous,
             }),
             flush_position: standby.receiver.flush_position,
+            retention: self.pg_wal.as_ref().map(|it| it.retention(id)),
             cpu: self
                 .network
                 .cpu(times(&standby.sender), times(&standby.receiver.process)),
@@ -172,7 +178,7 @@ impl Servers<'_> {
         self.network.add_counters(
             self.standbys
                 .iter()
-                .map(|(&id, standby)| (id, sample(standby)))
+                .map(|(&id, standby)| (id, sample(id, standby)))
                 .collect(),
         )
     }
@@ -282,6 +288,7 @@ impl Servers<'_> {
                 .clone()
                 .any(|row| matches!(row.sync_state.as_deref(), Some("sync" | "quorum")));
             let row = rows.max_by_key(|row| row.started);
+            standby.is_served = row.is_some_and(|row| row.positions.flush.is_some());
             // A subscriber that is behind reports its position only every few seconds.
             if self.spec.is_logical() {
                 standby.lag.note_applied(self.watches.servers[&id].applied);

@@ -10,6 +10,7 @@ use super::super::setup::ServerSetup;
 use super::super::subscription;
 use super::super::watch::{ServerWatch, Watches};
 use super::super::writers::Writers;
+use super::pg_wal::{ARCHIVE, PgWalWatch};
 use super::{ANSWER_LIMIT, Servers, Standby};
 use crate::backends::postgres::{Cluster, Disk, Monitor, SqlContext, standby_name};
 use crate::lab::run::nodes::commit_log;
@@ -37,11 +38,13 @@ impl<'a> Servers<'a> {
         cluster: &Cluster,
     ) -> Result<Self> {
         network.enter_namespace(NodeId::PRIMARY)?;
+        cluster.scratch.make_directory(ARCHIVE)?;
         let mut primary = cluster.start_primary(Disk::Simulated {
             fsync: wal.load.fsync,
             rate: None,
         })?;
         let monitor = Monitor::new(primary.connect().await?).await?;
+        let pg_wal = PgWalWatch::start(spec, &mut primary, cluster).await?;
         let position = monitor.snapshot().await?.position;
         let origin = written_backlog.map_or(position, |backlog| backlog.start);
         let mut own_load = wal.load.clone();
@@ -75,6 +78,7 @@ impl<'a> Servers<'a> {
             last_look: None,
             load_started: None,
             backlog_looks: super::BacklogLooks::default(),
+            pg_wal,
         };
         servers
             .write_backlog()
@@ -125,11 +129,12 @@ impl<'a> Servers<'a> {
                 Some(_) => Some(Monitor::new(server.connect().await?).await?),
                 None => None,
             };
-            let standby = Standby {
+            let mut standby = Standby {
                 name: self.spec.name(id),
                 server,
                 monitor,
                 is_synchronous: false,
+                is_served: false,
                 is_paused: spec.apply_rate == RateLimit::At(Rate::ZERO),
                 flushes,
                 receiver: ReceiverGauge::new(self.origin, self.epoch),
@@ -141,6 +146,7 @@ impl<'a> Servers<'a> {
                     ..SenderTimes::default()
                 },
             };
+            standby.receiver.may_be_refused = self.pg_wal.is_some();
             self.standbys.insert(id, standby);
         }
         for (&id, standby) in &mut self.standbys {
@@ -178,7 +184,8 @@ impl<'a> Servers<'a> {
 
     /// Under a workload the primary recycles its own segments, and only a slot keeps those that a standby needs.
     async fn make_slot(&mut self, standby: NodeId) -> Result<()> {
-        if self.spec.pgbench_load().is_none() || self.spec.is_logical() {
+        let is_asked = (self.spec.pg_wal()).is_some_and(|it| it.standbys[&standby].uses_slot);
+        if !is_asked && (self.spec.pgbench_load().is_none() || self.spec.is_logical()) {
             return Ok(());
         }
         let upstream = self.spec.topology.uplink(standby).upstream;

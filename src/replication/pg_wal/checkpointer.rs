@@ -1,0 +1,52 @@
+//! When checkpoints begin and end (`checkpointer.c`).
+//!
+//! A checkpoint spreads its writes until `checkpoint_completion_target` of the time, or of the WAL, to the next one
+//! has passed. So it does on any server with enough dirty pages and a disk that keeps up with them.
+
+use super::Config;
+use super::line::Line;
+use crate::values::units::{Moment, Size};
+use crate::wal::lsn::Lsn;
+
+pub struct Checkpointer {
+    /// When the latest checkpoint began, and where.
+    began: Moment,
+    redo: Lsn,
+    is_running: bool,
+}
+
+impl Checkpointer {
+    pub fn new(start: Lsn) -> Self {
+        Self {
+            began: Moment::START,
+            redo: start,
+            is_running: false,
+        }
+    }
+
+    pub fn next_event(&self, config: &Config, wal: &Line) -> Moment {
+        let (time, distance) = (config.checkpoint_timeout, config.checkpoint_distance());
+        let (time, position) = if self.is_running {
+            // `IsCheckpointOnSchedule`
+            let share = config.completion_target();
+            let distance = Size((distance.bytes() as f64 * share) as u64);
+            (time.mul_f64(share), self.redo + distance)
+        } else {
+            // `XLogCheckpointNeeded`
+            (
+                time,
+                self.redo.segment_start(config.segment_size) + distance,
+            )
+        };
+        (self.began + time).min(wal.reaches(position))
+    }
+
+    /// Begins or ends a checkpoint, and returns the redo position of one that has ended.
+    pub fn step(&mut self, now: Moment, written: Lsn) -> Option<Lsn> {
+        self.is_running = !self.is_running;
+        if self.is_running {
+            (self.began, self.redo) = (now, written);
+        }
+        (!self.is_running).then_some(self.redo)
+    }
+}

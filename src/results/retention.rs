@@ -1,0 +1,35 @@
+//! What became of the WAL in a run where it is finite.
+
+use serde::{Deserialize, Serialize};
+
+use super::details::objects;
+use crate::values::units::Size;
+
+/// As it was measured for one standby. The times are among its events.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct KeptWal {
+    pub peak_pg_wal: Size,
+    pub peak_unarchived: Size,
+    /// The most that the primary had to keep for this standby.
+    pub peak_needed: Size,
+    pub restored: Size,
+    /// The primary no longer had the WAL that it needed when the run ended.
+    pub lacks_wal: bool,
+    /// It can never stream again.
+    pub is_stranded: bool,
+}
+
+objects! {
+    /// Of the deciding standby.
+    pub struct Retention {
+        /// The smallest `max_slot_wal_keep_size`, or without a slot `wal_keep_size`, that gets through the story.
+        pub least_keep_size_bytes: Option<u64>,
+        /// The smallest `pg_wal_size` that does.
+        pub least_pg_wal_bytes: Option<u64>,
+        pub peak_unarchived_bytes: u64,
+        pub restored_bytes: u64,
+        pub streams_again: bool,
+        /// With `data_size`, for a standby that needs one.
+        pub new_copy_seconds: Option<f64>,
+    }
+}
