@@ -97,11 +97,12 @@ fn announce_link(choices: &Choices, scope: Scope, is_modelled: bool) -> Result<(
     choices
         .notices
         .iter()
+        .chain(&choices.clock_notice())
         .for_each(|notice| output::say(format_args!("note: {notice}")));
     let links = choices.values(Setting::Link);
     let is_auto = links.is_empty() || links.iter().any(|kind| kind == "auto");
     if is_auto && Setting::Link.declaration().applies_to(scope) {
-        let choice = link::choose(link::LinkKind::Auto)?;
+        let choice = link::choose_for_links(link::LinkKind::Auto, choices.has(Setting::Uplink))?;
         if is_modelled && choice.kind != link::LinkKind::Model {
             output::say(format_args!(
                 "link: model (the story lasts over two minutes; --link {} plays it in real time)",

@@ -69,6 +69,7 @@ pub fn run(args: Args) -> Result<()> {
     let receiver = Receiver {
         cascade: None,
         recovery: None,
+        stalls: Default::default(),
         config: args.config(&settings, &conninfo)?,
         latch: Latch::default(),
         stats: Shared::default(),

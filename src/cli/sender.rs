@@ -11,19 +11,22 @@ use super::flags::{ForSender, SettingFlags, announce, spelled};
 use super::sender_watch::{log_summary, until_a_client_is_done};
 use super::signals::stop_on_signal;
 use super::{output, password};
-use crate::backends::transport::on_own_runtime;
 use crate::backends::transport::server::{
-    ConnectionHandle, InjectedFault, ListenAddress, Listener, ManualControl, Probes, Server,
+    ConnectionHandle, FaultKind, InjectedFault, ListenAddress, Listener, ManualControl, Probes,
+    Server,
 };
+use crate::backends::transport::{Source, on_own_runtime};
 use crate::lab::run::{open_branch, server_for};
 use crate::protocol::security::scram::Credentials;
 use crate::protocol::security::server_tls;
 use crate::replication::judge::{Audience, Judge};
+use crate::replication::sender::Boundary;
 use crate::replication::streaming::{Latch, Shared};
 use crate::spec::{Choices, Scope, Setting, Settings, SettingsFile};
 use crate::sys::{self, IfExists};
 use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::{Rate, Spelling};
+use crate::wal::Mix;
 use crate::wal::lsn::{Lsn, Timeline};
 
 const RELOADABLE: [Setting; 4] = [
@@ -66,7 +69,7 @@ pub struct Args {
     /// promotion is followed then
     #[arg(long, value_name = "N", value_parser = spelled::<Timeline>)]
     timeline: Option<Timeline>,
-    /// Misbehave once at a position: disconnect@LSN, stall@LSN, stall@LSN+5s, flip@LSN or gap@LSN
+    /// Misbehave once at a position: disconnect@LSN, stall@LSN, stall@LSN+5s, flip@LSN, gap@LSN or crash@LSN
     #[arg(long, value_name = "FAULT@LSN", value_delimiter = ',', value_parser = spelled::<InjectedFault>)]
     fault: Vec<InjectedFault>,
     /// Send WAL to each client no faster than this, as in 10MiB/s
@@ -87,6 +90,7 @@ pub fn run(args: Args) -> Result<()> {
     let settings = args.settings()?;
     let (credentials, password_file) = args.credentials(&settings)?;
     let server = Arc::new(args.server(&settings, credentials)?);
+    let faults = server.faults.lock().clone();
     sys::allow_many_descriptors();
     on_own_runtime(async {
         let stop = Latch::default();
@@ -137,7 +141,7 @@ pub fn run(args: Args) -> Result<()> {
         let Some(judge) = &server.judge else {
             return stopped.outcome();
         };
-        log_summary(&server, judge, &args.fault);
+        log_summary(&server, judge, &faults);
         stopped.outcome()?;
         if args.exit_when_done && judge.lock().has_seen_a_breach() {
             return Err(Failure::invariant("a client broke a rule"));
@@ -219,8 +223,8 @@ impl Args {
             .warnings()
             .iter()
             .for_each(|warning| tracing::warn!("{warning}"));
-        if let Some(fault) = self
-            .fault
+        let faults = self.faults(settings, &mut source)?;
+        if let Some(fault) = faults
             .iter()
             .find(|fault| !(source.start()..source.end()).contains(&fault.at))
         {
@@ -249,8 +253,26 @@ impl Args {
         server.send_rate = self.send_rate;
         let keeps_congestion = self.choices()?.has(Setting::Congestion);
         server.probes = Some(Probes::new(settings.sndbuf, keeps_congestion));
-        server.faults = Shared::new(self.fault.clone());
+        server.faults = Shared::new(faults);
         Ok(server)
+    }
+
+    /// A crash changes the WAL, and moves to the page's end at which it cuts a record.
+    fn faults(&self, settings: &Settings, source: &mut Source) -> Result<Vec<InjectedFault>> {
+        let mut faults = self.fault.clone();
+        for fault in faults.iter_mut().filter(|it| it.kind == FaultKind::Crash) {
+            // Records of one size may all end where pages do, and 9.5 never marked an abandoned record.
+            let can_cut = settings.boundary == Boundary::Page
+                && !matches!(settings.records, Mix::Fixed(_))
+                && settings.pg_version.spell() != "9.5";
+            let cut = can_cut.then(|| source.crash_near(fault.at)).flatten();
+            *fault = InjectedFault::crash(cut.ok_or(Failure::input(format!(
+                "--fault {} cannot be obeyed: there can be one crash, after the first record, in a \
+                 named mix of synthetic records of 9.6 or later, with boundary = page",
+                fault.spell()
+            )))?);
+        }
+        Ok(faults)
     }
 
     /// The file appears whole, so a script that waits for it never reads half a number.

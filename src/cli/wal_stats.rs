@@ -32,6 +32,9 @@ pub struct Args {
     /// Save the rate at which this WAL was written to a new file, for `walsim run` or `walsim sweep`
     #[arg(long, value_name = "FILE")]
     scenario: Option<PathBuf>,
+    /// Give the scenario the rate that this wal_compression would leave
+    #[arg(long, value_name = "METHOD", value_parser = ["lz4", "zstd"], requires = "scenario")]
+    wal_compression: Option<String>,
     #[command(flatten)]
     printing: Printing,
 }
@@ -61,16 +64,25 @@ pub fn run(args: &Args) -> Result<()> {
         || Ok(stats::json(&counted, &warnings).to_string()),
         || Ok(stats::csv(&counted.stats)),
     )?;
-    args.scenario
-        .as_deref()
-        .map_or(Ok(()), |path| save_scenario(path, &counted))
+    args.scenario.as_deref().map_or(Ok(()), |path| {
+        save_scenario(path, &counted, args.wal_compression.as_deref())
+    })
 }
 
-fn save_scenario(path: &Path, counted: &Counted) -> Result<()> {
+fn save_scenario(path: &Path, counted: &Counted, compression: Option<&str>) -> Result<()> {
     /// A longer trace is better replayed in virtual time.
     const LONGEST_IN_REAL_TIME: Duration = Duration::from_secs(120);
-    let rate = wal_history::wal_rate(&counted.stats)
+    let mut rate = wal_history::wal_rate(&counted.stats)
         .map_err(|failure| failure.within("no scenario was written"))?;
+    let mut reckoned = String::new();
+    if let Some(method) = compression {
+        let [lz4, zstd] = counted.stats.stream_shares().ok_or(Failure::input(
+            "no scenario was written: some records could not be decoded, so the saving of \
+             --wal-compression is not known",
+        ))?;
+        rate = rate.times(if method == "lz4" { lz4 } else { zstd });
+        reckoned = format!(", as if with wal_compression = {method}");
+    }
     output::say(format_args!("the scenario has {}", rate.outline()));
     for doubt in wal_history::doubts(counted) {
         output::say(format_args!("warning: {doubt}"));
@@ -79,7 +91,7 @@ fn save_scenario(path: &Path, counted: &Counted) -> Result<()> {
     let is_long = rate.period() > Some(LONGEST_IN_REAL_TIME);
     scenario_file::save(
         path,
-        &format!("The rate at which the WAL from {start} to {end} was written"),
+        &format!("The rate at which the WAL from {start} to {end} was written{reckoned}"),
         &wal_history::scenario(counted, &rate),
         &format!(
             "--profile europe-sydney{}",

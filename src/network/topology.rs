@@ -4,11 +4,13 @@
 //! A link joins two hosts. Standbys that share a link also share the host at its far end.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::shaper::{Direction, Impairments, Outage};
 use super::tcp_settings::TcpSettings;
+use crate::values::units::{Rate, RateLimit, Size};
 
 /// The primary is node 0, and the standbys are numbered from 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -84,6 +86,8 @@ pub struct Topology {
     links: Vec<Link>,
     /// The TCP settings of each host.
     hosts: Vec<TcpSettings>,
+    /// What every link from the primary begins on. Only its bandwidth and its queue act on packets.
+    primary_line: Option<Impairments>,
 }
 
 impl Topology {
@@ -96,6 +100,7 @@ impl Topology {
             }],
             links: Vec::new(),
             hosts: vec![tcp],
+            primary_line: None,
         }
     }
 
@@ -133,6 +138,43 @@ impl Topology {
     pub fn add_sending_host(&mut self, link: LinkId, tcp: TcpSettings) {
         self.links[link.index()].sending_host = Some(HostId(self.hosts.len() as u32));
         self.hosts.push(tcp);
+    }
+
+    /// Call once the primary has all its links. Without a `queue`, it gets that of the longest of them.
+    pub fn share_primary_line(&mut self, bandwidth: Rate, queue: Option<Size>) {
+        let from_primary = self.links().filter(|&link| self.leaves_primary(link));
+        let longest = from_primary.map(|it| self.link(it)).max_by_key(|it| it.rtt);
+        self.primary_line = longest.map(|longest| Impairments {
+            rtt: longest.rtt,
+            mtu: longest.mtu,
+            bandwidth: RateLimit::At(bandwidth),
+            queue,
+            ..Impairments::NONE
+        });
+    }
+
+    pub fn primary_line(&self) -> Option<&Impairments> {
+        self.primary_line.as_ref()
+    }
+
+    pub fn leaves_primary(&self, link: LinkId) -> bool {
+        self.links[link.index()].upstream == NodeId::PRIMARY
+    }
+
+    /// From `start` on, nothing gets to or from the primary.
+    pub fn cut_off_primary(&mut self, start: Duration) {
+        let for_good = Outage {
+            start,
+            length: Duration::from_hours(24 * 365),
+        };
+        for link in self
+            .links
+            .iter_mut()
+            .filter(|it| it.upstream == NodeId::PRIMARY)
+        {
+            let outages = &mut link.impairments.outage;
+            *outages = outages.iter().chain([for_good]).collect();
+        }
     }
 
     pub fn has_sending_host(&self, link: LinkId) -> bool {

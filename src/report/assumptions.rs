@@ -40,7 +40,10 @@ fn left_out(setups: &[&Setup]) -> Option<String> {
             is_long_link && is_default(Setting::Loss),
             "no packet is lost (--loss)",
         ),
-        (is_cluster, "the standbys share no link"),
+        (
+            is_cluster && is_default(Setting::Uplink),
+            "the standbys share no link",
+        ),
         (
             is_default(Setting::Fsync) && is_default(Setting::DiskRate),
             "the standby's fsync takes no time (--fsync)",

@@ -7,6 +7,7 @@ mod cluster;
 mod csv;
 pub mod document;
 pub mod explain;
+mod failover;
 mod json;
 mod metrics;
 pub mod observation;

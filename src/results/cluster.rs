@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::details::objects;
-use super::{Advice, Answer, Lag, Limit, Percentiles, Second, StandbyOutlook};
+use super::{Advice, Answer, FailoverOutcome, Lag, Limit, Percentiles, Second, StandbyOutlook};
 
 objects! {
     /// One standby. A field that a result has too means the same here.
@@ -25,6 +25,12 @@ objects! {
         pub outlook: Option<Box<StandbyOutlook>>,
         pub reconnects: Option<u64>,
         pub failover: Option<Failover>,
+        /// What the run's failover would cost if this standby were promoted.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub if_promoted: Option<Box<FailoverOutcome>>,
+        /// Across its link, under a live load.
+        pub bytes_per_month: Option<u64>,
+        pub cost_per_month: Option<f64>,
         /// Empty outside a cluster, where the result's own serves.
         pub series: Vec<Second>,
     }

@@ -14,7 +14,7 @@ explained! {
         Disconnected = "disconnected",
         /// The standby streams again, on a new connection.
         Reconnected = "reconnected",
-        /// After an outage, the standby's lag is back to what its round trip and its disk explain.
+        /// After an outage or a stall, the standby's lag is back to what its round trip and its disk explain.
         CaughtUp = "caught-up",
         /// A checkpoint invalidated the standby's slot, which was further behind than `max_slot_wal_keep_size`.
         SlotLost = "slot-lost",
@@ -24,6 +24,18 @@ explained! {
         Restoring = "restoring",
         /// The primary had no room for another segment. It stops, and so does the run.
         PgWalFull = "pg-wal-full",
+        /// A `replay_pause` began. The standby still receives and flushes WAL.
+        ReplayPaused = "replay-paused",
+        /// A `replay_pause` ended.
+        ReplayResumed = "replay-resumed",
+        /// A `disk_stall` began. The standby's receiver reads nothing from its next fsync on.
+        DiskStalled = "disk-stalled",
+        /// A `disk_stall` ended.
+        DiskResumed = "disk-resumed",
+        /// The time of the `failover` came, and with it the end of the run.
+        PrimaryLost = "primary-lost",
+        /// The standby has replayed all that it had, and takes writes.
+        Promoted = "promoted",
     }
 }
 

@@ -25,6 +25,7 @@ pub struct Measurement {
     pub clients_waiting_for_rows: Option<f64>,
     /// In a cluster whose commits wait for standbys.
     pub synchronous_commits: Option<SynchronousCommits>,
+    pub failovers: Option<super::Failovers>,
     pub round_trips: Option<RoundTrips>,
     /// What the receivers checked.
     pub verified: String,

@@ -7,6 +7,7 @@
 mod cluster;
 mod details;
 mod event;
+mod failover;
 pub mod file;
 mod format_1;
 mod host;
@@ -33,6 +34,7 @@ use serde::{Deserialize, Serialize};
 pub use cluster::*;
 pub use details::*;
 pub use event::{Event, EventKind};
+pub use failover::{FailoverOutcome, Failovers};
 pub use host::Host;
 pub use margins::Margins;
 pub use measurement::{
@@ -78,6 +80,8 @@ keywords! {
         WalRetention = "wal-retention",
         PgWalSize = "pg-wal-size",
         Archive = "archive",
+        Stall = "stall",
+        Uplink = "uplink",
         #[default]
         Unknown = "unknown",
     }
@@ -141,6 +145,8 @@ pub struct RunResult {
     pub commits: Option<Box<Commits>>,
     pub lag: Option<Box<Lag>>,
     pub standby: Option<Box<StandbyOutlook>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failover: Option<Box<FailoverOutcome>>,
     /// With a base backup.
     pub seeding: Option<Box<Seeding>>,
     /// These two are there where WAL is finite.
@@ -220,6 +226,7 @@ impl RunResult {
             })),
             events: measurement.events(),
             peak_pg_wal_bytes: stream.kept_wal.map(|it| it.peak_pg_wal.bytes()),
+            failover: (measurement.failovers.as_ref()).map(|it| Box::new(it.chosen.clone())),
             commits: measurement.commits_per_second.map(|commits_per_second| {
                 Box::new(Commits {
                     commits_per_second,

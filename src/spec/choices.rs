@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use super::clock::has_clock_times;
 use super::cluster::{self, NodeName, STANDBY_KEY, split_key, standby_key};
 use super::standby_names;
 use super::trace::Trace;
@@ -10,7 +11,7 @@ use super::{Declaration, Kind, Scope, Setting, Texts};
 use crate::network::topology::NodeId;
 use crate::replication::sender::ChunkSize;
 use crate::values::failure::{Failure, Result};
-use crate::values::units::{BadValue, Size, Spelling, has_lower_case_bytes};
+use crate::values::units::{BadValue, Size, Spelling, TimeOfDay, has_lower_case_bytes};
 
 /// One value for each setting that was given.
 pub type Given = Texts;
@@ -30,6 +31,8 @@ pub struct Choices {
     pub notices: Vec<String>,
     /// For the steps of each trace, the `trace:FILE` that they were read from.
     traces: BTreeMap<String, String>,
+    /// For the steps of each trace that has times of day, the first of those.
+    trace_starts: BTreeMap<String, TimeOfDay>,
     /// For a setting's name and a value, how that was typed, where results spell it otherwise.
     typed: BTreeMap<(&'static str, String), String>,
     /// The `[[standby]]` tables, each with its name.
@@ -56,6 +59,8 @@ impl Choices {
                 let trace = Trace::read(path)?;
                 let steps = trace.wal_rate.spell();
                 self.notices.extend(trace.notices);
+                self.trace_starts
+                    .extend(trace.start.map(|start| (steps.clone(), start)));
                 self.traces.insert(steps.clone(), text.trim().to_owned());
                 steps
             }
@@ -199,7 +204,39 @@ impl Choices {
                     (standby_key(name, setting.setting), values.to_vec())
                 }));
         }
+        let start = self.start_of_the_trace().filter(|_| self.has_clock_times());
+        keyed.extend(start.map(|start| (Setting::StartsAt.name().to_owned(), vec![start])));
         keyed
+    }
+
+    fn has_clock_times(&self) -> bool {
+        let has_one = |(setting, values): (&Declaration, &[String])| {
+            values.iter().any(|it| has_clock_times(setting.setting, it))
+        };
+        self.iter().any(has_one) || self.standbys.iter().any(|(_, own)| own.has_clock_times())
+    }
+
+    /// The value that a trace gives `starts_at`, unless the user has. Loads that start at different times have none.
+    pub(super) fn start_of_the_trace(&self) -> Option<String> {
+        let loads = self.values(Setting::WalRate).iter();
+        let mut starts: Vec<_> = loads.map(|it| self.trace_starts.get(it).copied()).collect();
+        starts.dedup();
+        match starts[..] {
+            _ if self.has(Setting::StartsAt) => None,
+            [] | [None] => None,
+            [start] => Some(start.spell()),
+            _ => Some(None::<TimeOfDay>.spell()),
+        }
+    }
+
+    /// Says what clock times are counted from, where the user has not.
+    pub fn clock_notice(&self) -> Option<String> {
+        let start = match self.start_of_the_trace() {
+            Some(start) => format!("the trace starts at {start} (in UTC if it names a zone)"),
+            None => "the load is taken to start at midnight".to_owned(),
+        };
+        (self.has_clock_times() && !self.has(Setting::StartsAt))
+            .then(|| format!("{start}; starts_at changes that"))
     }
 
     /// The settings at the top, without those of the standbys.
@@ -273,6 +310,7 @@ impl Choices {
         }
         self.notices.extend(later.notices);
         self.traces.extend(later.traces);
+        self.trace_starts.extend(later.trace_starts);
         self.typed.extend(later.typed);
     }
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::cluster::{NamedStandbys, NodeName};
+use super::failover::FailoverTime;
 use super::kind::Value;
 use super::standby_names::SynchronousStandbyNames;
 use super::values::{Repeat, ServerSettings, SettingName, Shard};
@@ -21,7 +22,9 @@ use crate::replication::primary::{Script, SendFrom, SynchronousCommit, WalRate};
 use crate::replication::receiver::{Fsync, ReceiverFlush};
 use crate::replication::sender::{Boundary, ChunkSize, SendPath};
 use crate::values::metric::Metric;
-use crate::values::units::{BadValue, OrAuto, PerSecond, RateLimit, Share, Size, Spelling};
+use crate::values::units::{
+    BadValue, OrAuto, PerSecond, Price, RateLimit, Share, Size, Spelling, TimeOfDay,
+};
 use crate::wal::{Mix, PgVersion, SegmentSize};
 
 macro_rules! settings {
@@ -97,6 +100,10 @@ settings! {
         Bandwidth(bandwidth): RateLimit = "1Gbit", "RATE", [Run, Link];
         /// The link's rate on the way back; auto is the same as bandwidth
         ReturnBandwidth(return_bandwidth): OrAuto<RateLimit> = "auto", "RATE", [Run, Link];
+        /// The bandwidth of the one line that all of the primary's standbys share, before each has its own link
+        Uplink(uplink): RateLimit = "unlimited", "RATE", [Run];
+        /// What a GiB across the standby's link costs, as in 0.02
+        PricePerGib(price_per_gib): Option<Price> = "none", "PRICE", [Run];
         /// How much may wait to enter the link before packets are dropped; auto is bandwidth times rtt
         Queue(queue): OrAuto<Size> = "auto", "SIZE", [Run, Link];
         /// Largest IP packet, in bytes
@@ -247,6 +254,19 @@ settings! {
         /// How fast the standby's restore_command fetches WAL, or unlimited; with none it has no such command
         RestoreRate(restore_rate): Option<RateLimit> = "none", "RATE", [Run];
     }
+    "Events" {
+        /// When the primary is lost for good, as in 90s or 02:20. worst finds the moment that loses the most
+        Failover(failover): Option<FailoverTime> = "none", "TIME|worst", [Run];
+        /// The standby to promote; auto is the one that has the most WAL
+        FailoverTo(failover_to): OrAuto<NodeName> = "auto", "NAME", [Run];
+        /// A time in which the standby's replay is paused, written as an outage is
+        ReplayPause(replay_pause): Outages = "none", "START+LENGTH", [Run];
+        /// A time in which no fsync ends on the standby, written as an outage is
+        DiskStall(disk_stall): Outages = "none", "START+LENGTH", [Run];
+        /// The time of day at which the load starts, for events at times such as 02:20. auto is that of a trace's
+        /// first row, or midnight for a load of whole days
+        StartsAt(starts_at): OrAuto<Option<TimeOfDay>> = "auto", "HH:MM", [Run];
+    }
     "Targets" {
         /// The most that replay may be behind the primary, as a time (5s) or a size (1GiB)
         MaxLag(max_lag): Option<LagTarget> = "none", "TIME|SIZE", [Run];
@@ -254,6 +274,10 @@ settings! {
         MaxCommitLatency(max_commit_latency): Option<Duration> = "none", "TIME", [Run];
         /// The longest time in which a commit may wait while none returns
         MaxCommitStall(max_commit_stall): Option<Duration> = "10s", "TIME", [Run];
+        /// The RPO: the most that a failover may lose, as a time (30s) or a size (1GiB)
+        MaxDataLoss(max_data_loss): Option<LagTarget> = "none", "TIME|SIZE", [Run];
+        /// The RTO: the longest time from the order to promote a standby until it takes writes
+        MaxFailoverTime(max_failover_time): Option<Duration> = "none", "TIME", [Run];
     }
     "Real servers" {
         /// Run a real primary and standby from this bin directory in place of the simulated pair

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::cluster::NodeName;
+use super::failover::FailoverTime;
 use super::standby_names::SynchronousStandbyNames;
 use super::values::{Repeat, ServerSettings, SettingName, Shard};
 use super::{Access, LagTarget, Replication};
@@ -18,7 +19,7 @@ use crate::replication::primary::{Script, SendFrom, SynchronousCommit, WalRate};
 use crate::replication::receiver::{Fsync, ReceiverFlush};
 use crate::replication::sender::{Boundary, ChunkSize, SendPath};
 use crate::values::metric::Metric;
-use crate::values::units::{OrAuto, PerSecond, RateLimit, Share, Size};
+use crate::values::units::{OrAuto, PerSecond, Price, RateLimit, Share, Size, TimeOfDay};
 use crate::wal::{Mix, PgVersion, SegmentSize};
 
 /// Decides how a list of values is split, whether it may be a range, and the unit of its column.
@@ -40,6 +41,8 @@ pub enum Kind {
     ServerSettings,
     /// It holds commas between its names.
     StandbyNames,
+    /// Its starts may be times of day.
+    Events,
     /// A word, a count, or a form of its own.
     Other,
 }
@@ -79,7 +82,8 @@ kinds! {
     Script: Script;
     ServerSettings: ServerSettings;
     StandbyNames: SynchronousStandbyNames;
-    Other: NodeName, u32, u64, LagTarget, PerSecond, LinkKind, Profile, Outages, Congestion, Boundary, Wait, Compression, RowSizes,
+    Events: Outages, FailoverTime;
+    Other: NodeName, u32, u64, LagTarget, PerSecond, LinkKind, Profile, Price, TimeOfDay, Congestion, Boundary, Wait, Compression, RowSizes,
         SendFrom, ReceiverFlush,
         SendPath, SynchronousCommit, PgVersion, Repeat, SettingName, Metric, Shard, Replication;
 }

@@ -6,8 +6,11 @@
 
 mod access;
 mod choices;
+mod clock;
 mod cluster;
 mod declared;
+mod event_rules;
+mod failover;
 mod file;
 mod host_rules;
 mod kind;
@@ -33,6 +36,7 @@ pub use access::acts_of_a_file;
 pub use choices::{Choices, Given};
 pub use cluster::{PRIMARY_NAME, STANDBY_KEY, split_key, standby_key};
 pub use declared::{DECLARATIONS, Setting, Settings};
+pub use failover::FailoverSpec;
 pub use file::{SettingsFile, read_utf8};
 pub use kind::Kind;
 pub use nodes::{
@@ -41,7 +45,7 @@ pub use nodes::{
 };
 pub use run_spec::{RunSpec, WalStream, Workload};
 pub use standby_names::{StandbyList, SynchronousStandbyNames};
-pub use story::{LONGEST_UNASKED_WAIT, LOSSY_DURATION, STEADY_DURATION, Story};
+pub use story::{LONGEST_UNASKED_WAIT, LOSSY_DURATION, PlannedEvent, STEADY_DURATION, Story};
 pub use targets::{LagTarget, Targets};
 pub use values::ServerSettings;
 pub use values::{Repeat, SweepOptions};

@@ -1,7 +1,7 @@
 //! Writes settings as the TOML that `file` reads.
 
 use super::file::{LARGEST_FILE, NAME_KEY};
-use super::{Choices, STANDBY_KEY, SettingsFile, VARIANT_KEY, Variant};
+use super::{Choices, STANDBY_KEY, Setting, SettingsFile, VARIANT_KEY, Variant};
 use crate::values::failure::{Failure, Result};
 use crate::values::units::{Size, Spelling};
 
@@ -50,6 +50,9 @@ fn table(choices: &Choices, parent: &str) -> String {
             [value] => format!("{} = {value}\n", setting.name),
             _ => format!("{} = [{}]\n", setting.name, values.join(", ")),
         };
+    }
+    if let Some(start) = choices.start_of_the_trace() {
+        text += &format!("{} = {}\n", Setting::StartsAt.name(), quoted(&start));
     }
     for (name, own) in choices.standbys() {
         text += &format!(

@@ -3,7 +3,8 @@
 use super::rules;
 use super::standby_names::SynchronousStandbyNames;
 use super::{
-    Given, STEADY_DURATION, Scope, Setting, Settings, Story, seeding_rules, workload_rules,
+    Given, STEADY_DURATION, Scope, Setting, Settings, Story, event_rules, seeding_rules,
+    workload_rules,
 };
 use crate::network::link::{self, HostTcp, LinkKind};
 use crate::replication::primary::SynchronousCommit;
@@ -31,8 +32,14 @@ impl Settings {
         settings.complete(given, scope)
     }
 
+    /// With the elapsed time in place of each clock time. One that has none is refused by the checks.
+    pub(super) fn as_played(&self) -> Self {
+        self.with_elapsed_times().unwrap_or_else(|_| self.clone())
+    }
+
     fn story(&self) -> Story {
-        Story::of(self, &self.topology())
+        let settings = self.as_played();
+        Story::of(&settings, &settings.topology())
     }
 
     /// How long the run measures, unless a volume ends it.
@@ -62,8 +69,10 @@ impl Settings {
         rules::check_ranges(&settings)?;
         settings.take_profile(&is_given);
         if has_link {
-            settings.link = link::choose(settings.link)?.kind;
+            let has_uplink = settings.uplink != RateLimit::Unlimited;
+            settings.link = link::choose_for_links(settings.link, has_uplink)?.kind;
         }
+        settings.imply_failover();
         settings.apply_exclusions(&is_given)?;
         if has_link && settings.link == LinkKind::Loopback && !link::has_private_network() {
             settings.take_hosts_tcp(&HostTcp::read()?, scope, &is_given)?;
@@ -187,10 +196,12 @@ impl Settings {
         } else {
             self.check_named_standbys()?;
         }
+        event_rules::check(self)?;
         self.check_sync_rule()
     }
 
     pub(super) fn check_pair(&self) -> Result<()> {
+        event_rules::check_standby(self)?;
         self.impairments().check()?;
         if self.link == LinkKind::Model {
             rules::check_model(self)?;

@@ -37,6 +37,7 @@ pub fn all_exclusions() -> impl Iterator<Item = &'static Exclusion> {
         .chain(EXCLUSIONS)
         .chain(super::workload_rules::EXCLUSIONS)
         .chain(super::pg_wal_rules::EXCLUSIONS)
+        .chain(super::event_rules::EXCLUSIONS)
 }
 
 const EXCLUSIONS: &[Exclusion] = &[

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::standby_names::{StandbyList, SynchronousStandbyNames};
 use super::{
-    Given, PostgresNodes, Replication, RowNodes, Scope, Setting, Settings, SocketNodes, SourceSpec,
-    StandbySpec, Story, Targets, Texts, WalNodes,
+    FailoverSpec, Given, PostgresNodes, Replication, RowNodes, Scope, Setting, Settings,
+    SocketNodes, SourceSpec, StandbySpec, Story, Targets, Texts, WalNodes,
 };
 use crate::backends::transport::Wait;
 use crate::network::link::LinkKind;
@@ -17,7 +17,7 @@ use crate::protocol::wire::rows::RowSizes;
 use crate::replication::primary::{Load, Script, SyncRule, SynchronousCommit};
 use crate::replication::{pg_wal, receiver, sender};
 use crate::values::failure::{Failure, Result};
-use crate::values::units::{Rate, Size};
+use crate::values::units::{Moment, Price, Rate, Size};
 use crate::wal::lsn::{Lsn, SegmentSize};
 
 #[derive(Debug, Clone)]
@@ -59,9 +59,19 @@ pub struct WalStream {
     pub segment_size: SegmentSize,
     /// One for each standby of the topology.
     pub standbys: BTreeMap<NodeId, StandbySpec>,
+    pub plans: BTreeMap<NodeId, StandbyPlan>,
     pub synchronous: SyncRule,
     /// None where the primary keeps its WAL for ever.
     pub pg_wal: Option<pg_wal::Config>,
+    pub failover: Option<FailoverSpec>,
+}
+
+/// What is done to one standby, and what is asked of it.
+#[derive(Debug, Clone)]
+pub struct StandbyPlan {
+    pub stalls: receiver::Stalls,
+    pub targets: Targets,
+    pub price: Option<Price>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -103,6 +113,14 @@ impl Measuring {
 }
 
 impl WalStream {
+    /// The most that `standby` replays at that moment. None if there is no limit.
+    pub fn replay_rate(&self, standby: NodeId, at: Moment) -> Option<Rate> {
+        match self.plans[&standby].stalls.replay.cover(at.since_start()) {
+            true => Some(Rate::ZERO),
+            false => self.standbys[&standby].apply_rate.rate(),
+        }
+    }
+
     pub fn receiver(&self, standby: NodeId, end: Lsn) -> receiver::Config {
         self.standbys[&standby].receiver(
             self.sender.rule,
@@ -130,6 +148,20 @@ impl RunSpec {
 
     pub fn text_of(&self, setting: Setting) -> String {
         self.settings.get(setting)
+    }
+
+    /// Whether `standby` sets this for itself, and does not inherit it.
+    pub fn has_own(&self, standby: NodeId, setting: Setting) -> bool {
+        self.settings.named.has_own(standby, setting)
+    }
+
+    /// The key and the value, among the [`texts`](Self::texts), that hold for `standby`.
+    pub fn text_for(&self, standby: NodeId, setting: Setting) -> (String, String) {
+        if !self.has_own(standby, setting) {
+            return (setting.name().to_owned(), self.text_of(setting));
+        }
+        let key = super::standby_key(&self.name(standby), setting);
+        (key, self.settings.of_standby(standby).get(setting))
     }
 
     /// The same run with some settings changed. Those that then have no meaning return to their defaults.
@@ -232,7 +264,8 @@ impl RunSpec {
 
     /// The duration, or the time to the end of the last event. The warm-up and the recovery come on top.
     pub fn planned_length(&self) -> Option<Duration> {
-        Some(self.measuring.duration()?.max(self.story.last_event_ends()))
+        let whole = self.measuring.duration()?.max(self.story.last_event_ends());
+        Some(self.story.primary_lost.unwrap_or(whole))
     }
 
     pub fn seed(&self) -> u64 {
@@ -247,8 +280,9 @@ impl RunSpec {
     }
 
     fn new(settings: Settings) -> Self {
-        let topology = settings.topology();
-        let story = Story::of(&settings, &topology);
+        let played = settings.as_played();
+        let topology = played.topology();
+        let story = Story::of(&played, &topology);
         let extent = match (settings.measured_time(&story), settings.volume) {
             (_, Some(volume)) => Extent::Volume(volume),
             (Some(duration), None) => Extent::Duration(duration),
@@ -256,7 +290,7 @@ impl RunSpec {
         };
         Self {
             link: settings.link,
-            workload: workload(&settings, &topology),
+            workload: workload(&played, &topology),
             topology,
             story,
             measuring: Measuring {
@@ -393,11 +427,7 @@ fn workload(settings: &Settings, topology: &Topology) -> Workload {
     }
     let stream = WalStream {
         load: settings.load(),
-        targets: Targets {
-            max_lag: settings.max_lag,
-            max_commit_latency: settings.max_commit_latency,
-            max_commit_stall: settings.max_commit_stall,
-        },
+        targets: settings.targets(),
         base_backup: settings.base_backup,
         sender: settings.sender(),
         segment_size: settings.wal_segment_size,
@@ -407,6 +437,13 @@ fn workload(settings: &Settings, topology: &Topology) -> Workload {
             .collect(),
         synchronous: settings.sync_rule(topology),
         pg_wal: settings.pg_wal(topology),
+        plans: topology
+            .standbys()
+            .map(|standby| (standby, settings.of_standby(standby).plan()))
+            .collect(),
+        failover: settings.failover.map(|_| FailoverSpec {
+            to: settings.standby_to_promote(),
+        }),
     };
     let nodes = match postgres {
         Some(nodes) => WalNodes::Postgres(nodes),
@@ -430,10 +467,14 @@ pub(super) fn best_rate(topology: &Topology, standby: NodeId) -> Option<Rate> {
     let sharers = u64::from(topology.standbys_on(topology.uplink(standby).link));
     let share = |rate: Rate| Rate::from_bits_per_second(rate.bits_per_second() / sharers);
     let by_window = (!link.rtt.is_zero()).then(|| Rate::of(window(topology, standby), link.rtt));
+    let line = topology
+        .primary_line()
+        .filter(|_| topology.upstream_standby(standby).is_none());
     link.payload_rate()
         .map(share)
         .into_iter()
         .chain(by_window)
+        .chain(line.and_then(|line| line.payload_rate()))
         .min()
 }
 

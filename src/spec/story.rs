@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::failover::FailoverTime;
 use super::{Setting, Settings};
 use crate::network::link::LinkKind;
 use crate::network::shaper::{Outage, Outages};
@@ -32,6 +33,8 @@ pub struct Story {
     pub period: Option<Duration>,
     /// In the order in which they begin.
     pub events: Vec<PlannedEvent>,
+    /// The time of a failover, which ends the run whatever else goes on.
+    pub primary_lost: Option<Duration>,
     /// The times in which any link is down, in order.
     pub outages: Vec<Outage>,
     /// Losses come at random under a live load, and the model can wait for enough of them.
@@ -45,6 +48,7 @@ impl Story {
         Self {
             period: settings.wal_rate.varies_over(),
             events: planned_events(settings, topology),
+            primary_lost: settings.failover.and_then(FailoverTime::elapsed),
             outages: topology.outages_of(topology.standbys()),
             waits_for_losses: is_live
                 && settings.link == LinkKind::Model
@@ -86,11 +90,24 @@ impl Story {
         Outage::joined(felt.map(|it| it.span))
     }
 
+    /// The events that put the first standby of `path` behind. An upstream forwards WAL whether or not it replays it.
+    pub fn events_behind(
+        &self,
+        path: impl Iterator<Item = NodeId>,
+    ) -> impl Iterator<Item = &PlannedEvent> {
+        let nodes: Vec<_> = path.chain([NodeId::PRIMARY]).map(Some).collect();
+        self.events.iter().filter(move |it| match it.setting {
+            Setting::ReplayPause => it.holds_up == nodes[0],
+            _ => nodes.contains(&it.holds_up),
+        })
+    }
+
     /// Whether its load or its events keep a run of `duration` going for long. A steady run that is only asked to
     /// last long has no story.
     pub(super) fn is_long(&self, duration: Duration) -> bool {
         let told = duration.min(self.usual_duration());
-        told.max(self.last_event_ends()) > LONGEST_UNASKED_WAIT
+        let whole = told.max(self.last_event_ends());
+        self.primary_lost.unwrap_or(whole) > LONGEST_UNASKED_WAIT
     }
 }
 
@@ -106,7 +123,13 @@ fn planned_events(settings: &Settings, topology: &Topology) -> Vec<PlannedEvent>
     for standby in topology.standbys() {
         let own = settings.of_standby(standby);
         plan(Setting::Outage, Some(standby), &own.outage);
+        plan(Setting::ReplayPause, Some(standby), &own.replay_pause);
+        plan(Setting::DiskStall, Some(standby), &own.disk_stall);
     }
+    let failover = settings.failover.and_then(FailoverTime::elapsed);
+    let length = Duration::ZERO;
+    let failover = failover.map(|start| Outage { start, length });
+    plan(Setting::Failover, None, &Outages::from_iter(failover));
     plan(Setting::ArchiveOutage, None, &settings.archive_outage);
     let end = events.iter().map(|it| it.span.end()).max();
     let last_checkpoint = settings.last_checkpoint(topology, end.unwrap_or_default());

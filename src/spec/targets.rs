@@ -10,13 +10,21 @@ pub struct Targets {
     /// For the 99th percentile.
     pub max_commit_latency: Option<Duration>,
     pub max_commit_stall: Option<Duration>,
+    pub max_data_loss: Option<LagTarget>,
+    pub max_failover_time: Option<Duration>,
 }
 
-/// The most apply lag allowed.
+/// The most apply lag, or loss of data, that is allowed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LagTarget {
     Time(Duration),
     Size(Size),
+}
+
+impl LagTarget {
+    pub fn is_zero(self) -> bool {
+        [Self::Time(Duration::ZERO), Self::Size(Size::ZERO)].contains(&self)
+    }
 }
 
 impl Spelling for LagTarget {
@@ -25,6 +33,7 @@ impl Spelling for LagTarget {
         let has_unit = text.contains(|c: char| c.is_ascii_alphabetic());
         match (Duration::parse(text), Size::parse(text)) {
             (Ok(time), Err(_)) if has_unit => Ok(Self::Time(time)),
+            (Ok(Duration::ZERO), _) => Ok(Self::Time(Duration::ZERO)),
             (Err(_), Ok(size)) if has_unit && !text.trim().ends_with('m') => Ok(Self::Size(size)),
             _ => Err(BadValue::new(
                 text,

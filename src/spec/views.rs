@@ -1,8 +1,9 @@
 //! The settings as each part takes them. A run gets these in its `RunSpec`, and the stand-alone commands
 //! take the ones that they need.
 
+use super::run_spec::StandbyPlan;
 use super::standby_names::SynchronousStandbyNames;
-use super::{ServerSpec, Settings, SourceSpec, StandbySpec, WalOrigin};
+use super::{ServerSpec, Settings, SourceSpec, StandbySpec, Targets, WalOrigin};
 use crate::backends::transport::server::RowSupply;
 use crate::network::shaper::Impairments;
 use crate::network::tcp_settings::TcpSettings;
@@ -124,6 +125,27 @@ impl Settings {
             timeout: self.wal_receiver_timeout,
             status_interval: self.wal_receiver_status_interval,
             retry_interval: self.wal_retrieve_retry_interval,
+        }
+    }
+
+    pub(super) fn targets(&self) -> Targets {
+        Targets {
+            max_lag: self.max_lag,
+            max_commit_latency: self.max_commit_latency,
+            max_commit_stall: self.max_commit_stall,
+            max_data_loss: self.max_data_loss,
+            max_failover_time: self.max_failover_time,
+        }
+    }
+
+    pub(super) fn plan(&self) -> StandbyPlan {
+        StandbyPlan {
+            stalls: receiver::Stalls {
+                replay: self.replay_pause.clone(),
+                disk: self.disk_stall.clone(),
+            },
+            targets: self.targets(),
+            price: self.price_per_gib,
         }
     }
 

@@ -224,6 +224,7 @@ fn protocol(input: &[u8]) {
     let receiver = Receiver {
         cascade: None,
         recovery: None,
+        stalls: Default::default(),
         config,
         latch: Latch::default(),
         stats: Shared::default(),

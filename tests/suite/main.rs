@@ -10,6 +10,7 @@ mod check_logical_client;
 mod clusters;
 mod connections;
 mod docs;
+mod events;
 mod experiments;
 mod failovers;
 mod finite_wal;

@@ -103,7 +103,9 @@ impl Evidence {
             | Figure::CommitP99
             | Figure::Stall
             | Figure::Seeding
-            | Figure::Survival => self,
+            | Figure::Survival
+            | Figure::DataLoss
+            | Figure::Promotion => self,
         }
     }
 }

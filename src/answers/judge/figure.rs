@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Judgement;
 use crate::results::Limit;
+use crate::spec::Setting;
 use crate::values::metric::Metric;
 use crate::values::units::Rate;
 use crate::values::words;
@@ -21,6 +22,10 @@ pub enum Figure {
     Stall,
     /// The apply lag at its peak.
     Lag,
+    /// How long before a failover the first commit that it loses had returned.
+    DataLoss,
+    /// The time until a promoted standby takes writes.
+    Promotion,
     /// The time from the start of a base backup until the standby has caught up.
     Seeding,
     /// The time until a standby loses its WAL or `pg_wal` is full. Longer is better, and it may be endless.
@@ -43,14 +48,19 @@ impl Figure {
             Self::Replay => Metric::Replay,
             Self::Commits | Self::Stall => Metric::Commits,
             Self::CommitP99 => Metric::CommitP99,
-            Self::Lag | Self::Survival => Metric::Lag,
+            Self::Lag | Self::Survival | Self::DataLoss | Self::Promotion => Metric::Lag,
         }
     }
 
     pub fn is_a_time(self) -> bool {
         matches!(
             self,
-            Self::CommitP99 | Self::Stall | Self::Lag | Self::Seeding
+            Self::CommitP99
+                | Self::Stall
+                | Self::Lag
+                | Self::DataLoss
+                | Self::Promotion
+                | Self::Seeding
         )
     }
 
@@ -66,6 +76,13 @@ impl Figure {
             Self::Commits => return run.measurement.commits_per_second,
             Self::CommitP99 => return Some(run.p99()?.as_secs_f64()),
             Self::Stall => return Some(run.measurement.longest_stall?.seconds),
+            Self::DataLoss => return Some(run.data_loss()?.time.as_secs_f64()),
+            Self::Promotion => {
+                return Some(
+                    run.failover_for(Setting::MaxFailoverTime)?
+                        .writable_after_seconds,
+                );
+            }
             Self::Lag if load?.has_stopped() => return None,
             Self::Lag => return Some(load?.peak.map_or(f64::INFINITY, |it| it.time.as_secs_f64())),
             Self::Survival => {
@@ -97,6 +114,8 @@ impl Figure {
             Self::CommitP99 => "the p99 of commits",
             Self::Stall => "the longest stall of commits",
             Self::Lag => "the peak lag",
+            Self::DataLoss => "what a failover loses",
+            Self::Promotion => "the time for a promotion",
         }
     }
 

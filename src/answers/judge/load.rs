@@ -195,7 +195,7 @@ impl LoadBalance {
 
     /// The lag surely grows without end.
     fn falls_behind(&self, run: &Observed) -> bool {
-        let stayed_level = run.covers_the_period() && !run.fell_behind();
+        let stayed_level = run.covers_the_period() && !run.fell_behind() && !run.was_cut_short();
         self.outruns_replay()
             || self.is_overloaded() && !stayed_level
             || self.stream.is_none() && run.covers_the_period() && run.fell_behind()

@@ -13,6 +13,7 @@ mod advice;
 mod cascade;
 mod cause;
 mod evidence;
+mod failover;
 mod figure;
 mod findings;
 mod limits;
@@ -26,6 +27,7 @@ mod real_servers;
 mod retention;
 mod seeding;
 mod standbys;
+mod traffic;
 mod waits;
 mod what_if;
 
@@ -147,7 +149,18 @@ fn explain(evidence: &Evidence, load: &LoadBalance, short: Option<Figure>) -> (F
     if let Some(stall) = Stall::of(run).filter(|stall| stall.explains(figure, run)) {
         return (figure, stall.cause());
     }
+    if let Some(cause) = limits::stall::explaining(figure, run) {
+        return (figure, cause);
+    }
     match figure {
+        Figure::DataLoss => (
+            figure,
+            failover::cause_of_loss(evidence).unwrap_or_else(Cause::unknown),
+        ),
+        Figure::Promotion => (
+            figure,
+            failover::cause_of_slow_promotion(run).unwrap_or_else(Cause::unknown),
+        ),
         Figure::Throughput | Figure::Capacity | Figure::Replay | Figure::Seeding => {
             let cause = paused_replay(load).unwrap_or_else(|| evidence.stream_limit());
             (figure.or_replay(cause.limit), cause)

@@ -191,7 +191,10 @@ impl Observed {
     }
 
     pub(super) fn targets(&self) -> Targets {
-        self.spec.wal().map(|wal| wal.targets).unwrap_or_default()
+        self.spec
+            .wal()
+            .map(|wal| wal.plans[&self.node].targets)
+            .unwrap_or_default()
     }
 
     pub(super) fn commits_asked(&self) -> Option<u32> {
@@ -251,7 +254,10 @@ impl Observed {
         let targets = self.targets();
         let lag = self.peak_lag().zip(targets.max_lag);
         let latency = self.p99().zip(targets.max_commit_latency);
-        lag.is_some_and(|(peak, most)| peak.exceeds(most))
+        let loss = self.data_loss().zip(targets.max_data_loss);
+        lag.into_iter()
+            .chain(loss)
+            .any(|(seen, most)| seen.exceeds(most))
             || latency.is_some_and(|(p99, most)| p99 > most)
     }
 
@@ -272,6 +278,11 @@ impl Observed {
         self.spec.story.period.is_none() && !self.has_setback()
     }
 
+    /// A failover came before the run could show what becomes of a backlog.
+    pub(super) fn was_cut_short(&self) -> bool {
+        self.spec.story.primary_lost.is_some() && !self.is_steady()
+    }
+
     /// Only a duration or a volume that was given can end before that.
     pub(super) fn covers_the_period(&self) -> bool {
         let played = self.spec.measuring.duration().unwrap_or(self.length());
@@ -282,7 +293,7 @@ impl Observed {
     pub(super) fn fell_behind(&self) -> bool {
         /// A window ends at a flush, so a little less than all is flushed in it.
         const DELIVERED: f64 = 0.95;
-        let Some(following) = self.following() else {
+        let Some(following) = self.following().filter(|_| !self.was_cut_short()) else {
             return false;
         };
         if self.is_steady() {

@@ -9,13 +9,13 @@ use super::evidence::Evidence;
 use super::limits::outage::Stall;
 use super::observed::Observed;
 use super::what_if::{self, Play, WhatIf};
-use super::{Judgement, advice, judge, model_error, quorum};
+use super::{Judgement, advice, judge, model_error, quorum, traffic};
 use crate::network::topology::NodeId;
 use crate::results::setup::distinct;
 use crate::results::{Advice, Answer, ClusterResult, LoadVerdict, RunResult, StandbyResult};
 use crate::spec::{RunSpec, Texts, split_key};
 use crate::values::failure::Result;
-use crate::values::units::Rate;
+use crate::values::units::{Rate, Size};
 use crate::values::words;
 
 pub struct Conclusion {
@@ -125,6 +125,12 @@ impl Conclusion {
         let (spec, judged) = (self.spec(), self.of(standby));
         let run = judged.run.seen_from(standby);
         let stream = run.stream();
+        let monthly = judged
+            .load
+            .as_ref()
+            .and_then(|it| traffic::per_month(&run, it));
+        let price = spec.wal().and_then(|wal| wal.plans[&standby].price);
+        let failovers = run.measurement.failovers.as_ref();
         StandbyResult {
             name: run.name(),
             upstream: spec.name(spec.topology.uplink(standby).upstream),
@@ -139,6 +145,10 @@ impl Conclusion {
             outlook: judged.load.as_ref().map(|it| Box::new(it.outlook(&run))),
             reconnects: Some(stream.reconnects),
             failover: stream.failover.clone(),
+            if_promoted: failovers
+                .and_then(|it| it.each.get(standby.standby_index()).cloned().map(Box::new)),
+            bytes_per_month: monthly.map(Size::bytes),
+            cost_per_month: price.zip(monthly).map(|(price, size)| price.of(size)),
             series: Vec::from_iter(stream.series.iter().filter(|_| spec.is_cluster()).cloned()),
         }
     }

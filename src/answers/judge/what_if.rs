@@ -124,7 +124,8 @@ fn rests_on_the_capacity(main: &Observed, load: &LoadBalance) -> bool {
     let targets = main.targets();
     main.spec.is_modelled()
         && main.spec.story.period.is_some()
-        && (targets.max_lag.is_some() || targets.max_commit_latency.is_some())
+        && (targets.max_lag.or(targets.max_data_loss).is_some()
+            || targets.max_commit_latency.is_some())
         && load.peak.is_some()
         && load.stream.is_some_and(|it| load.busiest > it.low)
 }

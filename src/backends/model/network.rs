@@ -7,7 +7,7 @@ use super::agenda::Agenda;
 use super::connection::{Connection, Generation, SocketState};
 use super::leap::LinkClock;
 use super::{Chance, sockets};
-use crate::network::shaper::{Counters, Direction, Packet, PerDirection, Pipe};
+use crate::network::shaper::{Counters, Direction, Packet, PerDirection, Pipe, SharedLine};
 use crate::network::tcp::{Handshake, Segment, Socket};
 use crate::network::tcp_settings::Role;
 use crate::network::topology::{LinkId, NodeId, Topology};
@@ -76,6 +76,7 @@ pub struct Network {
     clocks: Vec<LinkClock>,
     /// When each link next has a packet to deliver either way, in the time of the run.
     arrivals: Agenda,
+    primary_line: Option<SharedLine>,
 }
 
 impl Network {
@@ -87,10 +88,14 @@ impl Network {
                 sockets::config(topology, standby, Role::Receiver, chance.tcp),
             )
         };
+        let primary_line = topology.primary_line().and_then(SharedLine::new);
         let pipes = |link| {
             PerDirection::from_fn(|direction| {
                 let mut pipe = Pipe::new(&chance.link(topology.link(link)), direction);
                 pipe.start_clock(Moment::START);
+                if direction == Direction::Forward && topology.leaves_primary(link) {
+                    pipe.begin_on(primary_line.clone());
+                }
                 pipe
             })
         };
@@ -99,6 +104,7 @@ impl Network {
             links: topology.links().map(pipes).collect(),
             clocks: topology.links().map(|_| LinkClock::default()).collect(),
             arrivals: Agenda::new(topology.links().count()),
+            primary_line,
         }
     }
 
@@ -126,11 +132,13 @@ impl Network {
     pub fn stop_clock(&mut self, standby: NodeId) {
         let link = self.connection(standby).link.index();
         self.clocks[link].is_stopped = true;
+        self.primary_line.iter().for_each(SharedLine::hold);
         self.note_next_arrival(link);
     }
 
     /// Starts the clocks that have stood still for `length`.
     pub fn start_clocks(&mut self, length: Duration) {
+        self.primary_line.iter().for_each(|line| line.leap(length));
         for link in 0..self.links.len() {
             if std::mem::take(&mut self.clocks[link].is_stopped) {
                 self.clocks[link].leapt += length;

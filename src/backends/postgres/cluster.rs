@@ -8,6 +8,7 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
@@ -328,7 +329,12 @@ impl Cluster {
     }
 
     /// Like [`Self::start_primary`].
-    pub fn start_standby(&self, standby: NodeId, disk: Disk) -> Result<(Server, Flushes)> {
+    pub fn start_standby(
+        &self,
+        standby: NodeId,
+        disk: Disk,
+        stalls: &[Range<Instant>],
+    ) -> Result<(Server, Flushes)> {
         let name = standby_name(standby);
         let fifo = self.scratch.make_fifo(&format!("{name}.flushes"))?;
         let flushes = Flushes::open(&fifo)?;
@@ -336,6 +342,7 @@ impl Cluster {
         command.env("PGGSSENCMODE", "disable");
         shim::preload(&mut command, &self.library(), disk, Some(&fifo));
         shim::delay_reads(&mut command, self.data_read_latency);
+        shim::stall_syncs(&mut command, stalls)?;
         for (setting, value) in &self.standbys[standby.standby_index()].settings {
             command.arg(format!("--{setting}={value}"));
         }
@@ -472,6 +479,19 @@ impl Server {
         Pid::from_raw(self.process.id() as i32)
     }
 
+    /// With no checkpoint, and no last word to its standbys.
+    pub fn stop_at_once(&mut self) {
+        let deadline = Instant::now() + STOP_LIMIT;
+        if matches!(self.process.try_wait(), Ok(None)) {
+            let _ = kill(self.process_id(), Signal::SIGQUIT);
+        }
+        while matches!(self.process.try_wait(), Ok(None)) && Instant::now() < deadline {
+            std::thread::sleep(POLL);
+        }
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+
     pub fn check_running(&mut self) -> Result<()> {
         match self.process.try_wait() {
             Ok(None) => Ok(()),
@@ -498,15 +518,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let deadline = Instant::now() + STOP_LIMIT;
-        if matches!(self.process.try_wait(), Ok(None)) {
-            let _ = kill(self.process_id(), Signal::SIGQUIT);
-        }
-        while matches!(self.process.try_wait(), Ok(None)) && Instant::now() < deadline {
-            std::thread::sleep(POLL);
-        }
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+        self.stop_at_once();
         tracing::debug!("the {}'s log:\n{}", self.name, self.read_log());
     }
 }

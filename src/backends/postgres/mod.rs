@@ -23,4 +23,4 @@ pub use segments::{Recycler, spare_segments};
 pub use session::{SqlContext, connect};
 pub use shim::{Disk, Flush, Flushes};
 pub use version::Version;
-pub use writer::{CLIENT_NAME, Writer};
+pub use writer::{CLIENT_NAME, Committed, Writer};

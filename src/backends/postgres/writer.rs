@@ -17,6 +17,12 @@ const PAGE_HEADER: u64 = 24;
 /// The `application_name` of the sessions whose commits are measured.
 pub const CLIENT_NAME: &str = "walsim client";
 
+pub struct Committed {
+    /// What its WAL came to.
+    pub size: Size,
+    pub transaction_id: i64,
+}
+
 pub struct Writer {
     client: Client,
     emit: Statement,
@@ -32,7 +38,7 @@ impl Writer {
             .batch_execute(&format!("SET synchronous_commit = {synchronous_commit}"))
             .await
             .or_explain(what)?;
-        let emit = "SELECT count(pg_logical_emit_message(true, '', (SELECT repeat('x', $2))))
+        let emit = "SELECT count(pg_logical_emit_message(true, '', (SELECT repeat('x', $2)))), txid_current()
                     FROM generate_series(1, $1::bigint)";
         Ok(Self {
             emit: client.prepare(emit).await.or_explain(what)?,
@@ -40,19 +46,25 @@ impl Writer {
         })
     }
 
-    /// Commits one transaction of about `size`, page headers included. Returns the size that it came to.
-    pub async fn commit(&self, size: Size) -> Result<Size> {
+    /// Commits one transaction of about `size`, page headers included.
+    pub async fn commit(&self, size: Size) -> Result<Committed> {
         let usable = PAGE_SIZE.bytes() - PAGE_HEADER;
         let in_records = size.bytes() - size.bytes() * PAGE_HEADER / PAGE_SIZE.bytes();
         let in_messages = in_records.max(Self::SMALLEST.bytes()) - COMMIT_RECORD;
         let count = in_messages.div_ceil(LARGEST_RECORD);
         let each = (in_messages / count).next_multiple_of(8);
         let (records, payload) = (count as i64, (each - MESSAGE_OVERHEAD) as i32);
-        self.client
-            .execute(&self.emit, &[&records, &payload])
-            .await
+        let row = self
+            .client
+            .query_one(&self.emit, &[&records, &payload])
+            .await;
+        let transaction_id = row
+            .and_then(|row| row.try_get(1))
             .or_explain("cannot write WAL")?;
         let written = count * each + COMMIT_RECORD;
-        Ok(Size(written + written * PAGE_HEADER / usable))
+        Ok(Committed {
+            size: Size(written + written * PAGE_HEADER / usable),
+            transaction_id,
+        })
     }
 }

@@ -76,6 +76,20 @@ impl Source {
         }
     }
 
+    /// Abandons the first record that crosses a page's end from `earliest` on, and says where it is cut. None if
+    /// that could be the first record of all, or if the WAL is not plain synthetic WAL.
+    pub fn crash_near(&mut self, earliest: Lsn) -> Option<Lsn> {
+        let Content::Synthetic(wal) = &mut self.content else {
+            return None;
+        };
+        let page = earliest.page_start();
+        (page > self.start && wal.record_at(page).start > self.start).then_some(())?;
+        let crashed = Crashed::new(wal.clone(), earliest);
+        let cut = crashed.cut;
+        self.content = Content::Crashed(Box::new(crashed));
+        Some(cut)
+    }
+
     pub fn promote(&mut self) {
         if let Content::Switching { .. } = self.content {
             self.identity.timeline = SECOND_TIMELINE;

@@ -157,6 +157,7 @@ fn receive(
         stats: Shared::default(),
         cascade: None,
         recovery: None,
+        stalls: Default::default(),
     };
     let (latch, stats, own_watches) = (
         receiver.latch.clone(),

@@ -183,6 +183,8 @@ pub struct Facts {
     pub streams: BTreeMap<NodeId, StreamFacts>,
     /// Of the commits in the measured window.
     pub commit_log: Option<CommitLog>,
+    /// Of each real standby, after a failover.
+    pub promotions: Vec<Promotion>,
     pub round_trips: Option<RoundTripFacts>,
     pub verified: String,
     pub servers: Option<ServerFacts>,
@@ -204,6 +206,16 @@ pub struct StreamFacts {
     /// The rate of a real standby's replay, if that fell behind the stream.
     pub applied: Option<Rate>,
     pub replay: Option<Replay>,
+}
+
+/// What a real standby showed when it was promoted.
+pub struct Promotion {
+    /// The end of its WAL.
+    pub received: Lsn,
+    /// How far it had replayed before the order.
+    pub replayed: Lsn,
+    pub lost_commits: u64,
+    pub writable_after: Duration,
 }
 
 /// Of the round trips in the measured window.

@@ -47,6 +47,16 @@ pub fn choose(asked: LinkKind) -> Result<Choice> {
     )
 }
 
+/// The same for a run. netem cannot make links share a line, so `auto` passes it over if they do.
+pub fn choose_for_links(asked: LinkKind, share_a_line: bool) -> Result<Choice> {
+    match choose(asked)? {
+        choice if choice.kind == LinkKind::Netem && asked == LinkKind::Auto && share_a_line => {
+            choose(LinkKind::Tun)
+        }
+        choice => Ok(choice),
+    }
+}
+
 /// Opening a lab changes a process for good, so a child tries it, once.
 pub fn works(kind: LinkKind) -> Result<()> {
     static NETEM: OnceLock<Result<()>> = OnceLock::new();

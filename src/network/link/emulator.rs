@@ -8,7 +8,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::worker::Worker;
-use crate::network::shaper::{Counters, Direction, Frame, Impairments, PerDirection, Pipe};
+use crate::network::shaper::{
+    Counters, Direction, Frame, Impairments, PerDirection, Pipe, SharedLine,
+};
 use crate::sys::{self, CpuClock};
 use crate::values::failure::Result;
 use crate::values::units::Moment;
@@ -35,10 +37,14 @@ pub struct Emulator {
 
 impl Emulator {
     /// `devices` has the device of the host that sends in each direction.
-    pub fn start(devices: PerDirection<File>, link: &Impairments) -> io::Result<Self> {
+    pub fn start(
+        devices: PerDirection<File>,
+        link: &Impairments,
+        line: Option<SharedLine>,
+    ) -> io::Result<Self> {
         let shared = Arc::new(Shared::default());
         let (stop, keep_running) = io::pipe()?;
-        let packet_loop = PacketLoop {
+        let mut packet_loop = PacketLoop {
             devices,
             pipes: PerDirection::from_fn(|direction| Pipe::new(link, direction)),
             buffer: vec![0; Frame::MAX_BYTES],
@@ -47,6 +53,7 @@ impl Emulator {
             tolerance: Counters::tolerance(link.rtt),
             shared: Arc::clone(&shared),
         };
+        packet_loop.pipes.forward.begin_on(line);
         let worker = Worker::spawn("emulator", move || {
             sys::favour_wakeups();
             packet_loop.run(&stop)

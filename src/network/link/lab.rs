@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::netem::NetemLink;
 use super::tun::TunLink;
 use super::{HostTcp, LinkKind, namespace, ping, source_address};
-use crate::network::shaper::{Counters, Direction, Impairments};
+use crate::network::shaper::{Counters, Direction, Impairments, SharedLine};
 use crate::network::socket_options::congestion_failure;
 use crate::network::tcp_settings::TcpSettings;
 use crate::network::topology::{HostId, LinkId, NodeId, Topology};
@@ -281,9 +281,11 @@ fn open_tun(topology: &Topology) -> Result<Network> {
         .hosts()
         .map(|host| namespace::on_own_thread(|| namespace::enter_new(topology.host_tcp(host))))
         .collect::<Result<Vec<_>>>()?;
+    let line = topology.primary_line().and_then(SharedLine::new);
+    let line_of = |link| line.clone().filter(|_| topology.leaves_primary(link));
     let links = topology
         .links()
-        .map(|link| TunLink::open(topology, link, &hosts))
+        .map(|link| TunLink::open(topology, link, &hosts, line_of(link)))
         .collect::<Result<_>>()?;
     Ok(Network::Tun { links, hosts })
 }

@@ -14,7 +14,7 @@ mod tun;
 mod worker;
 
 pub use calibration::{Reading, Trial};
-pub use choice::{ask_child, choose, has_private_network, probe, works};
+pub use choice::{ask_child, choose, choose_for_links, has_private_network, probe, works};
 pub use host::HostTcp;
 pub use lab::Lab;
 pub use programs::Programs;

@@ -6,7 +6,7 @@ use std::io;
 use super::emulator::Emulator;
 use super::namespace;
 use super::{device_name, source_address};
-use crate::network::shaper::{Counters, Direction, PerDirection};
+use crate::network::shaper::{Counters, Direction, PerDirection, SharedLine};
 use crate::network::socket_options::congestion_failure;
 use crate::network::topology::{LinkId, Topology};
 use crate::sys::{self, DeviceTable, Interface, NetNamespace};
@@ -28,7 +28,12 @@ pub struct TunLink {
 
 impl TunLink {
     /// `namespaces` has one for each of the topology's hosts.
-    pub fn open(topology: &Topology, link: LinkId, namespaces: &[NetNamespace]) -> Result<Self> {
+    pub fn open(
+        topology: &Topology,
+        link: LinkId,
+        namespaces: &[NetNamespace],
+        line: Option<SharedLine>,
+    ) -> Result<Self> {
         let device_name = device_name(link);
         let source = |direction| &namespaces[topology.source_host(link, direction).index()];
         let devices = PerDirection::try_from_fn(|direction| {
@@ -39,8 +44,8 @@ impl TunLink {
         let tables = PerDirection::try_from_fn(|direction| {
             namespace::inside(source(direction), namespace::device_table)
         })?;
-        let emulator =
-            Emulator::start(devices, topology.link(link)).or_fail("cannot start the emulator")?;
+        let emulator = Emulator::start(devices, topology.link(link), line)
+            .or_fail("cannot start the emulator")?;
         Ok(Self {
             emulator,
             device_name,

@@ -1,7 +1,7 @@
 //! Decides when each wire segment of one direction arrives, or that it is dropped.
 //!
 //! A segment meets, in netem's order: an outage, loss, delay with jitter, then a drop-tail queue in
-//! front of the bandwidth. Its arrival is computed when it is offered, so a late caller cannot shift
+//! front of the bandwidth. A line that it shares with other links comes before all that. Its arrival is computed when it is offered, so a late caller cannot shift
 //! the segments behind it.
 
 use std::time::Duration;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
-use super::{Direction, Impairments, Outages, Tally};
+use super::{Direction, Impairments, Outages, SharedLine, Tally};
 use crate::values::units::{Moment, Rate, Size};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,6 +30,7 @@ pub struct Lane {
     /// When the last segment came out of the delay. Unless reordering, no later one passes it.
     last_ready: Moment,
     bottleneck: Option<Bottleneck>,
+    pub shared_line: Option<SharedLine>,
     outages: Outages,
     clock_start: Moment,
     leapt: Duration,
@@ -66,6 +67,7 @@ impl Lane {
                 .rate(direction)
                 .zip(link.queue_in(direction))
                 .map(Bottleneck::new),
+            shared_line: None,
             outages: link.outage.clone(),
             clock_start: Moment::NEVER,
             leapt: Duration::ZERO,
@@ -117,7 +119,7 @@ impl Lane {
             .bottleneck
             .as_ref()
             .map_or(u64::MAX, |bottleneck| bottleneck.room_for(size, latest));
-        let most = if self.reorder {
+        let most = if self.reorder || self.shared_line.is_some() {
             0
         } else {
             most.min(room).min(self.loss.deliveries_left)
@@ -133,9 +135,16 @@ impl Lane {
     }
 
     fn decide(&mut self, now: Moment, size: Size) -> Outcome {
-        if now >= self.clock_start && self.outages.cover(now - self.clock_start + self.leapt) {
+        let since_start = (now >= self.clock_start).then(|| now - self.clock_start + self.leapt);
+        if since_start.is_some_and(|it| self.outages.cover(it)) {
             return Outcome::Outage;
         }
+        let on_the_line = self.shared_line.as_ref().zip(since_start);
+        let now = match on_the_line.map(|(line, since_start)| line.transmit(since_start, size)) {
+            Some(Some(wait)) => now + wait,
+            Some(None) => return Outcome::QueueFull,
+            None => now,
+        };
         if self.loss.drops_next() {
             return Outcome::Lost;
         }
@@ -257,16 +266,16 @@ impl Delay {
 
 /// A queue that drains at a steady rate. It keeps the backlog in bytes rather than a time at which it
 /// is free, so that rounding to nanoseconds does not add up at high rates.
-#[derive(Debug)]
-struct Bottleneck {
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Bottleneck {
     bytes_per_nano: f64,
     capacity: f64,
     backlog: f64,
-    as_of: Moment,
+    pub as_of: Moment,
 }
 
 impl Bottleneck {
-    fn new((rate, queue): (Rate, Size)) -> Self {
+    pub fn new((rate, queue): (Rate, Size)) -> Self {
         let bytes_per_nano = rate.bytes_per_second() / 1e9;
         Self {
             bytes_per_nano,
@@ -285,7 +294,7 @@ impl Bottleneck {
     }
 
     /// When the segment's last byte leaves, and how much is queued with it; `None` if it does not fit.
-    fn transmit(&mut self, ready: Moment, size: Size) -> Option<(Moment, Size)> {
+    pub fn transmit(&mut self, ready: Moment, size: Size) -> Option<(Moment, Size)> {
         let idle_nanos = ready.as_nanos().saturating_sub(self.as_of.as_nanos());
         self.backlog = (self.backlog - idle_nanos as f64 * self.bytes_per_nano).max(0.0);
         self.as_of = ready;

@@ -8,6 +8,7 @@ mod lane;
 mod outage;
 mod pipe;
 mod profile;
+mod shared_line;
 
 pub use counters::{Counters, Tally};
 pub use direction::{Direction, PerDirection};
@@ -17,6 +18,7 @@ pub use lane::{Lane, Outcome};
 pub use outage::{Outage, Outages};
 pub use pipe::{Packet, Pipe};
 pub use profile::Profile;
+pub use shared_line::SharedLine;
 
 #[cfg(test)]
 mod tests;

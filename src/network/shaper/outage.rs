@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::values::units::{BadValue, Spelling};
+use crate::values::units::{BadValue, Spelling, TimeOfDay};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Outage {
@@ -13,6 +13,11 @@ pub struct Outage {
 impl Outage {
     pub fn end(self) -> Duration {
         self.start + self.length
+    }
+
+    /// How much of it lies between two times.
+    pub fn overlap(self, from: Duration, to: Duration) -> Duration {
+        self.end().min(to).saturating_sub(self.start.max(from))
     }
 
     /// In order of time, with those that overlap made one.
@@ -32,28 +37,51 @@ impl Outage {
 
 /// The outages are in order of time, and no two overlap.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Outages(Vec<Outage>);
+pub struct Outages {
+    spans: Vec<Outage>,
+    /// They start at times of day. Only settings hold such outages, and a run gets elapsed times.
+    are_on_the_clock: bool,
+}
 
-impl Outages {
-    pub const NONE: Self = Self(Vec::new());
-
-    pub fn iter(&self) -> impl Iterator<Item = Outage> + '_ {
-        self.0.iter().copied()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn cover(&self, since_start: Duration) -> bool {
-        let begun = self.0.partition_point(|outage| outage.start <= since_start);
-        self.0[..begun]
-            .last()
-            .is_some_and(|outage| since_start < outage.end())
+impl FromIterator<Outage> for Outages {
+    fn from_iter<I: IntoIterator<Item = Outage>>(outages: I) -> Self {
+        Self {
+            spans: Outage::joined(outages.into_iter()),
+            are_on_the_clock: false,
+        }
     }
 }
 
-fn parse_one(text: &str) -> Result<Outage, BadValue> {
+impl Outages {
+    pub const NONE: Self = Self {
+        spans: Vec::new(),
+        are_on_the_clock: false,
+    };
+
+    pub fn iter(&self) -> impl Iterator<Item = Outage> + '_ {
+        self.spans.iter().copied()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.spans.is_empty()
+    }
+
+    pub fn cover(&self, since_start: Duration) -> bool {
+        self.covering(since_start).is_some()
+    }
+
+    pub fn covering(&self, since_start: Duration) -> Option<Outage> {
+        let begun = self
+            .spans
+            .partition_point(|outage| outage.start <= since_start);
+        self.spans[..begun]
+            .last()
+            .copied()
+            .filter(|outage| since_start < outage.end())
+    }
+}
+
+fn parse_one(text: &str, is_on_the_clock: bool) -> Result<Outage, BadValue> {
     let (start, length) = text.split_once('+').ok_or_else(|| {
         BadValue::new(
             text,
@@ -61,7 +89,10 @@ fn parse_one(text: &str) -> Result<Outage, BadValue> {
         )
     })?;
     let outage = Outage {
-        start: Duration::parse(start)?,
+        start: match is_on_the_clock {
+            true => TimeOfDay::parse(start)?.since(TimeOfDay::MIDNIGHT),
+            false => Duration::parse(start)?,
+        },
         length: Duration::parse(length)?,
     };
     if outage.length.is_zero() {
@@ -78,9 +109,10 @@ impl Spelling for Outages {
         if text.trim().eq_ignore_ascii_case("none") {
             return Ok(Self::NONE);
         }
+        let are_on_the_clock = text.split('+').next().is_some_and(|it| it.contains(':'));
         let mut outages = text
             .split('/')
-            .map(parse_one)
+            .map(|outage| parse_one(outage, are_on_the_clock))
             .collect::<Result<Vec<_>, _>>()?;
         outages.sort_by_key(|outage| outage.start);
         if outages.windows(2).any(|pair| pair[1].start < pair[0].end()) {
@@ -89,15 +121,23 @@ impl Spelling for Outages {
                 "has outages that overlap; join them into one",
             ));
         }
-        Ok(Self(outages))
+        Ok(Self {
+            spans: outages,
+            are_on_the_clock,
+        })
     }
 
     fn spell(&self) -> String {
         if self.is_empty() {
             return "none".to_owned();
         }
-        let spell_one =
-            |outage: Outage| format!("{}+{}", outage.start.spell(), outage.length.spell());
+        let spell_one = |outage: Outage| {
+            let start = match self.are_on_the_clock {
+                true => TimeOfDay::after_midnight(outage.start).spell(),
+                false => outage.start.spell(),
+            };
+            format!("{start}+{}", outage.length.spell())
+        };
         self.iter().map(spell_one).collect::<Vec<_>>().join("/")
     }
 }

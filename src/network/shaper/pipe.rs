@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
-use super::{Counters, Direction, Impairments, Lane, MAX_IN_FLIGHT, Outcome, Tally};
+use super::{Counters, Direction, Impairments, Lane, MAX_IN_FLIGHT, Outcome, SharedLine, Tally};
 use crate::values::units::{Moment, Size};
 
 pub trait Packet {
@@ -62,6 +62,11 @@ impl<T> Pipe<T> {
             overtakings: 0,
             held: Size::ZERO,
         }
+    }
+
+    /// Its packets first cross `line`, if there is one.
+    pub fn begin_on(&mut self, line: Option<SharedLine>) {
+        self.lane.shared_line = line;
     }
 
     pub fn start_clock(&mut self, now: Moment) {

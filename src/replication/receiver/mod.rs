@@ -16,6 +16,7 @@ mod flusher;
 mod fsync;
 mod recovery;
 mod replay;
+mod stalls;
 mod stats;
 
 use std::time::Duration;
@@ -26,6 +27,7 @@ pub use flusher::ReceiverFlush;
 pub use fsync::Fsync;
 pub use recovery::Recovery;
 use replay::Replay;
+pub use stalls::Stalls;
 pub use stats::Stats;
 
 use crate::protocol::wire::stream::{Message, Positions};
@@ -129,6 +131,7 @@ pub struct Receiver {
     pub cascade: Option<Cascade>,
     /// Set where a simulated primary removes WAL.
     pub recovery: Option<Recovery>,
+    pub stalls: Stalls,
 }
 
 impl Receiver {
@@ -154,9 +157,10 @@ impl Receiver {
                 }
                 (Some(interval), Reconnect::AsArchiver, _) => attempt + interval,
                 (Some(interval), Reconnect::AsStandby, _) => {
-                    let replayed = state
-                        .as_ref()
-                        .map_or(attempt, |it| it.replay.catches_up_at());
+                    let replayed = state.as_mut().map_or(attempt, |it| {
+                        it.replay.follow_pauses(clock.now(), upstream.leapt());
+                        it.replay.catches_up_at()
+                    });
                     // The startup process counts from its last failure, so the first costs no wait.
                     if std::mem::take(&mut is_first_attempt) {
                         replayed
@@ -212,7 +216,7 @@ impl Receiver {
                 return Err(Break::Lost("no stream started within wal_receiver_timeout".to_owned()));
             }
         };
-        let state = state.get_or_insert_with(|| StandbyState::new(connected, &self.config));
+        let state = state.get_or_insert_with(|| StandbyState::new(connected, self));
         if let Some(recovery) = &self.recovery {
             recovery.is_served(connected.start, clock.now(), upstream.leapt())?;
         }
@@ -263,7 +267,7 @@ impl StandbyState {
             start,
             segment_size,
         }: Connected,
-        config: &Config,
+        Receiver { config, stalls, .. }: &Receiver,
     ) -> Self {
         Self {
             segment_size,
@@ -277,7 +281,12 @@ impl StandbyState {
             },
             flusher: Flusher::new(config.fsync_time, config.disk_rate),
             needs_segment: false,
-            replay: Replay::new(start, config.apply_rate, config.commits_wait_for_replay),
+            replay: Replay::new(
+                start,
+                config.apply_rate,
+                config.commits_wait_for_replay,
+                &stalls.replay,
+            ),
             last_message: Moment::START,
             pinged: false,
             last_reply: Moment::START,
@@ -412,6 +421,7 @@ impl<U: Upstream, C: Clock> ReceiverLoop<'_, U, C> {
     fn release(&mut self, now: Moment) {
         let durable = self.state.durable();
         let target = self.upstream.leapt().replay_target(durable);
+        self.state.replay.follow_pauses(now, self.upstream.leapt());
         self.state.replay.advance_target(target, now);
         self.receiver.stats.lock().flush_position = durable;
         if let Some(cascade) = &self.receiver.cascade {
@@ -500,6 +510,7 @@ impl<U: Upstream, C: Clock> ReceiverLoop<'_, U, C> {
         self.clock
             .sleep(config.segment_fill + config.fsync_time)
             .await;
+        self.wait_for_the_disk().await;
         self.receiver.stats.lock().syncing.stop(self.clock.now());
     }
 
@@ -523,8 +534,21 @@ impl<U: Upstream, C: Clock> ReceiverLoop<'_, U, C> {
             self.receiver.stats.lock().syncing.start(self.clock.now());
         }
         self.clock.sleep(ends - self.clock.now()).await;
+        self.wait_for_the_disk().await;
         self.note_synced(unsynced.end, self.clock.now());
         Ok(())
+    }
+
+    /// No fsync ends while the disk stands still.
+    async fn wait_for_the_disk(&mut self) {
+        let now = self
+            .upstream
+            .leapt()
+            .run_time(self.clock.now())
+            .since_start();
+        if let Some(stall) = self.receiver.stalls.disk.covering(now) {
+            self.clock.sleep(stall.end() - now).await;
+        }
     }
 
     fn note_synced(&mut self, up_to: Lsn, now: Moment) {
@@ -544,6 +568,7 @@ impl<U: Upstream, C: Clock> ReceiverLoop<'_, U, C> {
         if kind == ReplyKind::Routine && (config.status_interval.is_zero() || !is_due) {
             return Ok(());
         }
+        state.replay.follow_pauses(now, self.upstream.leapt());
         state.last_reply = now;
         state.replied = Positions {
             write: state.written,
@@ -599,6 +624,7 @@ impl<U: Upstream, C: Clock> ReceiverLoop<'_, U, C> {
 
     async fn sleep(&mut self) -> Result<(), Break> {
         let now = self.clock.now();
+        self.state.replay.follow_pauses(now, self.upstream.leapt());
         if self.state.replay.take_reply(now) {
             self.reply(ReplyKind::Forced)?;
         }

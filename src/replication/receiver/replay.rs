@@ -1,7 +1,10 @@
 //! The standby's replay, which runs beside the receiver and follows its flush position.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
+use crate::network::shaper::Outages;
+use crate::replication::streaming::Leapt;
 use crate::values::units::{Moment, Rate, RateLimit};
 use crate::wal::lsn::Lsn;
 
@@ -19,10 +22,15 @@ pub struct Replay {
     /// The flush position, which replay cannot pass.
     target: Lsn,
     next_reply: Moment,
+    is_paused: bool,
+    /// The moments of the run at which it is yet to be paused and resumed, in turn.
+    switches: VecDeque<Moment>,
+    leapt: Leapt,
 }
 
 impl Replay {
-    pub fn new(start: Lsn, rate: RateLimit, reports_commits: bool) -> Self {
+    pub fn new(start: Lsn, rate: RateLimit, reports_commits: bool, pauses: &Outages) -> Self {
+        let switches = pauses.iter().flat_map(|it| [it.start, it.end()]);
         Self {
             rate,
             reports_commits,
@@ -30,10 +38,30 @@ impl Replay {
             resumed_at: Moment::START,
             target: start,
             next_reply: Moment::NEVER,
+            is_paused: false,
+            switches: switches.map(|time| Moment::START + time).collect(),
+            leapt: Leapt::default(),
         }
     }
 
+    /// Call first whenever time has passed. The receiver may have been busy, so each switch is made as of its moment.
+    pub fn follow_pauses(&mut self, now: Moment, leapt: Leapt) {
+        self.leapt = leapt;
+        while let Some(switch) = self.switches.pop_front_if(|it| leapt.own_time(*it) <= now) {
+            let at = leapt.own_time(switch).max(self.resumed_at);
+            (self.resumed_from, self.resumed_at) = (self.position(at), at);
+            self.is_paused = !self.is_paused;
+        }
+    }
+
+    fn coming_switches(&self) -> impl Iterator<Item = Moment> {
+        self.switches.iter().map(|&it| self.leapt.own_time(it))
+    }
+
     pub fn position(&self, now: Moment) -> Lsn {
+        if self.is_paused {
+            return self.resumed_from;
+        }
         self.rate.rate().map_or(self.target, |rate| {
             self.target
                 .min(self.resumed_from + rate.size_in(now - self.resumed_at))
@@ -61,16 +89,30 @@ impl Replay {
         (self.resumed_from, self.resumed_at, self.target) = (replayed, now, replayed);
     }
 
-    /// When it has replayed all that is flushed. A paused replay never asks for more.
+    /// When it has replayed all that is flushed. A paused replay does not ask for more.
     pub fn catches_up_at(&self) -> Moment {
         if self.rate == RateLimit::At(Rate::ZERO) {
             return Moment::NEVER;
         }
-        self.resumed_at + self.rate.time_for(self.target - self.resumed_from)
+        let mut left = self.rate.time_for(self.target - self.resumed_from);
+        let (mut since, mut is_paused) = (self.resumed_at, self.is_paused);
+        for switch in self.coming_switches() {
+            if !is_paused {
+                if since + left <= switch {
+                    break;
+                }
+                left -= switch - since;
+            }
+            (since, is_paused) = (switch.max(since), !is_paused);
+        }
+        since + left
     }
 
     /// Replay forces a reply whenever it catches up, whatever the status interval.
     fn reply_after(&self, now: Moment) -> Moment {
+        if self.is_paused {
+            return self.coming_switches().next().unwrap_or(Moment::NEVER);
+        }
         let caught_up = self.catches_up_at();
         if self.reports_commits && caught_up != Moment::NEVER {
             caught_up.min(now + COMMIT_REPORT_INTERVAL)

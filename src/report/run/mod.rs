@@ -10,7 +10,7 @@ use super::cluster::ClusterSection;
 use super::document::{Column, Document, Field, Shown, Table, Tone};
 use super::metrics::tone_of_answer;
 use super::text::{MIB, capitalised, seconds, sentence, significant, size, time_within};
-use super::{provenance, servers, warnings};
+use super::{failover, provenance, servers, warnings};
 use crate::answers::analysis::{Cell, Study};
 use crate::results::{Answer, LoadVerdict, Percentiles, RunResult, TargetOutcome};
 use crate::spec::Setting;
@@ -70,6 +70,7 @@ pub fn document(run: &RunResult, cell: &Cell, study: &Study) -> Document {
     for (label, text) in figures {
         document.fact(label, text.unwrap_or_default());
     }
+    failover::add(&mut document, run);
     add_advice(&mut document, run.advice.as_ref());
     provenance::add(&mut document, study);
 

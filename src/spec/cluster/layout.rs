@@ -7,10 +7,11 @@ use super::{OF_A_STANDBY, standby_key};
 use crate::network::link::LinkKind;
 use crate::network::topology::{NodeId, Topology};
 use crate::replication::primary::{SyncMethod, SyncRule};
+use crate::spec::run_spec::best_rate;
 use crate::spec::standby_names::SynchronousStandbyNames;
 use crate::spec::{Setting, Settings};
 use crate::values::failure::Result;
-use crate::values::units::BadValue;
+use crate::values::units::{BadValue, Rate, RateLimit};
 
 impl Settings {
     /// In the order of the topology's standbys.
@@ -65,8 +66,31 @@ impl Settings {
         Self {
             upstream: Self::default().upstream,
             synchronous_standby_names: SynchronousStandbyNames::Auto,
+            uplink: self.share_of_the_uplink(standby),
             ..self.of_standby(standby)
         }
+    }
+
+    /// What a standby can count on when all want more. They share alike, but for what a narrower link cannot use.
+    fn share_of_the_uplink(&self, standby: NodeId) -> RateLimit {
+        let Some(mut left) = self.uplink.rate().filter(|_| !self.named.is_empty()) else {
+            return self.uplink;
+        };
+        let topology = self.topology();
+        if topology.upstream_standby(standby).is_some() {
+            return RateLimit::Unlimited;
+        }
+        let others = topology
+            .followers(NodeId::PRIMARY)
+            .filter(|&it| it != standby);
+        let most = |other| best_rate(&topology, other).unwrap_or(left);
+        let mut others: Vec<_> = others.map(most).collect();
+        others.sort();
+        for (sharers, most) in (2..=others.len() + 1).rev().zip(others) {
+            let taken = most.min(left.times((sharers as f64).recip()));
+            left = Rate::from_bits_per_second(left.bits_per_second() - taken.bits_per_second());
+        }
+        RateLimit::At(left)
     }
 
     /// Whether a change that is meant for one standby can be made for it alone. What is set on the primary's host
@@ -114,6 +138,14 @@ impl Settings {
     }
 
     pub fn topology(&self) -> Topology {
+        let mut topology = self.nodes_and_links();
+        if let Some(uplink) = self.uplink.rate() {
+            topology.share_primary_line(uplink, self.queue.given());
+        }
+        topology
+    }
+
+    fn nodes_and_links(&self) -> Topology {
         if self.named.is_empty() {
             return Topology::shared_link(self.impairments(), self.tcp(), self.standbys);
         }

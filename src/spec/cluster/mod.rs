@@ -47,6 +47,12 @@ const OF_A_STANDBY: &[Setting] = &[
     S::TcpUserTimeout,
     S::UseSlot,
     S::RestoreRate,
+    S::ReplayPause,
+    S::DiskStall,
+    S::PricePerGib,
+    S::MaxLag,
+    S::MaxDataLoss,
+    S::MaxFailoverTime,
 ];
 
 /// The settings of a standby's connection that are made at its upstream's end.

@@ -122,6 +122,19 @@ impl NamedStandbys {
         self.0.is_empty()
     }
 
+    pub fn has_own(&self, standby: NodeId, setting: Setting) -> bool {
+        let named = self.0.get(standby.standby_index());
+        named.is_some_and(|it| it.own.contains_key(&setting))
+    }
+
+    pub fn any_has(&self, setting: Setting) -> bool {
+        self.0.iter().any(|it| it.own.contains_key(&setting))
+    }
+
+    pub fn own_settings_mut(&mut self) -> impl Iterator<Item = (&Setting, &mut String)> {
+        self.0.iter_mut().flat_map(|it| &mut it.own)
+    }
+
     /// Lets every standby inherit `setting`.
     pub fn inherit(&mut self, setting: Setting) {
         for standby in &mut self.0 {

@@ -19,15 +19,18 @@ use std::path::Path;
 
 use options::Options;
 use table::Table;
+pub use times::DAY;
 
 use super::file::read_utf8;
 use crate::replication::primary::WalRate;
-use crate::values::units::{BadValue, Size};
+use crate::values::units::{BadValue, Size, TimeOfDay};
 
 const LARGEST_FILE: Size = Size::mib(16);
 
 pub struct Trace {
     pub wal_rate: WalRate,
+    /// That of its first row, if it has times of day.
+    pub start: Option<TimeOfDay>,
     /// How the file was read, where that is not plain from the file itself.
     pub notices: Vec<String>,
 }
@@ -74,7 +77,11 @@ impl Trace {
                 table.name(rate_column)
             ));
         }
-        Ok(Self { wal_rate, notices })
+        Ok(Self {
+            wal_rate,
+            start: timing.start,
+            notices,
+        })
     }
 }
 

@@ -12,7 +12,7 @@ use super::rates::{has_lsns, has_rates};
 use super::table::{Row, Table, names_time, starts_with_number, words};
 use super::{meaning, numbers};
 use crate::replication::primary::Step;
-use crate::values::units::{BadValue, Spelling};
+use crate::values::units::{BadValue, Spelling, TimeOfDay};
 use crate::values::words::time;
 
 /// Seconds since 1970 from 2001 to 2128. No recording has run for that long.
@@ -29,6 +29,8 @@ pub struct Timing {
     /// For each row. Among moments, it is the time until the next, and the last repeats the one before.
     pub lengths: Vec<Duration>,
     pub is_of_moments: bool,
+    /// The time of day of the earliest row, in UTC if the rows name a zone.
+    pub start: Option<TimeOfDay>,
 }
 
 pub fn find_column(table: &Table, options: &Options) -> Result<usize, BadValue> {
@@ -71,7 +73,15 @@ pub fn read(
     if is_on_a_clock(table, column) {
         moments = across_midnight(moments);
     }
-    lengths_between(table, moments, notices)
+    let first = moments.iter().min().copied().unwrap_or_default();
+    let has_times_of_day = is_on_a_clock(table, column)
+        || UNIX_TIMES.contains(&first.as_secs_f64())
+        || options.dates.is_some()
+        || is_date(table.rows[0].cell(column));
+    Ok(Timing {
+        start: has_times_of_day.then(|| TimeOfDay::after_midnight(first)),
+        ..lengths_between(table, moments, notices)?
+    })
 }
 
 fn timing(table: &Table, lengths: Vec<Duration>, is_of_moments: bool) -> Result<Timing, BadValue> {
@@ -81,6 +91,7 @@ fn timing(table: &Table, lengths: Vec<Duration>, is_of_moments: bool) -> Result<
     Ok(Timing {
         lengths,
         is_of_moments,
+        start: None,
     })
 }
 

@@ -1,18 +1,22 @@
 //! Sizes, rates, times and shares, and how people spell them.
 
 mod frequency;
+mod price;
 mod rate;
 mod rate_unit;
 mod share;
 mod size;
 mod time;
+mod time_of_day;
 
 pub use frequency::PerSecond;
+pub use price::Price;
 pub use rate::{Rate, RateLimit};
 pub use rate_unit::{BadRateUnit, RateUnit, could_be_bits, has_lower_case_bytes};
 pub use share::Share;
 pub use size::Size;
 pub use time::Moment;
+pub use time_of_day::TimeOfDay;
 
 /// A value that users type. `parse(spell(value))` gives the value back exactly.
 pub trait Spelling: Sized {

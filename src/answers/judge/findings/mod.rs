@@ -4,6 +4,8 @@ mod commit_latency;
 mod commit_rate;
 mod commit_stall;
 mod coverage;
+mod data_loss;
+mod failover_time;
 mod finite_wal;
 mod keeps_up;
 mod peak_lag;
@@ -21,6 +23,8 @@ use commit_latency::CommitLatency;
 use commit_rate::CommitRate;
 use commit_stall::CommitStall;
 use coverage::{BusyMachine, PartOfPeriod};
+use data_loss::DataLoss;
+use failover_time::FailoverTime;
 use keeps_up::KeepsUp;
 use peak_lag::PeakLag;
 
@@ -69,6 +73,8 @@ impl Findings {
             boxed(commit_rate),
             boxed(for_commits.and_then(|it| CommitLatency::of(it, load, commits_pile_up))),
             boxed(PeakLag::of(evidence, load)),
+            boxed(DataLoss::of(evidence)),
+            boxed(FailoverTime::of(main)),
         ];
         // A run that ended with the primary has met no target.
         let rest = all.into_iter().flatten();
@@ -120,11 +126,14 @@ impl Findings {
                 .iter()
                 .filter_map(|it| Some((it.verdict(), it.target()?)))
         };
-        let outcome = |(verdict, (setting, seen)): (_, (Setting, _))| TargetOutcome {
-            setting: setting.name().to_owned(),
-            value: evidence.main.spec.text_of(setting),
-            verdict,
-            seen,
+        let outcome = |(verdict, (setting, seen)): (_, (Setting, _))| {
+            let (setting, value) = evidence.main.spec.text_for(evidence.main.node, setting);
+            TargetOutcome {
+                setting,
+                value,
+                verdict,
+                seen,
+            }
         };
         // The commit rate is a part of the load, and no target that a sweep could fail by.
         let missed =

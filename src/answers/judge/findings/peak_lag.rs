@@ -24,17 +24,28 @@ pub struct PeakLag {
     /// The peak if the stream is as much slower or faster as its error allows, where that turns the verdict.
     other: Option<Behind>,
     catch_up: Option<Duration>,
+    /// What it catches up after.
+    setback: &'static str,
     verdict: LoadVerdict,
 }
 
 impl PeakLag {
     pub fn of(evidence: &Evidence, load: &LoadBalance) -> Option<Self> {
         let run = &evidence.main;
+        let setbacks = run
+            .spec
+            .story
+            .events_behind(run.spec.topology.path(run.node));
         let mut finding = Self {
             peak: load.peak,
             target: run.targets().max_lag,
             other: None,
             catch_up: run.following()?.catch_up,
+            setback: match setbacks.max_by_key(|it| it.span.end()).map(|it| it.setting) {
+                Some(Setting::ReplayPause) => "pause",
+                Some(Setting::DiskStall) => "stall",
+                _ => "outage",
+            },
             verdict: LoadVerdict::No,
         };
         match (load.peak, finding.target) {
@@ -94,7 +105,12 @@ impl fmt::Display for PeakLag {
             write!(f, " Within the model's error it could be {other}.")?;
         }
         match self.catch_up {
-            Some(time) => write!(f, " It catches up {} after the outage.", words::time(time)),
+            Some(time) => write!(
+                f,
+                " It catches up {} after the {}.",
+                words::time(time),
+                self.setback
+            ),
             None => Ok(()),
         }
     }

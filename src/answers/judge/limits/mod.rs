@@ -19,6 +19,8 @@ pub mod retention;
 pub mod round_trip;
 pub mod row_locks;
 mod sender_read;
+pub mod stall;
+mod uplink;
 
 use std::fmt::Display;
 
@@ -63,8 +65,10 @@ const RULES: &[Rule] = &[
     buffers::RECEIVE_WINDOW,
     loss::RULE,
     bandwidth::RULE,
+    uplink::RULE,
     round_trip::RULE,
     outage::RULE,
+    stall::RULE,
     retention::WAL_RETENTION,
     retention::PG_WAL_SIZE,
     retention::ARCHIVE,
@@ -138,12 +142,14 @@ fn cause_of<S: Sign>(run: &Observed) -> Option<Cause> {
 fn uses(run: &Observed) -> Vec<Use> {
     let resources: &[fn(&Observed) -> Option<Use>] = match run.spec.workload {
         Workload::RoundTrips { .. } => &[
+            use_of::<uplink::FullUplink>,
             use_of::<bandwidth::FullLink>,
             use_of::<machine::BusyEmulator>,
             use_of::<round_trip::SlowAnswers>,
             use_of::<machine::BusyCores>,
         ],
         Workload::Wal(..) if run.spec.is_logical() => &[
+            use_of::<uplink::FullUplink>,
             use_of::<bandwidth::FullLink>,
             use_of::<machine::BusyEmulator>,
             apply::apply_worker,
@@ -153,6 +159,7 @@ fn uses(run: &Observed) -> Vec<Use> {
             use_of::<loss::CongestionWindow>,
         ],
         Workload::Wal(..) | Workload::Rows(..) => &[
+            use_of::<uplink::FullUplink>,
             use_of::<bandwidth::FullLink>,
             use_of::<machine::BusyEmulator>,
             use_of::<receiver_flush::BusyDisk>,
@@ -260,7 +267,12 @@ impl Case<'_> {
             | Figure::Replay
             | Figure::Seeding
             | Figure::Survival => load.demand,
-            Figure::Lag | Figure::Commits | Figure::CommitP99 | Figure::Stall => load.busiest,
+            Figure::Lag
+            | Figure::DataLoss
+            | Figure::Promotion
+            | Figure::Commits
+            | Figure::CommitP99
+            | Figure::Stall => load.busiest,
         });
         present
             .times(factor)

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
+use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::Command;
@@ -44,6 +45,21 @@ pub fn preload(server: &mut Command, library: &Path, disk: Disk, fifo: Option<&P
 /// Makes each read of a table or an index take `latency` in a server that loads the library.
 pub fn delay_reads(server: &mut Command, latency: Duration) {
     server.env("WALSIM_READ_NS", latency.as_nanos().to_string());
+}
+
+/// Lets no sync of a server that loads the library end within `stalls`, which are in order.
+pub fn stall_syncs(server: &mut Command, stalls: &[Range<Instant>]) -> Result<()> {
+    let (now, monotonic) = now_on_both_clocks()?;
+    let edges = stalls.iter().flat_map(|stall| [stall.start, stall.end]);
+    let edges = edges.map(|edge| (monotonic + (edge - now)).as_nanos().to_string());
+    server.env("WALSIM_STALLS", Vec::from_iter(edges).join(" "));
+    Ok(())
+}
+
+/// The second is `CLOCK_MONOTONIC`, which the shim goes by.
+fn now_on_both_clocks() -> Result<(Instant, Duration)> {
+    let (now, monotonic) = (Instant::now(), ClockId::CLOCK_MONOTONIC.now());
+    Ok((now, monotonic.or_fail("cannot read the clock")?.into()))
 }
 
 /// Makes `pgbench` write its log of transactions to `fifo`.
@@ -89,11 +105,7 @@ pub struct Flushes {
 
 impl Flushes {
     pub fn open(fifo: &Path) -> Result<Self> {
-        let epoch = Instant::now();
-        let monotonic_epoch = ClockId::CLOCK_MONOTONIC
-            .now()
-            .or_fail("cannot read the clock")?
-            .into();
+        let (epoch, monotonic_epoch) = now_on_both_clocks()?;
         Ok(Self {
             fifo: open_fifo(fifo)?,
             buffer: vec![0; READ_BYTES],

@@ -7,6 +7,7 @@
  *   WALSIM_FSYNC_NS   time that a flush of WAL takes; if unset, every sync is real
  *   WALSIM_DISK_RATE  bytes a second; a standby's flush also takes its bytes divided by this
  *   WALSIM_FLUSHES    a FIFO that gets one `struct flush` for each flush of received WAL
+ *   WALSIM_STALLS     the start and the end of each time in which no sync ends, in order, on CLOCK_MONOTONIC
  *   WALSIM_READ_NS    time that a read of a table or an index takes, less the time since it was prefetched
  *
  * It is preloaded into pgbench too, for one purpose:
@@ -52,6 +53,7 @@ struct flush {
 static int simulated;
 static uint64_t fsync_time, disk_rate, read_time;
 static const char *fifo_path;
+static char *stalls;
 
 /* These stay zero in every process but a WAL receiver. */
 static uint64_t received, flushed, creating;
@@ -69,6 +71,7 @@ __attribute__((constructor)) static void configure(void) {
     read_time = number("WALSIM_READ_NS");
     /* A copy, because the server overwrites its environment with its process title. */
     fifo_path = getenv("WALSIM_FLUSHES") ? strdup(getenv("WALSIM_FLUSHES")) : NULL;
+    stalls = getenv("WALSIM_STALLS") ? strdup(getenv("WALSIM_STALLS")) : NULL;
     /* The default lets every sleep run 50 microseconds over. */
     prctl(PR_SET_TIMERSLACK, 1);
     /* Should the lab be killed, this signal lets the server free its shared memory. */
@@ -86,6 +89,17 @@ static void sleep_until(uint64_t moment) {
     struct timespec time = {moment / SECOND, moment % SECOND};
     while (now() < moment)
         clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &time, NULL);
+}
+
+/* Sleeps to the end of any stall that has begun, and forgets those that are over. */
+static void wait_for_disk(void) {
+    while (stalls) {
+        char *rest;
+        uint64_t start = strtoull(stalls, &rest, 10);
+        if (rest == stalls || start > now())
+            return;
+        sleep_until(strtoull(rest, &stalls, 10));
+    }
 }
 
 /* The result is valid until the next call. */
@@ -125,6 +139,7 @@ static void report(void) {
 }
 
 int fsync(int fd) {
+    wait_for_disk();
     if (!simulated)
         return syscall(SYS_fsync, fd);
     if (received && segment_end(fd)) {
@@ -144,6 +159,7 @@ int fdatasync(int fd) {
         sleep_until(started + fsync_time + (disk_rate ? bytes * SECOND / disk_rate : 0));
     else if (syscall(SYS_fdatasync, fd) != 0)
         return -1;
+    wait_for_disk();
     if (bytes) {
         next.started = started - creating;
         creating = 0;

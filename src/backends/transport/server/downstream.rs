@@ -116,6 +116,11 @@ impl<'a, S: Socket, C: Clock> ClientStream<'a, S, C> {
             self.queue_message(Span { start, end }, flushed, &claimed)?;
             start = end + PAGE_SIZE;
         }
+        if let Some(crash) = claimed.iter().find(|fault| fault.kind == FaultKind::Crash) {
+            let end = crash.at;
+            self.queue_message(Span { start, end }, flushed, &claimed)?;
+            start = end;
+        }
         self.queue_message(Span { start, ..span }, flushed, &claimed)?;
         claimed.retain(|fault| fault.damage().is_some());
         self.chunk = QueuedChunk {
@@ -142,7 +147,7 @@ impl<'a, S: Socket, C: Clock> ClientStream<'a, S, C> {
             match fault.kind {
                 FaultKind::Flip => payload[within.as_usize()] ^= 1,
                 FaultKind::Gap => {}
-                FaultKind::Stall | FaultKind::Disconnect => {
+                FaultKind::Stall | FaultKind::Disconnect | FaultKind::Crash => {
                     let offset = payload_offset + within.bytes() - fault.early_by.bytes();
                     self.queued_faults.push_back(QueuedFault { offset, fault });
                 }
@@ -183,7 +188,7 @@ impl<'a, S: Socket, C: Clock> ClientStream<'a, S, C> {
         let disconnects = self
             .queued_faults
             .front_mut()
-            .is_some_and(|next| is_reached(next) && next.fault.kind == FaultKind::Disconnect);
+            .is_some_and(|next| is_reached(next) && next.fault.kind.disconnects());
         if disconnects && self.judge.is_some() && self.disconnect_by.is_none() {
             self.disconnect_by = Some(now + LONGEST_WAIT_BEFORE_DISCONNECT);
             self.held_until = Some(now + SILENCE_BEFORE_DISCONNECT);
@@ -191,7 +196,7 @@ impl<'a, S: Socket, C: Clock> ClientStream<'a, S, C> {
         }
         if let Some(QueuedFault { fault, .. }) = self.queued_faults.pop_front_if(is_reached) {
             self.note_fired(fault);
-            if fault.kind == FaultKind::Disconnect {
+            if fault.kind.disconnects() {
                 return Err(Break::Lost(format!(
                     "disconnected on request at {}",
                     fault.at

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
+use crate::protocol::wire::stream::WAL_HEADER;
 use crate::values::units::{BadValue, Size, Spelling, keywords};
 use crate::wal::lsn::{Lsn, Span};
 
@@ -12,6 +13,13 @@ keywords! {
         Stall = "stall",
         Flip = "flip",
         Gap = "gap",
+        Crash = "crash",
+    }
+}
+
+impl FaultKind {
+    pub(super) fn disconnects(self) -> bool {
+        matches!(self, Self::Disconnect | Self::Crash)
     }
 }
 
@@ -43,6 +51,14 @@ impl InjectedFault {
         }
     }
 
+    /// The message that ends at `cut` is the last to arrive, and nothing comes of the next.
+    pub fn crash(cut: Lsn) -> Self {
+        Self {
+            early_by: WAL_HEADER,
+            ..Self::new(FaultKind::Crash, cut)
+        }
+    }
+
     pub fn is_in(&self, span: Span) -> bool {
         (span.start..span.end).contains(&self.at)
     }
@@ -52,14 +68,14 @@ impl InjectedFault {
         match self.kind {
             FaultKind::Flip => Some(self.at),
             FaultKind::Gap => Some(self.at.page_start()),
-            FaultKind::Disconnect | FaultKind::Stall => None,
+            FaultKind::Disconnect | FaultKind::Stall | FaultKind::Crash => None,
         }
     }
 }
 
 /// Takes from `waiting` the faults that a client will meet in the chunk `span`, in that order.
 pub fn claim(waiting: &mut Vec<InjectedFault>, span: Span) -> Vec<InjectedFault> {
-    let is_cut = |fault: &&InjectedFault| fault.is_in(span) && fault.kind == FaultKind::Disconnect;
+    let is_cut = |fault: &&InjectedFault| fault.is_in(span) && fault.kind.disconnects();
     let cut = waiting.iter().filter(is_cut).map(|fault| fault.at).min();
     // A client discards a message that is cut off, so flips and gaps wait until it is sent again.
     let is_due = |fault: &mut InjectedFault| {

@@ -115,6 +115,7 @@ impl Pair {
         let receiver = Receiver {
             cascade: None,
             recovery: None,
+            stalls: Default::default(),
             config: self.receiver,
             latch: Latch::default(),
             stats: Shared::default(),

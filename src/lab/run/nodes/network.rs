@@ -23,7 +23,12 @@ pub struct LabNetwork {
 impl LabNetwork {
     /// Call once in a process, before any thread starts.
     pub fn open(spec: &RunSpec) -> Result<Self> {
-        let (lab, topology) = (Lab::open(spec.link, &spec.topology)?, spec.topology.clone());
+        let mut topology = spec.topology.clone();
+        // The kernel would go on sending what a server that is killed has left in its sockets.
+        if let Some(lost) = spec.postgres_nodes().and(spec.story.primary_lost) {
+            topology.cut_off_primary(lost);
+        }
+        let lab = Lab::open(spec.link, &topology)?;
         let is_unix = spec.link == LinkKind::Unix;
         let (mut by_link, mut idle_rtts) = (BTreeMap::new(), BTreeMap::new());
         for standby in topology.standbys().filter(|_| !is_unix) {

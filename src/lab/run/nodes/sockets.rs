@@ -285,6 +285,7 @@ impl Standby {
                     stats: stats.clone(),
                     cascade: connector.cascades.get(&id).cloned(),
                     recovery: recovery(connector.server.primary.as_ref(), id),
+                    stalls: wal.plans[&id].stalls.clone(),
                 };
                 let at_standby = spec.at_standby(id);
                 spawner.spawn(id, move || {

@@ -29,7 +29,7 @@ struct Lacked {
 pub struct CommitWatch<'a> {
     spec: &'a RunSpec,
     /// How far commits have been let return.
-    committed: Lsn,
+    pub committed: Lsn,
     /// The positions that `committed` has had and some standby lacks, each with the last sample before it.
     history: VecDeque<(Lsn, Moment)>,
     last_sample: Moment,

@@ -8,7 +8,7 @@ use crate::network::topology::NodeId;
 use crate::replication::pg_wal::Retention;
 use crate::replication::primary::StageLag;
 use crate::results::{Event, EventKind};
-use crate::spec::{PRIMARY_NAME, RunSpec};
+use crate::spec::{PRIMARY_NAME, PlannedEvent, RunSpec, Setting};
 use crate::values::units::{Moment, Rate, Size};
 
 /// A standby that hangs up and tries again for days has shown its pattern long before this.
@@ -16,8 +16,8 @@ const MOST_EVENTS: usize = 50_000;
 
 pub struct EventWatch {
     name: String,
-    /// Those of its own link.
-    own_outages: Vec<Outage>,
+    /// The starts and the ends of its own outages and stalls.
+    planned: Vec<(Moment, EventKind)>,
     /// The times in which an event holds up its WAL.
     setbacks: Vec<Outage>,
     /// How many of those it has caught up after.
@@ -34,6 +34,19 @@ pub struct EventWatch {
     caught_up: Option<Moment>,
 }
 
+fn edges(event: &PlannedEvent) -> Option<[(Moment, EventKind); 2]> {
+    let (began, ended) = match event.setting {
+        Setting::Outage => (EventKind::OutageBegan, EventKind::OutageEnded),
+        Setting::ReplayPause => (EventKind::ReplayPaused, EventKind::ReplayResumed),
+        Setting::DiskStall => (EventKind::DiskStalled, EventKind::DiskResumed),
+        _ => return None,
+    };
+    Some([
+        (Moment::START + event.span.start, began),
+        (Moment::START + event.span.end(), ended),
+    ])
+}
+
 impl EventWatch {
     pub fn new(spec: &RunSpec, standby: NodeId) -> Self {
         let topology = &spec.topology;
@@ -47,8 +60,16 @@ impl EventWatch {
         };
         Self {
             name: spec.name(standby),
-            own_outages: topology.link_to(standby).outage.iter().collect(),
-            setbacks: spec.story.setbacks(topology.path(standby)),
+            planned: (spec.story.events.iter())
+                .filter(|it| it.holds_up == Some(standby))
+                .filter_map(edges)
+                .flatten()
+                .collect(),
+            setbacks: Outage::joined(
+                spec.story
+                    .events_behind(topology.path(standby))
+                    .map(|it| it.span),
+            ),
             overcome: 0,
             explained_lag: topology.path(standby).map(explained_lag).sum(),
             least_lag: None,
@@ -150,13 +171,12 @@ impl EventWatch {
 
     /// In order of time, up to `end`.
     pub fn events(&self, end: Moment) -> Vec<Event> {
-        let edges = self.own_outages.iter().flat_map(|outage| {
-            [
-                (Moment::START + outage.start, EventKind::OutageBegan),
-                (Moment::START + outage.end(), EventKind::OutageEnded),
-            ]
-        });
-        let mut events: Vec<_> = edges.filter(|&(at, _)| at <= end).collect();
+        let mut events: Vec<_> = self
+            .planned
+            .iter()
+            .copied()
+            .filter(|&(at, _)| at <= end)
+            .collect();
         events.extend(&self.events);
         events.sort_by_key(|&(at, _)| at);
         let event = |(at, kind): (Moment, _)| Event {

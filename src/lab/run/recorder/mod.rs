@@ -10,6 +10,7 @@
 mod commits;
 mod doubts;
 mod events;
+mod failover;
 mod recovery;
 mod schedule;
 mod stream;
@@ -20,6 +21,7 @@ mod warmup;
 use std::collections::BTreeMap;
 
 use commits::CommitWatch;
+use failover::FailoverWatch;
 use hdrhistogram::Histogram;
 use schedule::{Schedule, Step};
 use stream::StreamRecord;
@@ -50,6 +52,7 @@ pub struct Recorder<'a> {
     /// In the order of the standbys. Those past its end follow the first.
     schedules: Vec<Schedule<'a>>,
     commits: CommitWatch<'a>,
+    failover: Option<FailoverWatch<'a>>,
     streams: BTreeMap<NodeId, StreamRecord<'a>>,
     /// The end of the last entry that was reported as progress.
     reported: Moment,
@@ -65,6 +68,7 @@ impl<'a> Recorder<'a> {
             spec,
             schedules: scheduled.map(|id| Schedule::new(spec, id)).collect(),
             commits: CommitWatch::new(spec),
+            failover: FailoverWatch::new(spec),
             streams: spec
                 .topology
                 .standbys()
@@ -105,6 +109,10 @@ impl<'a> Recorder<'a> {
             self.reported = first.end();
         }
         self.commits.watch(samples);
+        if let Some(failover) = &mut self.failover {
+            let is_measured = self.streams.values().all(|it| it.measured.is_some());
+            failover.watch(samples, self.commits.committed, is_measured);
+        }
         let commits_are_settling = self.commits_are_settling(samples);
         let (mut phase, mut is_done) = (Phase::Going, true);
         for schedule in &mut self.schedules {
@@ -131,8 +139,10 @@ impl<'a> Recorder<'a> {
                 phase = Phase::WindowOpened;
             }
         }
+        let is_done = is_done && self.commits.have_recovered();
+        let is_done = (self.failover.as_ref().and_then(FailoverWatch::is_over)).unwrap_or(is_done);
         let is_full = |it: &Sample| it.retention.is_some_and(|it| it.volume.full_at.is_some());
-        let is_done = (is_done && self.commits.have_recovered()) || samples.values().any(is_full);
+        let is_done = is_done || samples.values().any(is_full);
         Ok(if is_done { Phase::Done } else { phase })
     }
 
@@ -173,7 +183,8 @@ impl<'a> Recorder<'a> {
         Ok(())
     }
 
-    pub fn finish(self, mut facts: Facts) -> Measurement {
+    pub fn finish(mut self, mut facts: Facts) -> Measurement {
+        let failovers = self.failover.take().map(|it| it.finish(&facts.promotions));
         let (leader, schedule) = (&self.streams[&NodeId::FIRST_STANDBY], &self.schedules[0]);
         let totals = leader
             .usable_window(schedule.gave_up)
@@ -191,7 +202,10 @@ impl<'a> Recorder<'a> {
             let own = facts.streams.remove(id).unwrap_or_default();
             stream.measurement(schedule, own, facts.peak_memory, self.commits.failover(*id))
         };
-        let streams: Vec<_> = self.streams.iter().map(measure).collect();
+        let mut streams: Vec<_> = self.streams.iter().map(measure).collect();
+        streams[0]
+            .events
+            .extend(failovers.iter().flat_map(|it| failover::events(&it.chosen)));
         let doubts_of = |(schedule, measured): (&Schedule, _)| {
             let standby = schedule.standby;
             let doubts = doubts::of(&self.streams[&standby], schedule, measured);
@@ -256,6 +270,7 @@ impl<'a> Recorder<'a> {
                     self.commits
                         .commits(&log, |standby| self.streams[&standby].events.catch_up())
                 }),
+            failovers,
             round_trips: facts.round_trips.and_then(round_trips),
             verified: facts.verified.to_owned(),
             servers,

@@ -82,6 +82,7 @@ impl<'a> ModelNodes<'a> {
                 stats: stats.receiver.clone(),
                 cascade: cascades.get(&standby).cloned(),
                 recovery: recovery(primary.as_ref(), standby),
+                stalls: wal.plans[&standby].stalls.clone(),
             },
         };
         let simulation = Simulation::new(

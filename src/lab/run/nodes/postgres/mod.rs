@@ -151,6 +151,7 @@ impl Nodes for WalServers<'_> {
     }
 
     fn finish(mut self: Box<Self>) -> Result<Facts> {
+        let acknowledged = self.servers.writers.take_transaction_ids();
         let Deployment {
             runtime, cluster, ..
         } = &self.deployment;
@@ -166,7 +167,7 @@ impl Nodes for WalServers<'_> {
                 .filter(|&count| count > 0)
                 .map(|count| Warning::TransactionsFailed { count }),
         ];
-        Ok(Facts {
+        let facts = Facts {
             streams: servers.facts(),
             commit_log: Some(servers.take_commit_log()),
             verified: if servers.is_logical() {
@@ -178,6 +179,11 @@ impl Nodes for WalServers<'_> {
             servers: Some(runtime.block_on(servers.server_facts())?),
             warnings: warnings.into_iter().flatten().collect(),
             ..Facts::default()
+        };
+        let promotions = runtime.block_on(servers.fail_over(&acknowledged));
+        Ok(Facts {
+            promotions: promotions.map_err(|failure| self.explain(failure))?,
+            ..facts
         })
     }
 }

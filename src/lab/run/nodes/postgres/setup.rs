@@ -78,6 +78,12 @@ impl ServerSetup {
                 Config::OLDEST_VERSION
             )));
         }
+        if spec.story.primary_lost.is_some() && installation.version.major() < 13 {
+            return Err(Failure::input(format!(
+                "failover cannot be obeyed: the server in {} is older than version 13",
+                nodes.bin.display()
+            )));
+        }
         let mut server_settings = server_settings(spec, nodes);
         if let Some(wal) = spec.wal() {
             server_settings.extend(chunk_setting(wal.sender.rule.size, nodes, &installation)?);

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::try_join_all;
 use tokio::sync::{oneshot, watch};
 
-use crate::backends::postgres::{self, CLIENT_NAME, Writer};
+use crate::backends::postgres::{self, CLIENT_NAME, Committed, Writer};
 use crate::backends::transport::on_own_runtime;
 use crate::protocol::conninfo::ConnInfo;
 use crate::replication::primary::{CommitLog, Load, WalRate};
@@ -47,6 +47,8 @@ struct SharedState {
     /// When each client's unfinished commit was due.
     waiting: Vec<Option<Instant>>,
     log: CommitLog,
+    /// Of the commits that have returned to a client, if they are kept.
+    transaction_ids: Option<Vec<i64>>,
     /// When the log's clock started.
     epoch: Instant,
 }
@@ -84,6 +86,7 @@ impl Writers {
             progress: Written::default(),
             waiting,
             log: CommitLog::default(),
+            transaction_ids: None,
             epoch: Instant::now(),
         };
         let state = Arc::new(Mutex::new(state));
@@ -158,6 +161,14 @@ impl Writers {
     pub fn keep_log(&self, log: CommitLog, epoch: Instant) {
         let mut state = lock(&self.state);
         (state.log, state.epoch) = (log, epoch);
+    }
+
+    pub fn keep_transaction_ids(&self) {
+        lock(&self.state).transaction_ids = Some(Vec::new());
+    }
+
+    pub fn take_transaction_ids(&self) -> Vec<i64> {
+        lock(&self.state).transaction_ids.take().unwrap_or_default()
     }
 
     /// Forgets the commits of the warm-up.
@@ -235,7 +246,7 @@ impl Sessions {
     }
 
     /// Commits `size`, or what is left of the volume.
-    async fn write(&self, writer: &Writer, size: Size) -> Result<Size> {
+    async fn write(&self, writer: &Writer, size: Size) -> Result<Committed> {
         let size = size.min(self.volume_left());
         self.claimed.set(self.claimed.get() + size);
         writer.commit(size).await
@@ -266,7 +277,7 @@ impl Sessions {
             let due = owed(written);
             if due >= Writer::SMALLEST {
                 // A burst goes in steps: clients' commits would flush parts of it anyway.
-                written += self.write(writer, due.min(BACKLOG_STEP)).await?;
+                written += self.write(writer, due.min(BACKLOG_STEP)).await?.size;
             }
             lock(&self.state).progress.at_rate = written;
             if due <= BACKLOG_STEP {
@@ -298,8 +309,11 @@ impl Sessions {
                 return Ok(());
             }
             lock(&self.state).waiting[client] = Some(due);
-            self.write(writer, self.load.commits.size).await?;
+            let committed = self.write(writer, self.load.commits.size).await?;
             let mut state = lock(&self.state);
+            if let Some(ids) = &mut state.transaction_ids {
+                ids.push(committed.transaction_id);
+            }
             state.waiting[client] = None;
             state.note_commit(due, Instant::now());
         }

@@ -77,7 +77,10 @@ impl Course<'_> {
 
     /// None where replay follows the stream.
     fn own_replay_rate(&self, standby: NodeId) -> Option<Rate> {
-        let most = self.rules.wal.standbys[&standby].apply_rate.rate();
+        let most = self
+            .rules
+            .wal
+            .replay_rate(standby, self.samples[&standby].at);
         most.filter(|_| self.state.of(standby).replay_is_behind)
     }
 

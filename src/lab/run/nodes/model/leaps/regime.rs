@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::stretch::{Queue, StreamStretch, Stretch};
 use super::trust::Care;
-use crate::lab::run::sample::Samples;
+use crate::lab::run::sample::{Sample, Samples};
 use crate::network::tcp_settings::Congestion;
 use crate::network::topology::{NodeId, Topology};
 use crate::replication::primary::SynchronousCommit;
@@ -137,7 +137,8 @@ impl<'a> Rules<'a> {
             }
             streams[standby.standby_index()] = StreamState {
                 flow,
-                replay_is_behind: flow.carries_wal() && self.replay_is_behind(standby, pair)?,
+                replay_is_behind: flow.carries_wal()
+                    && self.replay_is_behind(&now[&standby], standby, pair)?,
                 is_level: flow == Flow::KeepingUp && upstream.is_none_or(|it| it.is_level),
                 is_synchronous,
             };
@@ -321,8 +322,8 @@ impl<'a> Rules<'a> {
     }
 
     /// None while it is not clear.
-    fn replay_is_behind(&self, standby: NodeId, pair: [&Stretch; 2]) -> Option<bool> {
-        let Some(most) = self.wal.standbys[&standby].apply_rate.rate() else {
+    fn replay_is_behind(&self, now: &Sample, standby: NodeId, pair: [&Stretch; 2]) -> Option<bool> {
+        let Some(most) = self.wal.replay_rate(standby, now.at) else {
             return Some(false);
         };
         let streams = pair.map(|it| &it.streams[standby.standby_index()]);

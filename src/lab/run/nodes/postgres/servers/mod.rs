@@ -1,6 +1,8 @@
 //! The running servers of one run, and the samples that they give.
 
 mod facts;
+mod failover;
+mod pauses;
 pub mod pg_wal;
 mod segments;
 mod start;
@@ -42,6 +44,8 @@ struct Standby {
     is_paused: bool,
     /// It has a walsender.
     is_served: bool,
+    /// One of `replay_pause`, which will end.
+    is_in_a_pause: bool,
     flushes: Flushes,
     receiver: ReceiverGauge,
     lag: LagGauge,
@@ -123,6 +127,7 @@ impl Servers<'_> {
         }
         let written = self.writers.progress()?;
         let is_live = self.spec.live_load().is_some();
+        self.follow_replay_pauses().await?;
         self.look().await?;
         if is_live
             || self

@@ -123,7 +123,10 @@ impl<'a> Servers<'a> {
                 },
             };
             self.network.enter_namespace(id)?;
-            let (mut server, flushes) = cluster.start_standby(id, disk)?;
+            let stalls = self.wal.plans[&id].stalls.disk.iter();
+            let stalls =
+                Vec::from_iter(stalls.map(|it| self.epoch + it.start..self.epoch + it.end()));
+            let (mut server, flushes) = cluster.start_standby(id, disk, &stalls)?;
             // A standby that finds its upstream not yet up would try again only after seconds.
             let monitor = match self.spec.topology.followers(id).next() {
                 Some(_) => Some(Monitor::new(server.connect().await?).await?),
@@ -136,6 +139,7 @@ impl<'a> Servers<'a> {
                 is_synchronous: false,
                 is_served: false,
                 is_paused: spec.apply_rate == RateLimit::At(Rate::ZERO),
+                is_in_a_pause: false,
                 flushes,
                 receiver: ReceiverGauge::new(self.origin, self.epoch),
                 lag: LagGauge::new(self.origin),
@@ -180,6 +184,9 @@ impl<'a> Servers<'a> {
         self.epoch = Instant::now();
         self.network.lab.start_clock();
         self.writers.keep_log(commit_log(self.spec), self.epoch);
+        if self.wal.failover.is_some() {
+            self.writers.keep_transaction_ids();
+        }
     }
 
     /// Under a workload the primary recycles its own segments, and only a slot keeps those that a standby needs.

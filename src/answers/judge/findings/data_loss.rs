@@ -1,0 +1,82 @@
+//! Whether a failover loses more than `max_data_loss`, the recovery point objective.
+
+use std::fmt;
+
+use super::{Finding, against_a_target, and_its_target};
+use crate::answers::judge::evidence::Evidence;
+use crate::answers::judge::failover;
+use crate::answers::judge::figure::Figure;
+use crate::answers::judge::observed::Behind;
+use crate::results::LoadVerdict;
+use crate::spec::{LagTarget, Setting};
+use crate::values::units::{Size, Spelling};
+use crate::values::words;
+
+pub struct DataLoss {
+    lost: Behind,
+    is_worst: bool,
+    target: LagTarget,
+    verdict: LoadVerdict,
+    /// Only a commit that waits for the standby's reply is sure to be there.
+    needs_synchronous_commits: bool,
+    is_only_the_last_round_trip: bool,
+}
+
+impl DataLoss {
+    pub fn of(evidence: &Evidence) -> Option<Self> {
+        let run = &evidence.main;
+        let (target, lost) = (run.targets().max_data_loss?, run.data_loss()?);
+        let is_missed = lost.exceeds(target);
+        let other = evidence.under_another_load().and_then(|it| it.data_loss());
+        let other = other.filter(|it| it.exceeds(target) != is_missed);
+        let again = other.unwrap_or(lost.times(run.spread_of_peaks()));
+        let needs_synchronous_commits = target.is_zero() && !run.spec.has_synchronous_commits();
+        let is_luck = needs_synchronous_commits;
+        Some(Self {
+            lost,
+            is_worst: run.failover_for(Setting::MaxDataLoss)?.is_worst,
+            target,
+            verdict: against_a_target(is_missed, is_luck || again.exceeds(target)),
+            needs_synchronous_commits,
+            is_only_the_last_round_trip: failover::was_on_its_way(run, lost),
+        })
+    }
+}
+
+impl Finding for DataLoss {
+    fn verdict(&self) -> LoadVerdict {
+        self.verdict
+    }
+
+    fn short(&self) -> Option<Figure> {
+        (self.verdict != LoadVerdict::Yes).then_some(Figure::DataLoss)
+    }
+
+    fn can_be_mended(&self) -> bool {
+        self.verdict != LoadVerdict::Yes && !self.is_only_the_last_round_trip
+    }
+
+    fn target(&self) -> Option<(Setting, String)> {
+        let seen = match self.target {
+            LagTarget::Time(_) => words::time(self.lost.time),
+            LagTarget::Size(_) => self.lost.size.to_string(),
+        };
+        Some((Setting::MaxDataLoss, seen))
+    }
+}
+
+impl fmt::Display for DataLoss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.lost {
+            lost if lost.size == Size::ZERO => f.write_str("A failover to it loses nothing")?,
+            lost if self.is_worst => write!(f, "A failover to it loses up to {lost}")?,
+            lost => write!(f, "A failover to it loses {lost}")?,
+        }
+        let most = self.target.spell();
+        f.write_str(&and_its_target(self.verdict, Setting::MaxDataLoss, &most))?;
+        if self.needs_synchronous_commits {
+            f.write_str(" Only synchronous commits are sure to survive.")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,268 @@
+//! What would be lost if the primary were lost now, and how soon a standby would take writes.
+//!
+//! A promoted standby first replays all the WAL that it has (`WaitForWALToBecomeAvailable`), and the order to
+//! promote ends any pause. Its new timeline begins where that WAL ends. Another standby can follow it only if it has
+//! not replayed beyond that point (`rescanLatestTimeLine`), and a standby replays all that it has.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::lab::run::sample::{Promotion, Samples};
+use crate::network::topology::NodeId;
+use crate::replication::primary::{StageLag, thin_out};
+use crate::results::{Event, EventKind, FailoverOutcome, Failovers};
+use crate::spec::{FailoverSpec, PRIMARY_NAME, RunSpec, WalStream};
+use crate::values::units::{Moment, Size};
+use crate::wal::lsn::Lsn;
+
+/// Beyond this many they are thinned out, so a stalled standby costs no memory.
+const MOST_POINTS: usize = 1 << 16;
+/// A promotion syncs its copy of the last segment, the timeline's history file and the end-of-recovery record.
+const FSYNCS_OF_A_PROMOTION: u32 = 3;
+
+/// How far commits had got at a sample. Between two samples they move in a straight line.
+#[derive(Clone, Copy, Default)]
+struct Point {
+    at: Moment,
+    committed: Lsn,
+    commits: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Standing {
+    received: Lsn,
+    replayed: Lsn,
+}
+
+/// Of two losses, the worse is the greater.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Loss {
+    time: Duration,
+    size: Size,
+    commits: u64,
+    writable_after: Duration,
+    unreplayed: Size,
+}
+
+impl Loss {
+    fn greatest_of_each(self, other: Self) -> Self {
+        Self {
+            time: self.time.max(other.time),
+            size: self.size.max(other.size),
+            commits: self.commits.max(other.commits),
+            writable_after: self.writable_after.max(other.writable_after),
+            unreplayed: self.unreplayed.max(other.unreplayed),
+        }
+    }
+}
+
+/// A failover at one sample.
+struct Case {
+    point: Point,
+    promoted: NodeId,
+    loss: Loss,
+    standings: Vec<Standing>,
+}
+
+pub struct FailoverWatch<'a> {
+    spec: &'a RunSpec,
+    wal: &'a WalStream,
+    failover: FailoverSpec,
+    now: Point,
+    /// From the last that every standby has passed.
+    history: VecDeque<Point>,
+    /// In the order of the standbys.
+    standings: Vec<Standing>,
+    /// For each of [`Self::candidates`], the worst case and the greatest of each figure.
+    worst: Vec<Option<(Case, Loss)>>,
+}
+
+impl<'a> FailoverWatch<'a> {
+    /// None for a run without a failover.
+    pub fn new(spec: &'a RunSpec) -> Option<Self> {
+        let (wal, count) = (spec.wal()?, spec.topology.standby_count() as usize);
+        Some(Self {
+            spec,
+            wal,
+            failover: wal.failover?,
+            now: Point::default(),
+            history: VecDeque::new(),
+            standings: vec![Standing::default(); count],
+            worst: (0..=count).map(|_| None).collect(),
+        })
+    }
+
+    /// Whether the primary has been lost by now. None if it lives to the end of the run.
+    pub fn is_over(&self) -> Option<bool> {
+        Some(self.now.at.since_start() >= self.spec.story.primary_lost?)
+    }
+
+    /// Commits have returned up to `committed`. What is lacked while TCP is starting is not `measured`.
+    pub fn watch(&mut self, samples: &Samples, committed: Lsn, is_measured: bool) {
+        let first = &samples[&NodeId::FIRST_STANDBY];
+        let Some(load) = first.load else { return };
+        self.follow_standbys(samples, first.at - self.now.at);
+        self.remember(Point {
+            at: first.at,
+            committed,
+            commits: load.primary.commits,
+        });
+        if is_measured && self.is_over().is_none() {
+            self.note_cases(&|watch, standby| watch.loss(standby));
+        }
+    }
+
+    /// Reports stop in an outage while replay goes on, so replay is followed at its rate too.
+    fn follow_standbys(&mut self, samples: &Samples, passed: Duration) {
+        for ((standby, sample), standing) in samples.iter().zip(&mut self.standings) {
+            let Some(load) = sample.load else { continue };
+            let reached =
+                |lag: StageLag| Lsn(load.primary.flushed.0.saturating_sub(lag.bytes.bytes()));
+            let reported = reached(load.lags.write).max(reached(load.lags.flush));
+            standing.received = (standing.received.max(sample.flush_position)).max(reported);
+            let pauses = &self.wal.plans[standby].stalls.replay;
+            let by_rate = match self.wal.standbys[standby].apply_rate.rate() {
+                _ if pauses.cover(sample.at.since_start()) => standing.replayed,
+                Some(rate) => standing.replayed + rate.size_in(passed),
+                None => standing.received,
+            };
+            standing.replayed = by_rate.max(reached(load.lags.apply)).min(standing.received);
+        }
+    }
+
+    fn remember(&mut self, point: Point) {
+        let mut last_two = self.history.iter().rev().take(2);
+        if self.history.len() >= 2 && last_two.all(|it| it.committed == point.committed) {
+            self.history.pop_back();
+        }
+        if self.history.len() >= MOST_POINTS {
+            thin_out(&mut self.history, |it| it.at);
+        }
+        self.history.push_back(point);
+        self.now = point;
+        let least = self.standings.iter().map(|it| it.received).min();
+        let passed = self
+            .history
+            .partition_point(|it| Some(it.committed) <= least);
+        self.history.drain(..passed.saturating_sub(1));
+    }
+
+    /// When the first commit beyond `position` returned, and how many had by then. None if there is none.
+    fn first_commit_beyond(&self, position: Lsn) -> Option<(Moment, u64)> {
+        let next = self.history.partition_point(|it| it.committed <= position);
+        let after = self.history.get(next)?;
+        let before = self.history[next.saturating_sub(1)];
+        let share = (position - before.committed).bytes() as f64
+            / (after.committed - before.committed).bytes().max(1) as f64;
+        let commits = after.commits.saturating_sub(before.commits) as f64 * share;
+        Some((
+            before.at + (after.at - before.at).mul_f64(share),
+            before.commits + commits as u64,
+        ))
+    }
+
+    fn loss(&self, standby: NodeId) -> Loss {
+        let Standing { received, replayed } = self.standings[standby.standby_index()];
+        let (own, now) = (&self.wal.standbys[&standby], self.now.at.since_start());
+        let first_lost = self.first_commit_beyond(received);
+        let (since, kept) = first_lost.unwrap_or((self.now.at, self.now.commits));
+        let replaying = own.apply_rate.time_for(received - replayed);
+        let stall = self.wal.plans[&standby].stalls.disk.covering(now);
+        let stalled = stall.map_or(Duration::ZERO, |it| it.end() - now);
+        let new_timeline = own.disk_rate.time_for(self.wal.segment_size.size())
+            + own.fsync.simulated_time() * FSYNCS_OF_A_PROMOTION;
+        Loss {
+            time: self.now.at - since,
+            size: self.now.committed - received,
+            commits: self.now.commits.saturating_sub(kept),
+            writable_after: replaying.max(stalled) + new_timeline,
+            unreplayed: received - replayed,
+        }
+    }
+
+    /// The standby that the failover takes, and then each standby.
+    fn candidates(&self) -> impl Iterator<Item = NodeId> + use<> {
+        let standbys = || self.spec.topology.standbys();
+        let has_most = standbys().min_by_key(|it| {
+            let standing = self.standings[it.standby_index()];
+            Reverse((standing.received, standing.replayed))
+        });
+        self.failover.to.or(has_most).into_iter().chain(standbys())
+    }
+
+    fn note_cases(&mut self, loss_of: &dyn Fn(&Self, NodeId) -> Loss) {
+        for (index, promoted) in self.candidates().enumerate() {
+            let loss = loss_of(self, promoted);
+            let case = || Case {
+                point: self.now,
+                promoted,
+                loss,
+                standings: self.standings.clone(),
+            };
+            let (worst, most) = self.worst[index].get_or_insert_with(|| (case(), loss));
+            *most = most.greatest_of_each(loss);
+            if loss > worst.loss {
+                *worst = case();
+            }
+        }
+    }
+
+    /// Real standbys have been promoted, and what they showed counts in place of what the samples suggest.
+    pub fn finish(mut self, real: &[Promotion]) -> Failovers {
+        for (standing, promotion) in self.standings.iter_mut().zip(real) {
+            (standing.received, standing.replayed) = (promotion.received, promotion.replayed);
+        }
+        self.note_cases(&|watch, standby| {
+            let loss = watch.loss(standby);
+            real.get(standby.standby_index()).map_or(loss, |real| Loss {
+                commits: real.lost_commits,
+                writable_after: real.writable_after,
+                ..loss
+            })
+        });
+        let cases = self.worst.iter().flatten();
+        let mut outcomes = cases.map(|(case, most)| self.outcome(case, *most));
+        Failovers {
+            chosen: outcomes.next().unwrap_or_default(),
+            each: outcomes.collect(),
+        }
+    }
+
+    fn outcome(&self, case: &Case, loss: Loss) -> FailoverOutcome {
+        let received = |standby: NodeId| case.standings[standby.standby_index()].received;
+        let names = |holds: &dyn Fn(NodeId) -> bool| -> Vec<String> {
+            let standbys = self.spec.topology.standbys().filter(|&it| holds(it));
+            standbys.map(|it| self.spec.name(it)).collect()
+        };
+        let (fork, lost_at) = (received(case.promoted), self.spec.story.primary_lost);
+        FailoverOutcome {
+            at_seconds: lost_at.unwrap_or(case.point.at.since_start()).as_secs_f64(),
+            is_worst: lost_at.is_none(),
+            standby: self.spec.name(case.promoted),
+            lost_bytes: loss.size.bytes(),
+            lost_seconds: loss.time.as_secs_f64(),
+            lost_commits: (self.wal.load.commits.clients > 0).then_some(loss.commits),
+            unreplayed_bytes: loss.unreplayed.bytes(),
+            writable_after_seconds: loss.writable_after.as_secs_f64(),
+            safe_to_promote: names(&|it| received(it) >= case.point.committed),
+            following: names(&|it| it != case.promoted && received(it) <= fork),
+            needing_rewind: names(&|it| received(it) > fork),
+        }
+    }
+}
+
+/// The worst failover is only looked at, and never happens.
+pub fn events(failover: &FailoverOutcome) -> Vec<Event> {
+    let lost = Event {
+        at_seconds: failover.at_seconds,
+        kind: EventKind::PrimaryLost,
+        standby: PRIMARY_NAME.to_owned(),
+    };
+    let promoted = Event {
+        at_seconds: failover.at_seconds + failover.writable_after_seconds,
+        kind: EventKind::Promoted,
+        standby: failover.standby.clone(),
+    };
+    Vec::from_iter([lost, promoted].into_iter().filter(|_| !failover.is_worst))
+}
