@@ -38,7 +38,7 @@ objects! {
     /// The most committed WAL that a standby had not flushed at any sample. A failover to it would have lost that.
     pub struct Failover {
         pub lacked_bytes: u64,
-        /// The longest that it lacked a commit, rounded up to whole intervals between samples.
+        /// The longest that it lacked a commit, rounded up by at most 20 ms.
         pub lacked_seconds: f64,
     }
 

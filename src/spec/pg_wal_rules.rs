@@ -219,8 +219,18 @@ fn ranges(settings: &Settings) -> [Rule; 11] {
     ]
 }
 
-fn set_up(settings: &Settings, config: &Config) -> [Rule; 2] {
+fn set_up(settings: &Settings, config: &Config) -> [Rule; 5] {
+    const STALL: &str = "a stall cannot be played where WAL is finite; leave out the settings for \
+                         keeping WAL, or give an outage";
     [
+        (
+            S::Failover,
+            settings.failover.is_none(),
+            "a failover, which max_data_loss and max_failover_time imply, cannot be played where \
+             WAL is finite; leave out the settings for keeping WAL",
+        ),
+        (S::ReplayPause, settings.replay_pause.is_empty(), STALL),
+        (S::DiskStall, settings.disk_stall.is_empty(), STALL),
         (
             S::PgVersion,
             config.major_version >= Config::OLDEST_VERSION,

@@ -52,6 +52,16 @@ fn the_worst_failover_of_a_standby_that_keeps_up_loses_only_what_is_on_its_way()
 }
 
 #[test]
+fn a_leap_does_not_age_what_is_on_its_way() {
+    let result = model(
+        "--standby near,far --standby near.rtt=10ms --standby far.rtt=400ms --clients 1 \
+         --commit-rate 1 --duration 24h --failover worst",
+    );
+    assert_within(&result, "/standbys/1/failover/lacked_seconds", 0.18, 0.25);
+    assert_within(&result, "/standbys/1/if_promoted/lost_seconds", 0.18, 0.25);
+}
+
+#[test]
 fn a_quorum_leaves_one_standby_safe_and_promoting_the_other_strands_it() {
     let story = format!(
         "{TWO} --standby near.outage=2s+1min --clients 2 --commit-rate 50 \
@@ -200,6 +210,14 @@ fn events_that_cannot_go_together_are_refused() {
         (
             format!("{MORNING} --failover 10s --disk-stall 20s+1s"),
             "the disk_stall begins only after 20 s",
+        ),
+        (
+            format!("{MORNING} --max-data-loss 1s --archive-rate 1MiB/s"),
+            "where WAL is finite",
+        ),
+        (
+            format!("{MORNING} --disk-stall 5s+1s --use-slot off"),
+            "where WAL is finite",
         ),
         (format!("{MORNING} --failover-to paris"), "unknown standby"),
         (

@@ -2,23 +2,21 @@
 //!
 //! Both come from the samples, so simulated and real servers are measured alike.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::commit_history::{CommitHistory, Point, oldest_lacked};
 use super::percentiles;
 use super::recovery::Recovery;
 use crate::lab::run::sample::{LiveLoad, Samples};
 use crate::network::topology::NodeId;
 use crate::replication::primary::{
-    CommitLog, OutagePhase, Script, StageLag, SynchronousCommit, latency_histogram, thin_out,
+    CommitLog, OutagePhase, Script, StageLag, SynchronousCommit, latency_histogram,
 };
 use crate::results::{CommitPhase, Failover, SynchronousCommits, WaitedFor};
 use crate::spec::{RunSpec, WalStream};
 use crate::values::units::{Moment, Size};
 use crate::wal::lsn::Lsn;
-
-/// Beyond this many remembered positions they are thinned out, so a stalled standby costs no memory.
-const MOST_POSITIONS: usize = 1 << 16;
 
 #[derive(Default, Clone, Copy)]
 struct Lacked {
@@ -30,8 +28,7 @@ pub struct CommitWatch<'a> {
     spec: &'a RunSpec,
     /// How far commits have been let return.
     pub committed: Lsn,
-    /// The positions that `committed` has had and some standby lacks, each with the last sample before it.
-    history: VecDeque<(Lsn, Moment)>,
+    history: CommitHistory,
     last_sample: Moment,
     lacked: BTreeMap<NodeId, Lacked>,
     /// How long commits waited for each standby.
@@ -84,7 +81,7 @@ impl<'a> CommitWatch<'a> {
         Self {
             spec,
             committed: Lsn::INVALID,
-            history: VecDeque::new(),
+            history: CommitHistory::default(),
             last_sample: Moment::START,
             lacked: BTreeMap::new(),
             waited_for: Default::default(),
@@ -111,13 +108,12 @@ impl<'a> CommitWatch<'a> {
             }
             None => Some(load.primary.flushed),
         };
-        if let Some(committed) = committed.filter(|&it| it > self.committed) {
-            if self.history.len() >= MOST_POSITIONS {
-                thin_out(&mut self.history, |&(_, at)| at);
-            }
-            self.history.push_back((committed, self.last_sample));
-            self.committed = committed;
-        }
+        self.committed = self.committed.max(committed.unwrap_or_default());
+        self.history.add(Point {
+            at: first.at,
+            committed: self.committed,
+            commits: self.commits,
+        });
         self.last_sample = first.at;
         self.note_what_is_lacked(samples);
     }
@@ -129,18 +125,14 @@ impl<'a> CommitWatch<'a> {
             // On threads, a reply may be read that is newer than the standby's own counts.
             let reported = Lsn(load.primary.flushed.0 - load.lags.flush.bytes.bytes());
             let flushed = sample.flush_position.max(reported);
-            let oldest = self
-                .history
-                .get(self.history.partition_point(|&(it, _)| it <= flushed));
+            let oldest = oldest_lacked(self.spec, standby, sample);
+            let beyond = self.history.beyond(flushed, oldest);
             let lacked = self.lacked.entry(standby).or_default();
             lacked.size = lacked.size.max(self.committed - flushed);
-            lacked.time = lacked
-                .time
-                .max(oldest.map_or(Duration::ZERO, |&(_, since)| self.last_sample - since));
+            lacked.time = lacked.time.max(beyond.age_rounded_up);
             least = least.min(flushed);
         }
-        self.history
-            .drain(..self.history.partition_point(|&(it, _)| it <= least));
+        self.history.forget_before(least);
     }
 
     /// What was lacked while TCP was starting is forgotten.

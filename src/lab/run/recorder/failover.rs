@@ -5,34 +5,25 @@
 //! not replayed beyond that point (`rescanLatestTimeLine`), and a standby replays all that it has.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::commit_history::{CommitHistory, Point, oldest_lacked};
 use crate::lab::run::sample::{Promotion, Samples};
 use crate::network::topology::NodeId;
-use crate::replication::primary::{StageLag, thin_out};
+use crate::replication::primary::StageLag;
 use crate::results::{Event, EventKind, FailoverOutcome, Failovers};
 use crate::spec::{FailoverSpec, PRIMARY_NAME, RunSpec, WalStream};
-use crate::values::units::{Moment, Size};
+use crate::values::units::Size;
 use crate::wal::lsn::Lsn;
 
-/// Beyond this many they are thinned out, so a stalled standby costs no memory.
-const MOST_POINTS: usize = 1 << 16;
 /// A promotion syncs its copy of the last segment, the timeline's history file and the end-of-recovery record.
 const FSYNCS_OF_A_PROMOTION: u32 = 3;
-
-/// How far commits had got at a sample. Between two samples they move in a straight line.
-#[derive(Clone, Copy, Default)]
-struct Point {
-    at: Moment,
-    committed: Lsn,
-    commits: u64,
-}
 
 #[derive(Clone, Copy, Default)]
 struct Standing {
     received: Lsn,
     replayed: Lsn,
+    oldest_lacked: Option<Duration>,
 }
 
 /// Of two losses, the worse is the greater.
@@ -70,8 +61,7 @@ pub struct FailoverWatch<'a> {
     wal: &'a WalStream,
     failover: FailoverSpec,
     now: Point,
-    /// From the last that every standby has passed.
-    history: VecDeque<Point>,
+    history: CommitHistory,
     /// In the order of the standbys.
     standings: Vec<Standing>,
     /// For each of [`Self::candidates`], the worst case and the greatest of each figure.
@@ -87,7 +77,7 @@ impl<'a> FailoverWatch<'a> {
             wal,
             failover: wal.failover?,
             now: Point::default(),
-            history: VecDeque::new(),
+            history: CommitHistory::default(),
             standings: vec![Standing::default(); count],
             worst: (0..=count).map(|_| None).collect(),
         })
@@ -121,6 +111,7 @@ impl<'a> FailoverWatch<'a> {
                 |lag: StageLag| Lsn(load.primary.flushed.0.saturating_sub(lag.bytes.bytes()));
             let reported = reached(load.lags.write).max(reached(load.lags.flush));
             standing.received = (standing.received.max(sample.flush_position)).max(reported);
+            standing.oldest_lacked = oldest_lacked(self.spec, *standby, sample);
             let pauses = &self.wal.plans[standby].stalls.replay;
             let by_rate = match self.wal.standbys[standby].apply_rate.rate() {
                 _ if pauses.cover(sample.at.since_start()) => standing.replayed,
@@ -132,50 +123,29 @@ impl<'a> FailoverWatch<'a> {
     }
 
     fn remember(&mut self, point: Point) {
-        let mut last_two = self.history.iter().rev().take(2);
-        if self.history.len() >= 2 && last_two.all(|it| it.committed == point.committed) {
-            self.history.pop_back();
-        }
-        if self.history.len() >= MOST_POINTS {
-            thin_out(&mut self.history, |it| it.at);
-        }
-        self.history.push_back(point);
+        self.history.add(point);
         self.now = point;
         let least = self.standings.iter().map(|it| it.received).min();
-        let passed = self
-            .history
-            .partition_point(|it| Some(it.committed) <= least);
-        self.history.drain(..passed.saturating_sub(1));
-    }
-
-    /// When the first commit beyond `position` returned, and how many had by then. None if there is none.
-    fn first_commit_beyond(&self, position: Lsn) -> Option<(Moment, u64)> {
-        let next = self.history.partition_point(|it| it.committed <= position);
-        let after = self.history.get(next)?;
-        let before = self.history[next.saturating_sub(1)];
-        let share = (position - before.committed).bytes() as f64
-            / (after.committed - before.committed).bytes().max(1) as f64;
-        let commits = after.commits.saturating_sub(before.commits) as f64 * share;
-        Some((
-            before.at + (after.at - before.at).mul_f64(share),
-            before.commits + commits as u64,
-        ))
+        self.history.forget_before(least.unwrap_or_default());
     }
 
     fn loss(&self, standby: NodeId) -> Loss {
-        let Standing { received, replayed } = self.standings[standby.standby_index()];
+        let Standing {
+            received,
+            replayed,
+            oldest_lacked,
+        } = self.standings[standby.standby_index()];
         let (own, now) = (&self.wal.standbys[&standby], self.now.at.since_start());
-        let first_lost = self.first_commit_beyond(received);
-        let (since, kept) = first_lost.unwrap_or((self.now.at, self.now.commits));
+        let lost = self.history.beyond(received, oldest_lacked);
         let replaying = own.apply_rate.time_for(received - replayed);
         let stall = self.wal.plans[&standby].stalls.disk.covering(now);
         let stalled = stall.map_or(Duration::ZERO, |it| it.end() - now);
         let new_timeline = own.disk_rate.time_for(self.wal.segment_size.size())
             + own.fsync.simulated_time() * FSYNCS_OF_A_PROMOTION;
         Loss {
-            time: self.now.at - since,
+            time: lost.age,
             size: self.now.committed - received,
-            commits: self.now.commits.saturating_sub(kept),
+            commits: lost.commits,
             writable_after: replaying.max(stalled) + new_timeline,
             unreplayed: received - replayed,
         }

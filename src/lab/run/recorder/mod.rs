@@ -7,6 +7,7 @@
 //! Throughput is timed from one delivery to another. At 5 MiB/s a 16MiB message completes every three
 //! seconds, so the bytes in a fixed window would be wrong by up to a whole message.
 
+mod commit_history;
 mod commits;
 mod doubts;
 mod events;
