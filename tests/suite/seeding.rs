@@ -90,7 +90,7 @@ fn a_busy_time_that_outlasts_the_copy_delays_the_catching_up() {
     let total = hour + most_behind / (PAYLOAD - MIB);
     assert_within(0.02, &result["seeding"], "total_seconds", total);
     let advice = result["seeding"]["advice"].as_str().unwrap();
-    let (_, allowed) = advice.split_once("Allow ").unwrap();
+    let (_, allowed) = advice.split_once("allow ").unwrap();
     let allowed: f64 = allowed.split_once(" GiB").unwrap().0.parse().unwrap();
     assert!(allowed * GIB >= most_behind, "{advice}");
 }
