@@ -240,7 +240,7 @@ settings! {
         /// As in PostgreSQL: about half of this much WAL starts a checkpoint
         MaxWalSize(max_wal_size): WalSize = "1GiB", "SIZE", [Run];
         /// The longest time from one checkpoint to the next
-        CheckpointTimeout(checkpoint_timeout): Duration = "5min", "TIME", [Run];
+        CheckpointTimeout(checkpoint_timeout): Duration = "300s", "TIME", [Run];
         /// The size of the primary's volume for WAL. The primary stops when it is full
         PgWalSize(pg_wal_size): WalSize = "unlimited", "SIZE", [Run];
         /// The size of the primary's data, to tell how long a standby that has lost its WAL takes to copy it anew

@@ -56,13 +56,19 @@ fn a_slot_is_lost_at_a_checkpoint_and_the_least_limit_survives() {
     let least = |name: &str| lost["retention"][name].as_f64().unwrap() / MIB;
     let (limit, disk) = (least("least_keep_size_bytes"), least("least_pg_wal_bytes"));
     assert!((40.0..=44.0).contains(&limit), "{limit}");
-    let within = |disk| {
-        modelled(&format!(
-            "--outage 5s+40s --max-slot-wal-keep-size {limit} --pg-wal-size {disk}"
-        ))
-    };
-    assert_eq!(story(&within(disk)), ["reconnected", "caught-up"]);
-    assert!(story(&within(disk - 1.0)).contains(&"pg-wal-full"));
+    let enough = modelled(&format!(
+        "--outage 5s+40s --max-slot-wal-keep-size {limit} --pg-wal-size {disk}"
+    ));
+    assert_eq!(story(&enough), ["reconnected", "caught-up"]);
+    // The disk is sized for a slot with no limit.
+    let short = modelled(&format!("--outage 5s+40s --pg-wal-size {}", disk - 1.0));
+    assert!(story(&short).contains(&"pg-wal-full"));
+}
+
+#[test]
+fn wal_is_kept_for_ever_by_default() {
+    let result = run("--link model --rtt 10ms --wal-rate 1MiB/s --duration 1s");
+    assert!(result["retention"].is_null(), "{}", result["retention"]);
 }
 
 #[test]
@@ -165,6 +171,8 @@ fn commits_that_wait_for_a_lost_standby_end_the_run_with_a_no() {
     );
     assert_answer(&result, "no", "needs a new copy");
     assert_eq!(result["answer"]["missed_targets"][0], "max_commit_stall");
+    let reason = result["answer"]["reason"].as_str().unwrap();
+    assert!(!reason.contains("clients would do"), "{reason}");
 }
 
 #[test]
@@ -188,7 +196,7 @@ fn what_cannot_be_played_is_refused() {
 }
 
 /// Checkpoints are 2 s apart, and the outage outlasts three of them.
-const BRIEF: &str = "--rtt 10ms --bandwidth 60Mbit --wal-rate 2MiB/s --wal-segment-size 1MiB --max-wal-size 8MB \
+const BRIEF: &str = "--rtt 40ms --bandwidth 60Mbit --wal-rate 2MiB/s --wal-segment-size 1MiB --max-wal-size 8MB \
                      --wal-sender-timeout 2s --wal-receiver-timeout 2s --tcp-user-timeout 1s \
                      --wal-retrieve-retry-interval 500ms --outage 8s+9s --duration 3s";
 

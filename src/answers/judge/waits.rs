@@ -281,8 +281,12 @@ pub fn commits_queue(run: &Observed) -> bool {
 }
 
 /// How many clients would reach the commit rate. None where the WAL of so many would not be carried,
-/// or where they would wait for each other.
+/// where they would wait for each other, or where they would wait for a standby that cannot stream.
 pub fn clients_needed(run: &Observed, load: &LoadBalance) -> Option<u32> {
+    let retention = load.retention.as_ref();
+    if retention.is_some_and(|it| it.is_harmed() || it.wal_removed.is_some()) {
+        return None;
+    }
     let has_room = !load.may_be_overloaded()
         && !load.outruns_replay()
         && !row_locks::more_clients_would_wait(run, load);
