@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::Setting as S;
 use super::rules::{Exclusion, cannot_obey, neutral};
-use super::{Setting, Settings};
+use super::{Choices, Setting, Settings};
+use crate::network::link::LinkKind;
 use crate::network::shaper::Outage;
 use crate::network::topology::{NodeId, Topology};
 use crate::replication::pg_wal::{Archive, Config, Follower, WalSize};
@@ -85,8 +86,14 @@ pub const EXCLUSIONS: &[Exclusion] = &[
     },
 ];
 
-fn limits_wal(settings: &Settings) -> bool {
+pub(super) fn limits_wal(settings: &Settings) -> bool {
     OF_PG_WAL.iter().any(|&it| settings.get(it) != neutral(it))
+}
+
+impl Choices {
+    pub fn has_setting_for_keeping_wal(&self) -> bool {
+        OF_PG_WAL.iter().any(|&it| self.has(it))
+    }
 }
 
 impl Settings {
@@ -219,7 +226,7 @@ fn ranges(settings: &Settings) -> [Rule; 11] {
     ]
 }
 
-fn set_up(settings: &Settings, config: &Config) -> [Rule; 5] {
+fn set_up(settings: &Settings, config: &Config) -> [Rule; 7] {
     const STALL: &str = "a stall cannot be played where WAL is finite; leave out the settings for \
                          keeping WAL, or give an outage";
     [
@@ -228,6 +235,16 @@ fn set_up(settings: &Settings, config: &Config) -> [Rule; 5] {
             settings.failover.is_none(),
             "a failover, which max_data_loss and max_failover_time imply, cannot be played where \
              WAL is finite; leave out the settings for keeping WAL",
+        ),
+        (
+            S::Link,
+            settings.link != LinkKind::Netem,
+            "finite WAL is not played on netem; use --link tun",
+        ),
+        (
+            S::Link,
+            settings.postgres.is_none() || settings.link == LinkKind::Tun,
+            "real servers with finite WAL need --link tun",
         ),
         (S::ReplayPause, settings.replay_pause.is_empty(), STALL),
         (S::DiskStall, settings.disk_stall.is_empty(), STALL),

@@ -69,8 +69,9 @@ impl Settings {
         rules::check_ranges(&settings)?;
         settings.take_profile(&is_given);
         if has_link {
-            let has_uplink = settings.uplink != RateLimit::Unlimited;
-            settings.link = link::choose_for_links(settings.link, has_uplink)?.kind;
+            let needs_tun = settings.uplink != RateLimit::Unlimited
+                || super::pg_wal_rules::limits_wal(&settings);
+            settings.link = link::choose_for_links(settings.link, needs_tun)?.kind;
         }
         settings.imply_failover();
         settings.apply_exclusions(&is_given)?;

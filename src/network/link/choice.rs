@@ -47,10 +47,10 @@ pub fn choose(asked: LinkKind) -> Result<Choice> {
     )
 }
 
-/// The same for a run. netem cannot make links share a line, so `auto` passes it over if they do.
-pub fn choose_for_links(asked: LinkKind, share_a_line: bool) -> Result<Choice> {
+/// The same for a run. `auto` passes netem over if the run has a shared line or finite WAL, which it does not play.
+pub fn choose_for_links(asked: LinkKind, needs_tun: bool) -> Result<Choice> {
     match choose(asked)? {
-        choice if choice.kind == LinkKind::Netem && asked == LinkKind::Auto && share_a_line => {
+        choice if choice.kind == LinkKind::Netem && asked == LinkKind::Auto && needs_tun => {
             choose(LinkKind::Tun)
         }
         choice => Ok(choice),
