@@ -230,4 +230,18 @@ fn real_servers_lose_their_slot_and_restore_as_the_model_says() {
     assert_eq!(story(&real)[..3], ["slot-lost", "wal-removed", "restoring"]);
     assert_eq!(story(&real), story(&model));
     assert_eq!(real["answer"]["verdict"], "no");
+
+    let on_servers = format!(
+        "run --postgres {} --wal-rate 1MiB/s --archive-rate 9MiB/s",
+        server.bin.display()
+    );
+    for (settings, cause) in [
+        (
+            "--link tun --archive-timeout 1s",
+            "not played on real servers",
+        ),
+        ("--link loopback", "need --link tun"),
+    ] {
+        finish(walsim(&format!("{on_servers} {settings}"))).expect_error(2, cause);
+    }
 }

@@ -67,7 +67,6 @@ pub fn settings(config: &Config) -> Vec<(&'static str, String)> {
         list.extend([
             ("archive_mode", "on".to_owned()),
             ("archive_command", command),
-            ("archive_timeout", seconds(archive.timeout)),
         ]);
     }
     list
