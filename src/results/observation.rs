@@ -246,6 +246,8 @@ pub struct Observation {
     pub notes: Vec<String>,
     /// Something may be wrong that the watch could not see.
     pub is_partial: bool,
+    /// Those that do not answer, or hide their processes from this user.
+    pub unseen_servers: Vec<String>,
 }
 
 impl Observation {

@@ -27,15 +27,14 @@ fn glance(cluster: &Cluster, conninfo: &str) -> Finished {
     ))
 }
 
-/// The status is 4 just when an incident goes on.
+/// The status is 4 just when an incident goes on, and else 1 if a server could hide one.
 #[track_caller]
 fn reported(finished: Finished) -> Value {
     let found = finished.json_lines().pop();
     let found = found.unwrap_or_else(|| panic!("{}", finished.stderr));
-    finished.expect_status(if found["incidents"][0].is_null() {
-        0
-    } else {
-        4
+    finished.expect_status(match found["incidents"][0].is_null() {
+        true => i32::from(!found["unseen_servers"][0].is_null()),
+        false => 4,
     });
     found
 }
@@ -133,7 +132,8 @@ fn it_shows_each_stage_to_those_who_may_see_it() {
             standby.sql(&format!("select pg_last_wal_receive_lsn() >= '{end}'")) == "t"
         });
 
-        let hidden = seen(&primary, "user=plain");
+        let hidden = glance(&primary, "user=plain").expect_status(1);
+        let hidden: Value = serde_json::from_str(&hidden.stdout).unwrap();
         assert!(
             hidden["notes"][0].to_string().contains("pg_monitor") && hidden["is_partial"] == true,
             "{hidden}"

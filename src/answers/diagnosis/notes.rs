@@ -7,9 +7,16 @@ fn hides_much(server: &Server) -> bool {
     !server.facts.sees_all || server.latest().senders.is_none()
 }
 
+/// The servers that do not answer, or hide their processes from this user.
+pub fn unseen(watched: &Watched) -> Vec<String> {
+    let servers = watched.servers.iter();
+    let unseen = servers.filter(|it| !it.is_answering() || hides_much(it));
+    unseen.map(|it| it.label.clone()).collect()
+}
+
 /// Something may be wrong that the watch could not see.
 pub fn is_partial(watched: &Watched, standbys: &[ObservedStandby]) -> bool {
-    (watched.servers.iter()).any(|it| !it.is_answering() || hides_much(it))
+    !unseen(watched).is_empty()
         || (standbys.iter()).any(|it| it.diagnosis.verdict == Health::Unknown)
 }
 

@@ -8,11 +8,17 @@ use crate::values::failure::{Failure, Result};
 use crate::values::units::{Size, Spelling};
 use crate::values::words;
 
-/// Fails if an incident goes on, or `max_lag` is missed.
+/// Fails if an incident goes on or could be hidden, or if `max_lag` is missed.
 pub fn check(observation: &Observation, max_lag: Option<LagTarget>) -> Result<()> {
     let lag = max_lag.map_or(Ok(()), |target| check_max_lag(observation, target));
     let Some(worst) = observation.ongoing().next() else {
-        return lag;
+        return lag.and(match &observation.unseen_servers[..] {
+            [] => Ok(()),
+            unseen => Err(Failure::failed(format!(
+                "an incident cannot be ruled out, since not all of {} could be seen",
+                words::list(unseen)
+            ))),
+        });
     };
     let also = lag.err().map(|it| format!("; {}", it.message));
     Err(Failure::target_missed(format!(

@@ -109,7 +109,8 @@ impl Finding for ReplayConflict<'_> {
 
     fn remedy(&self) -> Remedy {
         let mut remedy = Remedy::say(format!(
-            "End the query that is in the way, or lower {}, which cancels such queries.",
+            "End the session that is in the way, with pg_terminate_backend. A lower {} cancels such \
+             queries in future, but does not end a wait that has begun.",
             self.limit
         ));
         if !self.lock_holders.is_empty() {

@@ -170,6 +170,7 @@ impl Watch {
             incidents: self.ledger.all(watched),
             wal_holders: holders::of_all(watched, &judged),
             waiting_commits: first.commit_waits(),
+            unseen_servers: notes::unseen(watched),
             is_partial: notes::is_partial(watched, &standbys),
             standbys,
             upstream,
