@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Duration;
 
 use super::estimate::{
     Comparison, Estimate, MODEL_ERROR, MODEL_ERROR_OF_P99, MODEL_ERROR_WITH_LOSS, Origin,
@@ -14,6 +15,10 @@ use crate::results::{Answer, Limit, LoadVerdict, RunResult};
 use crate::spec::Setting;
 use crate::values::metric::Metric;
 use crate::values::stats::Sample;
+
+/// A run under loss that is shorter than this may be off by a factor of two.
+const SHORT_UNDER_LOSS: Duration = Duration::from_secs(25);
+const ERROR_OF_ONE_LOSSY_RUN: f64 = 1.0;
 
 pub struct Cell<'a> {
     pub setup: Setup,
@@ -237,10 +242,15 @@ fn origin(setup: &Setup, runs: &[&RunResult], metric: Metric) -> Origin {
     if !is_modelled(setup) {
         return Origin::Measured;
     }
-    let unstated = if setup
-        .values(Setting::Loss)
-        .any(|loss| loss != Setting::Loss.declaration().default)
+    let mut losses = setup.values(Setting::Loss);
+    let is_lossy = losses.any(|loss| loss != Setting::Loss.declaration().default);
+    // No repeat shows how much of its figure is the seed's.
+    if is_lossy
+        && matches!(runs, [only] if only.measured_seconds() < Some(SHORT_UNDER_LOSS.as_secs_f64()))
     {
+        return Origin::Modelled(ERROR_OF_ONE_LOSSY_RUN);
+    }
+    let unstated = if is_lossy {
         MODEL_ERROR_WITH_LOSS
     } else {
         MODEL_ERROR
