@@ -40,9 +40,11 @@ impl Settings {
             self.congestion = hosts.unwrap_or(Congestion::Reno);
         }
         let is_named = is_given(S::Congestion) || scope != Scope::Link;
-        if can_choose {
+        if hosts == Some(self.congestion) {
+            Ok(())
+        } else if can_choose {
             self.tcp().check_congestion()
-        } else if is_named && hosts != Some(self.congestion) {
+        } else if is_named {
             refuse(self, S::Congestion, &host.congestion)
         } else {
             Ok(())

@@ -419,10 +419,10 @@ fn it_logs_in_and_checks_certificates_as_libpq_does() {
             certified,
             &socket,
         ] {
-            glance(&server, conninfo).expect_status(0);
+            seen(&server, conninfo);
         }
         if installation.major() >= 14 {
-            glance(&server, &format!("{ann} channel_binding=require")).expect_status(0);
+            seen(&server, &format!("{ann} channel_binding=require"));
         }
         for (change, words) in [
             ("host=other.example", "not for the name"),

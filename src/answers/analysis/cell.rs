@@ -244,9 +244,9 @@ fn origin(setup: &Setup, runs: &[&RunResult], metric: Metric) -> Origin {
     }
     let mut losses = setup.values(Setting::Loss);
     let is_lossy = losses.any(|loss| loss != Setting::Loss.declaration().default);
-    // No repeat shows how much of its figure is the seed's.
+    // In a sweep, no repeat then shows how much of a ratio is the seed's.
     if is_lossy
-        && matches!(runs, [only] if only.measured_seconds() < Some(SHORT_UNDER_LOSS.as_secs_f64()))
+        && matches!(runs, [only] if only.sweep.is_some() && only.measured_seconds() < Some(SHORT_UNDER_LOSS.as_secs_f64()))
     {
         return Origin::Modelled(ERROR_OF_ONE_LOSSY_RUN);
     }
