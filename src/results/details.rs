@@ -115,7 +115,7 @@ objects! {
     pub struct StageLag {
         pub mean_bytes: f64,
         pub max_bytes: u64,
-        /// Over the time in which there was WAL to send.
+        /// Of what `pg_stat_replication` would show, which stays at its last value while no WAL comes.
         pub mean_ms: Option<f64>,
         pub max_ms: Option<f64>,
     }

@@ -420,15 +420,10 @@ fn replay_that_only_matches_the_load_is_marginal() {
 }
 
 #[test]
-fn an_idle_standby_adds_nothing_to_the_mean_time_of_its_lag() {
-    // Each burst is replayed in 5 s, in which its lag rises from nothing.
-    let result = run(&format!("{FAR} --wal-rate 500MiB/60s"));
-    assert_near(
-        &result,
-        "/lag/apply/mean_ms",
-        number(&result, "/lag/apply/max_ms") / 2.0,
-        0.25,
-    );
+fn the_mean_lag_between_bursts_is_given_only_as_a_size() {
+    let plan = format!("run --no-margins {FAR} --wal-rate 500MiB/60s");
+    let report = succeed(walsim(&plan)).stdout;
+    assert!(report.contains(" MiB on average, and "), "{report}");
 }
 
 #[test]

@@ -410,6 +410,7 @@ fn a_standby_alone_is_not_healthy_once_even_an_idle_upstream_would_have_answered
             received: Some(Lsn(1 << 24)),
             replayed: Some(Lsn(1 << 24)),
             receiver: Some(Some(receiver)),
+            senders: Some(Vec::new()),
             ..Look::default()
         };
         let found = diagnose(watched(vec![look; 4]));

@@ -12,9 +12,11 @@ use super::metrics::tone_of_answer;
 use super::text::{MIB, capitalised, seconds, sentence, significant, size, time_within};
 use super::{failover, provenance, servers, warnings};
 use crate::answers::analysis::{Cell, Study};
+use crate::replication::primary::WalRate;
 use crate::results::{Answer, LoadVerdict, Percentiles, RunResult, TargetOutcome};
 use crate::spec::Setting;
 use crate::values::metric::Metric;
+use crate::values::units::Spelling;
 use crate::values::words::percent;
 
 /// A shorter pause in the commits is only their latency.
@@ -185,12 +187,11 @@ fn lag(run: &RunResult) -> Option<String> {
         let most = both(lag.max_bytes as f64, lag.max_ms);
         return Some(format!("It reached {most} in this run."));
     };
-    // The mean time leaves out idle moments and the mean size does not, so they agree only under a steady load.
-    let is_ever_idle = run
-        .series
-        .iter()
-        .any(|it| !it.warmup && it.apply_lag_ms.is_none());
-    let mean = both(lag.mean_bytes, lag.mean_ms.filter(|_| !is_ever_idle));
+    // An idle standby goes on showing the time of its last lag, so a mean of it holds only under a steady load.
+    let wal_rate = run.settings.get(Setting::WalRate.name());
+    let wal_rate = wal_rate.and_then(|it| WalRate::parse(it).ok());
+    let varies = wal_rate.is_some_and(|it| it.varies_over().is_some());
+    let mean = both(lag.mean_bytes, lag.mean_ms.filter(|_| !varies));
     let is_in_the_answer =
         |it: &TargetOutcome| it.setting == Setting::MaxLag.name() && it.verdict == answer.verdict;
     if answer.targets.iter().any(is_in_the_answer) {

@@ -153,13 +153,11 @@ struct LagTotals {
 }
 
 impl LagTotals {
-    fn between(before: StageLag, now: StageLag, time: Duration, written: Size) -> Self {
-        // An idle standby goes on showing the time of its last lag.
-        let had_wal = written.max(before.bytes).max(now.bytes) > Size::ZERO;
+    fn between(before: StageLag, now: StageLag, time: Duration) -> Self {
         let ms = |lag| Level::moving(millis(before.time.unwrap_or(lag)), millis(lag), time);
         Self {
             bytes: Level::moving(before.bytes.bytes() as f64, now.bytes.bytes() as f64, time),
-            ms: now.time.filter(|_| had_wal).map(ms),
+            ms: now.time.map(ms),
         }
     }
 
@@ -202,11 +200,10 @@ impl Totals {
         );
         let loads = now.load.map(|load| (before.load.unwrap_or(load), load));
         let primaries = loads.map(|(earlier, load)| (earlier.primary, load.primary));
-        let written = primaries.map_or(Size::ZERO, |(earlier, now)| now.flushed - earlier.flushed);
         Self {
             time,
             delivered: now.progress.last.total - before.progress.last.total,
-            written,
+            written: primaries.map_or(Size::ZERO, |(earlier, now)| now.flushed - earlier.flushed),
             commits: primaries
                 .filter(|(_, now)| now.commits > 0)
                 .map(|(earlier, now)| now.commits.saturating_sub(earlier.commits)),
@@ -228,7 +225,7 @@ impl Totals {
             waiting: now.receiver_waiting.saturating_sub(before.receiver_waiting),
             lags: loads.map(|(earlier, load)| {
                 let lags = earlier.lags.zip(load.lags);
-                lags.map(|(before, now)| LagTotals::between(before, now, time, written))
+                lags.map(|(before, now)| LagTotals::between(before, now, time))
             }),
             cpu: before.cpu.zip(now.cpu).map(|(earlier, cpu)| Cpu {
                 sender: thread_times(earlier.sender, cpu.sender),
@@ -266,6 +263,8 @@ impl Totals {
     pub fn second(&self, end: Moment, warmup: bool) -> Second {
         let per_second = |size| Rate::of(size, self.time).bytes_per_second();
         let apply = self.lags.map(|lags| lags.apply);
+        // An idle standby goes on showing the time of its last lag.
+        let had_wal = self.written > Size::ZERO || apply.is_some_and(|lag| lag.bytes.peak > 0.0);
         Second {
             seconds: end.since_start().as_millis() as f64 / 1e3,
             warmup,
@@ -279,7 +278,7 @@ impl Totals {
             flush_lag_bytes: self.lags.map(|lags| lags.flush.bytes.last as u64),
             apply_lag_bytes: apply.map(|lag| lag.bytes.last as u64),
             max_apply_lag_bytes: apply.map(|lag| lag.bytes.peak as u64),
-            apply_lag_ms: apply.and_then(|lag| Some(lag.ms?.peak)),
+            apply_lag_ms: apply.and_then(|lag| Some(lag.ms.filter(|_| had_wal)?.peak)),
             commits: self.commits,
             round_trips: self.round_trips(),
         }
