@@ -312,9 +312,11 @@ fn builds_a_cluster_by_hand() {
 fn runs_a_cluster_as_tun_does() {
     let own_settings = "near.rtt=10ms near.outage=1s+500ms far.rtt=40ms far.tcp_wmem=32KiB next.upstream=far next.rtt=20ms"
         .replace(' ', " --standby ");
+    // tbf lets a lone packet pass at once, where tun takes its time on the wire. Small commits make that negligible.
     let [netem, tun] = ["netem", "tun"].map(|link| {
         run(&format!(
-            "--link {link} --bandwidth 4Mbit --warmup 0 --duration 2s --clients 1 --standby near,far,next \
+            "--link {link} --bandwidth 4Mbit --warmup 0 --duration 2s --clients 1 --commit-size 64B \
+             --standby near,far,next \
              --standby {own_settings} --synchronous-standby-names 'ANY 1 (near, far)'"
         ))
     });
