@@ -80,11 +80,8 @@ impl SettingsFile {
                     .or_refuse(line)?;
                 continue;
             }
-            let misspelt = || {
-                Failure::input("start each grid with [[grid]], in double brackets").within(&line)
-            };
-            for grid in value.get_ref().as_array().ok_or_else(misspelt)?.iter() {
-                let table = grid.get_ref().as_table().ok_or_else(misspelt)?;
+            for grid in array_of_tables("grid", value.get_ref(), &line)? {
+                let (table, _) = grid?;
                 file.grids
                     .push(Self::from_table(table, Scope::Run, line_of)?.choices);
             }
@@ -98,16 +95,13 @@ impl SettingsFile {
         line: &str,
         line_of: &dyn Fn(usize) -> usize,
     ) -> Result<()> {
-        let misspelt = || {
-            Failure::input("start each standby with [[standby]], in double brackets").within(line)
-        };
-        for standby in tables.as_array().ok_or_else(misspelt)?.iter() {
-            let table = standby.get_ref().as_table().ok_or_else(misspelt)?;
+        for standby in array_of_tables(STANDBY_KEY, tables, line)? {
+            let (table, start) = standby?;
             let own = Self::from_table(table, Scope::Standby, line_of)?.choices;
             let name = table
                 .iter()
                 .find(|(key, _)| key.get_ref().eq_ignore_ascii_case(NAME_KEY));
-            let start = name.map_or(standby.span(), |(key, _)| key.span()).start;
+            let start = name.map_or(start, |(key, _)| key.span().start);
             let name = name
                 .map(|(_, name)| scalar_text(NAME_KEY, name.get_ref()))
                 .transpose();
@@ -123,11 +117,9 @@ impl SettingsFile {
         line: &str,
         line_of: &dyn Fn(usize) -> usize,
     ) -> Result<()> {
-        let misspelt = || {
-            Failure::input("start each variant with [[variant]], in double brackets").within(line)
-        };
-        for variant in tables.as_array().ok_or_else(misspelt)?.iter() {
-            let mut table = variant.get_ref().as_table().ok_or_else(misspelt)?.clone();
+        for variant in array_of_tables(VARIANT_KEY, tables, line)? {
+            let (table, start) = variant?;
+            let mut table = table.clone();
             let key = table
                 .keys()
                 .find(|key| key.get_ref().eq_ignore_ascii_case(NAME_KEY));
@@ -135,7 +127,7 @@ impl SettingsFile {
             let name = name.map_or(Ok(String::new()), |it| scalar_text(NAME_KEY, it.get_ref()));
             let own = Self::from_table(&table, Scope::Run, line_of)?.choices;
             name.and_then(|name| self.choices.add_variant(Variant::new(&name, own)?))
-                .or_refuse(format_args!("line {}", line_of(variant.span().start)))?;
+                .or_refuse(format_args!("line {}", line_of(start)))?;
         }
         Ok(())
     }
@@ -192,6 +184,25 @@ impl SettingsFile {
             .try_for_each(|text| self.choices.add(setting, text));
         added.map_err(|bad| BadValue(format!("{}: {bad}", setting.name)))
     }
+}
+
+/// Each `[[key]]` table, with the offset at which it starts.
+fn array_of_tables<'a>(
+    key: &'a str,
+    value: &'a DeValue<'a>,
+    line: &'a str,
+) -> Result<impl Iterator<Item = Result<(&'a DeTable<'a>, usize)>>> {
+    let misspelt = move || {
+        Failure::input(format!(
+            "start each {key} with [[{key}]], in double brackets"
+        ))
+        .within(line)
+    };
+    let items = value.as_array().ok_or_else(misspelt)?.iter();
+    Ok(items.map(move |item| {
+        let table = item.get_ref().as_table().ok_or_else(misspelt)?;
+        Ok((table, item.span().start))
+    }))
 }
 
 fn read_text(path: &Path) -> Result<String> {
