@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs clusters on real servers, on the simulated nodes and on the model, and prints their figures as CSV.
 
-Without --seed it runs the layouts of docs/reference/fidelity.md, and its output is tests/measured/clusters.csv. It ends with
+Without --seed it runs the layouts of docs/reference/accuracy.md, and its output is tests/measured/clusters.csv. It ends with
 status 1 if a simulated or modelled figure is more than 10% from the real one. It needs an idle machine.
 """
 

@@ -99,18 +99,15 @@ fn table_body() -> String {
         let sizes: Vec<_> = chunks.iter().map(|row| &row.max_wal_send).collect();
         assert_eq!(sizes, ["128KiB", "16MiB"]);
         let both = |figure: fn(&Throughput) -> f64| {
-            format!("{:.1} / {:.1}", figure(&chunks[0]), figure(&chunks[1]))
+            format!("{:.1}/{:.1}", figure(&chunks[0]), figure(&chunks[1]))
         };
         let row = &chunks[0];
-        let fsync = match row.fsync_ms {
-            0 => "0".to_owned(),
-            millis => format!("{millis} ms"),
-        };
         format!(
-            "| {} ms | {} | {} | {fsync} | {} | {} | {} |\n",
+            "| {}ms | {} | {} | {}ms | {} | {} | {} |\n",
             row.rtt_ms,
             row.tcp_wmem,
             row.tcp_rmem,
+            row.fsync_ms,
             both(|row| row.real),
             both(|row| row.simulated),
             both(|row| row.model)
@@ -124,7 +121,7 @@ fn table_body() -> String {
 /// After changing the data, run this test with `WALSIM_UPDATE_DOCS=1` to rewrite the tables.
 #[test]
 fn the_tables_in_the_docs_show_the_measured_figures() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference/fidelity.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference/accuracy.md");
     let present = std::fs::read_to_string(path).unwrap();
     let mut wanted = present.clone();
     let head = format!(
@@ -139,7 +136,7 @@ fn the_tables_in_the_docs_show_the_measured_figures() {
     } else {
         assert!(
             present == wanted,
-            "docs/reference/fidelity.md differs from tests/measured; see this test's comment"
+            "docs/reference/accuracy.md differs from tests/measured; see this test's comment"
         );
     }
 }

@@ -151,7 +151,7 @@ fn what_the_computation_would_ignore_is_refused() {
     }
 }
 
-/// The default send buffer is the limit. `docs/reference/fidelity.md` has larger cases, and one with a small
+/// The default send buffer is the limit. `docs/reference/accuracy.md` has larger cases, and one with a small
 /// buffer that misses these 10%.
 #[test]
 #[ignore = "needs PostgreSQL 13 or later, python3 and the tun link"]
