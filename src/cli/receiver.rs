@@ -73,6 +73,7 @@ pub fn run(args: Args) -> Result<()> {
         config: args.config(&settings, &conninfo)?,
         latch: Latch::default(),
         stats: Shared::default(),
+        journal: Default::default(),
     };
     let storage = Storage {
         directory: settings.directory.clone(),

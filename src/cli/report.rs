@@ -43,7 +43,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    args.pictures.check(None)?;
+    check_pictures(args.pictures.paths(), None)?;
     let Loaded { runs, notices, .. } = Loaded::read_for_a_report(&args.files)?;
     notices
         .iter()
@@ -105,13 +105,15 @@ pub struct Pictures {
 }
 
 impl Pictures {
-    /// Refuses now what would fail, or destroy something, after a long sweep.
-    pub fn check(&self, results: Option<&Path>) -> Result<()> {
-        let paths = [&self.html, &self.chart].into_iter().flatten();
-        check_pictures(paths.map(PathBuf::as_path), results)
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        [&self.html, &self.chart]
+            .into_iter()
+            .filter_map(Option::as_deref)
     }
 }
 
+/// Refuses now what would fail, or destroy something, after a long sweep.
+///
 /// Each needs a file of its own, which is new or walsim's, and is not the `other` file that the command writes.
 pub fn check_pictures<'a>(
     pictures: impl IntoIterator<Item = &'a Path>,
@@ -164,7 +166,8 @@ fn check_replaceable(path: &Path) -> Result<()> {
     let mut start = Vec::new();
     let read = File::open(path).and_then(|file| file.take(256).read_to_end(&mut start));
     read.or_refuse(format_args!("cannot write {}", path.display()))?;
-    if start.starts_with(b"<") && String::from_utf8_lossy(&start).contains(report::SIGNATURE) {
+    let is_markup_or_trace = start.starts_with(b"<") || start.starts_with(b"{\"otherData\"");
+    if is_markup_or_trace && String::from_utf8_lossy(&start).contains(report::SIGNATURE) {
         return Ok(());
     }
     Err(Failure::input(format!(

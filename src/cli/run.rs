@@ -4,6 +4,7 @@ use super::consent::Consent;
 use super::flags::{self, ForRun, SettingFlags, StandbyFlags};
 use super::output::{self, Printing};
 use super::report::Pictures;
+use super::timeline::TimelineFlag;
 use crate::answers::judge::WhatIf;
 use crate::lab::run::{self, Asked, DataSets, Event};
 use crate::lab::sweep::Scenario;
@@ -52,6 +53,8 @@ pub struct Args {
     standbys: StandbyFlags,
     #[command(flatten)]
     pictures: Pictures,
+    #[command(flatten)]
+    timeline: TimelineFlag,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -67,7 +70,7 @@ pub fn run(args: Args) -> Result<()> {
     if args.print {
         return output::print(Scenario::print_run(&choices)?);
     }
-    args.pictures.check(None)?;
+    (args.timeline).check([&spec].into_iter(), &args.pictures, None)?;
     super::signals::exit_on_interrupt()?;
     run::check(&spec)?
         .iter()
@@ -84,6 +87,7 @@ pub fn run(args: Args) -> Result<()> {
     let asked = Asked {
         verify_advice: args.verify_advice,
         margins: !args.no_margins,
+        detail: args.timeline.detail().unwrap_or_default(),
     };
     let result = run::measure(
         &DataSets::default(),
@@ -99,8 +103,10 @@ pub fn run(args: Args) -> Result<()> {
             Event::Playing(_) => output::say("running with a backlog, for the headroom"),
         },
     )?;
-    let result = phrasing.added_to(result);
+    let (mut result, mut timeline) = (phrasing.added_to(result), args.timeline.for_cells(1));
+    timeline.add(0, "", &spec, &mut result);
     super::report::show_run(&result, args.printing, &args.pictures)?;
+    timeline.save()?;
     if args.verify_advice && result.advice.is_none() {
         output::say("note: there is no advice to try");
     }

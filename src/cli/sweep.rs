@@ -10,6 +10,7 @@ use super::consent::Consent;
 use super::flags::{self, ForSweep, SettingFlags, StandbyFlags};
 use super::output::{self, Format, Printing};
 use super::report::{Pictures, show};
+use super::timeline::TimelineFlag;
 use crate::answers::analysis::Study;
 use crate::backends::transport::event_loop;
 use crate::lab::run;
@@ -21,7 +22,8 @@ use crate::report::{rounded_time, with_unit};
 use crate::results::file::{Appender, Loaded};
 use crate::results::{Limit, RunResult};
 use crate::spec::{
-    Choices, Repeat, RunSpec, Scope, Setting, SettingsFile, SweepOptions, Variant, acts_of_a_file,
+    Choices, Detail, Repeat, RunSpec, Scope, Setting, SettingsFile, SweepOptions, Variant,
+    acts_of_a_file,
 };
 use crate::values::failure::{Context, Failure, FailureKind, Result};
 use crate::values::stats::stopping;
@@ -67,19 +69,21 @@ pub struct Args {
     #[command(flatten)]
     pictures: Pictures,
     #[command(flatten)]
+    timeline: TimelineFlag,
+    #[command(flatten)]
     settings: SettingFlags<ForSweep>,
     #[command(flatten)]
     standbys: StandbyFlags,
 }
 
-#[derive(Default)]
-struct RealLab(run::DataSets);
+struct RealLab(run::DataSets, Detail);
 
 impl Lab for RealLab {
     fn measure(&self, spec: &RunSpec, verify_advice: bool) -> Result<RunResult> {
         let asked = run::Asked {
             verify_advice,
             margins: false,
+            detail: self.1,
         };
         run::measure(&self.0, spec, asked, &mut |event| {
             if let run::Event::Preparing(step) = event {
@@ -120,7 +124,8 @@ pub fn run(args: Args) -> Result<()> {
     // Checking real servers runs their programs, which a dry run does only if flags say it all.
     let may_run = !args.dry_run || acts_of_a_file(&scenario.grids, &flags).is_empty();
     check_cells(&plan, may_run)?;
-    args.pictures.check(plan.options.output.as_deref())?;
+    let specs = plan.cells.iter().map(|cell| &cell.spec);
+    (args.timeline).check(specs, &args.pictures, plan.options.output.as_deref())?;
 
     let (file, mut earlier) = open_results(&plan.options, args.dry_run)?;
     earlier
@@ -137,7 +142,10 @@ pub fn run(args: Args) -> Result<()> {
     }
     let runner = Runner::new(
         &plan,
-        RealLab::default(),
+        RealLab(
+            Default::default(),
+            args.timeline.detail().unwrap_or(Detail::CloseUp),
+        ),
         Capacity::new(plan.options.jobs),
         args.verify_advice,
         done,
@@ -260,6 +268,7 @@ fn carry_out(args: &Args, plan: &Plan, runner: Runner<RealLab>, mut log: Log) ->
     let estimate = runner.estimate();
     output::say(outline(plan, estimate));
     let bar = progress_bar(log.runs.len(), estimate.0);
+    let mut timeline = args.timeline.for_cells(plan.cells.len());
     let ended = runner.run(&mut |progress| match progress {
         Progress::Starved(task) => {
             bar.suspend(|| {
@@ -276,7 +285,9 @@ fn carry_out(args: &Args, plan: &Plan, runner: Runner<RealLab>, mut log: Log) ->
             whole,
             left,
         } => {
-            log.runs.push(run.clone());
+            let (mut kept, spec) = (run.clone(), &plan.cells[task.cell].spec);
+            timeline.add(task.cell, &plan.label(task.cell), spec, &mut kept);
+            log.runs.push(kept);
             let saved = log.file.as_mut().map_or(Ok(()), |file| file.append(run));
             let (done, total) = (log.runs.len(), log.runs.len() + left);
             bar.set_length(total as u64);
@@ -310,6 +321,7 @@ fn carry_out(args: &Args, plan: &Plan, runner: Runner<RealLab>, mut log: Log) ->
             output::json_lines(unprinted)
         })?;
     }
+    timeline.save()?;
     ended.map_err(|failure| with_way_to_resume(failure, &log))?;
     verdict_on(&log.runs, plan)
 }

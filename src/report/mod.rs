@@ -3,6 +3,7 @@
 mod advice;
 mod assumptions;
 pub mod calibration;
+mod chrome_trace;
 mod cluster;
 mod csv;
 pub mod document;
@@ -23,6 +24,7 @@ pub mod wal;
 mod warnings;
 
 pub use self::csv::{csv, csv_record};
+pub use chrome_trace::chrome_trace;
 pub use document::SIGNATURE;
 pub use json::json;
 pub use metrics::with_unit;

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::network::shaper::Counters;
 use crate::network::topology::NodeId;
+use crate::replication::streaming::Recording;
 use crate::spec::RunSpec;
 use crate::values::units::Size;
 
@@ -19,6 +20,7 @@ pub struct Measurement {
     pub streams: Vec<StreamMeasurement>,
     pub commits_per_second: Option<f64>,
     pub commit_latency_ms: Option<Percentiles>,
+    pub commit_latency_curve: Vec<(f64, f64)>,
     pub worst_commits: Option<WorstCommits>,
     pub longest_stall: Option<CommitStall>,
     /// How many wait for a row lock, on average.
@@ -37,6 +39,8 @@ pub struct Measurement {
     pub wal_compression: Option<CompressedShares>,
     /// On the model link. The regime and the error are the judge's to fill in.
     pub model: Option<super::ModelFacts>,
+    pub close_up: Option<Box<super::CloseUp>>,
+    pub recordings: Vec<Recording>,
 }
 
 /// The share of a stream of WAL that each value of `wal_compression` would leave.

@@ -4,6 +4,7 @@
 //! is read. Numbers
 //! are plain, with the unit in the field's name. A field is null where a run cannot tell.
 
+mod close_up;
 mod cluster;
 mod details;
 mod event;
@@ -31,6 +32,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+pub use close_up::{CloseUp, Excerpt, SenderFigures};
 pub use cluster::*;
 pub use details::*;
 pub use event::{Event, EventKind};
@@ -52,6 +54,7 @@ pub use warning_words::WARNING_GLOSSARY;
 
 use crate::network::link::LinkKind;
 use crate::network::topology::NodeId;
+use crate::replication::streaming::Recording;
 use crate::spec::RunSpec;
 use crate::values::failure::Failure;
 use crate::values::units::{Rate, Size, Spelling, keywords};
@@ -176,6 +179,12 @@ pub struct RunResult {
     #[serde(flatten)]
     pub connection: Connection,
     pub series: Vec<Second>,
+    /// Of a measured run in a sweep.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub close_up: Option<Box<CloseUp>>,
+    /// For `--timeline`, in the order of the standbys.
+    #[serde(skip)]
+    pub recordings: Vec<Recording>,
 
     pub host: Host,
     /// RFC 3339. Null on the model link, whose results repeat byte for byte.
@@ -231,6 +240,7 @@ impl RunResult {
                 Box::new(Commits {
                     commits_per_second,
                     commit_latency_ms: measurement.commit_latency_ms.clone(),
+                    commit_latency_curve: measurement.commit_latency_curve.clone(),
                     worst_commits: measurement.worst_commits.clone(),
                     longest_commit_stall: measurement.longest_stall,
                     clients_waiting_for_rows: measurement.clients_waiting_for_rows,

@@ -70,6 +70,8 @@ optional_parts! {
         pub commits_per_second: f64,
         /// Null if none was timed, as in a backlog that a standby replays.
         pub commit_latency_ms: Option<Percentiles>,
+        /// Pairs of a percentile and its milliseconds, from the quickest commit to the slowest.
+        pub commit_latency_curve: Vec<(f64, f64)>,
         /// Null unless the load has a long period.
         pub worst_commits: Option<WorstCommits>,
         pub longest_commit_stall: Option<CommitStall>,

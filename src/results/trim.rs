@@ -50,7 +50,7 @@ impl Trimmer {
 }
 
 fn drop_words(run: &mut RunResult) {
-    run.evidence = String::new();
+    (run.evidence, run.close_up) = Default::default();
     if let Some(answer) = &mut run.answer {
         (answer.reason, answer.targets) = Default::default();
     }

@@ -43,7 +43,7 @@ pub use nodes::{
     PostgresNodes, Replication, RowNodes, ServerSpec, SocketNodes, SourceSpec, StandbySpec,
     WalNodes, WalOrigin,
 };
-pub use run_spec::{RunSpec, WalStream, Workload};
+pub use run_spec::{Detail, RunSpec, WalStream, Workload};
 pub use standby_names::{StandbyList, SynchronousStandbyNames};
 pub use story::{LONGEST_UNASKED_WAIT, LOSSY_DURATION, PlannedEvent, STEADY_DURATION, Story};
 pub use targets::{LagTarget, Targets};

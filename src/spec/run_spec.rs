@@ -85,6 +85,17 @@ pub struct Measuring {
     pub skip_ahead: bool,
     /// The model plays less before it leaps: a third where all is steady, and a tenth where chance decides.
     pub is_rough: bool,
+    pub detail: Detail,
+}
+
+/// What is kept of the journals that the streams write after the warm-up.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Detail {
+    /// They are not opened.
+    #[default]
+    None,
+    CloseUp,
+    Whole,
 }
 
 /// When a run ends.
@@ -139,6 +150,11 @@ impl RunSpec {
     /// Reads back what [`texts`](Self::texts) gave, without trying the link again.
     pub fn from_texts(texts: &Texts) -> Result<Self> {
         Ok(Self::new(Settings::from_texts(texts)?))
+    }
+
+    /// For settings from a file, which are checked once they are changed.
+    pub fn from_changed_texts(texts: &Texts, changes: &[(Setting, String)]) -> Result<Self> {
+        Settings::from_texts(texts)?.changed(changes).map(Self::new)
     }
 
     /// Every setting, as results show them.
@@ -299,6 +315,7 @@ impl RunSpec {
                 pin: settings.pin,
                 skip_ahead: settings.skip_ahead,
                 is_rough: false,
+                detail: Detail::None,
             },
             settings,
         }

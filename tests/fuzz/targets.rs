@@ -228,6 +228,7 @@ fn protocol(input: &[u8]) {
         config,
         latch: Latch::default(),
         stats: Shared::default(),
+        journal: Default::default(),
     };
     clock
         .run(receiver.follow(&mut client, &clock))

@@ -106,6 +106,10 @@ impl<R: Records> Downstream for PrimaryEnd<'_, R> {
         self.context.connection().messages.unwritten > Size::ZERO
     }
 
+    fn pending(&self) -> Size {
+        self.context.connection().messages.unwritten
+    }
+
     fn send_pending(&mut self) -> Result<(), Break> {
         let pending = self.context.connection().messages.unwritten;
         let taken = self.context.write(self.generation, pending)?;

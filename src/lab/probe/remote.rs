@@ -155,6 +155,7 @@ fn receive(
         config,
         latch: Latch::default(),
         stats: Shared::default(),
+        journal: Default::default(),
         cascade: None,
         recovery: None,
         stalls: Default::default(),

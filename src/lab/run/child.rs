@@ -46,7 +46,7 @@ pub fn measure(
     let mut child = command.spawn().or_fail(CANNOT)?;
     if let Some(stdin) = child.stdin.take() {
         // If the child is already gone, its status says why.
-        let _ = serde_json::to_writer(stdin, &(spec.texts(), data));
+        let _ = serde_json::to_writer(stdin, &(spec.texts(), data, spec.measuring.detail));
     }
     let mut outcome = None;
     for line in child
@@ -72,9 +72,11 @@ pub fn measure(
 
 /// The child's side.
 pub fn serve_lab() -> Result<()> {
-    let (texts, data): (_, Option<PreparedData>) = serde_json::from_reader(std::io::stdin())
-        .or_refuse("`walsim lab` is for walsim's own use; try `walsim run`")?;
-    let (spec, panics) = (RunSpec::from_texts(&texts)?, PanicWatch::install());
+    let (texts, data, detail): (_, Option<PreparedData>, _) =
+        serde_json::from_reader(std::io::stdin())
+            .or_refuse("`walsim lab` is for walsim's own use; try `walsim run`")?;
+    let (mut spec, panics) = (RunSpec::from_texts(&texts)?, PanicWatch::install());
+    spec.measuring.detail = detail;
     let on_second = &mut |second: &Second| emit(&Event::Second(second.clone().into()));
     let outcome = nodes::start(&spec, data.as_ref())
         .and_then(|nodes| experiment::run(&spec, nodes, &panics, on_second));

@@ -3,8 +3,11 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use super::close_up;
 use super::recorder::{Phase, Recorder};
 use super::sample::{Facts, Samples};
+use crate::network::topology::NodeId;
+use crate::replication::streaming::Journal;
 use crate::results::{Measurement, Second};
 use crate::spec::RunSpec;
 use crate::values::failure::{Failure, Result};
@@ -22,6 +25,11 @@ pub trait Nodes {
     /// The warm-up has ended, so what is gathered for [`finish`](Self::finish) starts anew.
     fn open_window(&mut self) -> Result<()>;
 
+    /// Opens the journal of the stream to `standby`, and has its socket looked at until the journal closes.
+    fn open_journal(&mut self, _standby: NodeId) -> Result<Journal> {
+        Ok(Journal::default())
+    }
+
     fn finish(self: Box<Self>) -> Result<Facts>;
 }
 
@@ -32,20 +40,25 @@ pub fn run(
     panics: &PanicWatch,
     on_second: &mut dyn FnMut(&Second),
 ) -> Result<Measurement> {
-    let mut recorder = Recorder::new(spec);
+    let (mut recorder, mut journals) = (Recorder::new(spec), Vec::new());
     loop {
         let samples = nodes.sample(recorder.horizon());
         // A panic is the cause of whatever else went wrong.
         panics.check()?;
         match recorder.record(&samples?, on_second)? {
             Phase::Going => {}
-            Phase::WindowOpened => nodes.open_window()?,
+            Phase::WindowOpened => {
+                nodes.open_window()?;
+                let opened = close_up::recorded_standbys(spec).map(|id| nodes.open_journal(id));
+                journals = opened.collect::<Result<_>>()?;
+            }
             Phase::Done => break,
         }
     }
+    let recordings = journals.iter().map(Journal::close).collect();
     let facts = nodes.finish();
     panics.check()?;
-    Ok(recorder.finish(facts?))
+    Ok(close_up::added(spec, recordings, recorder.finish(facts?)))
 }
 
 /// Notices a panic on any thread of this process. The stream would go on or fall silent without that thread,

@@ -1,6 +1,7 @@
 //! One run: a lab, the nodes in it, and the result.
 
 mod child;
+mod close_up;
 mod experiment;
 mod forecast;
 mod nodes;
@@ -11,6 +12,7 @@ mod source;
 mod wal_compression;
 
 pub use child::serve_lab;
+pub use close_up::close_up_of;
 pub use forecast::{check, expected_warmup};
 pub use nodes::postgres::{DataSets, Preparing};
 pub use recorder::measure_recorded;
@@ -24,7 +26,7 @@ use std::time::SystemTime;
 
 use crate::answers::judge::{Observed, Verify, WhatIf, advise, conclude};
 use crate::results::{Measurement, RunResult, Second};
-use crate::spec::{RunSpec, Setting};
+use crate::spec::{Detail, RunSpec, Setting};
 use crate::values::failure::{Context, FailureKind, Result};
 use crate::values::units::Spelling;
 
@@ -43,6 +45,7 @@ pub struct Asked {
     /// Advice is tried on the run's own link, and not only on the model.
     pub verify_advice: bool,
     pub margins: bool,
+    pub detail: Detail,
 }
 
 /// Plays the run, and then the what-ifs behind its verdict, its advice and its margins. Only the run itself can
@@ -54,7 +57,15 @@ pub fn measure(
     on_event: &mut dyn FnMut(Event),
 ) -> Result<RunResult> {
     let (started, replays) = (SystemTime::now(), Replays::default());
-    let mut measurement = measure_once(data_sets, spec, on_event)?;
+    let mut recorded = spec.clone();
+    // The model can play a run again when its close-up is wanted.
+    let needs_close_up = !spec.is_modelled() && close_up::has_close_up(spec);
+    if asked.detail == Detail::Whole || needs_close_up {
+        recorded.measuring.detail = asked.detail;
+    }
+    let mut measurement = measure_once(data_sets, &recorded, on_event)?;
+    let close_up = measurement.close_up.take().filter(|_| needs_close_up);
+    let recordings = std::mem::take(&mut measurement.recordings);
     measurement.wal_compression = wal_compression::compressed_shares(spec);
     let play = &mut |kind, spec: &RunSpec| {
         if spec.is_modelled() {
@@ -72,6 +83,7 @@ pub fn measure(
     };
     let (advice, warning) = advise(&conclusion, verify, play)?;
     let mut result = conclusion.result(advice).made_here(started);
+    (result.close_up, result.recordings) = (close_up, recordings);
     warning.inspect(|warning| result.warn(warning));
     if let Some(answer) = result.answer.as_mut().filter(|_| asked.margins) {
         answer.margins = replays.margins(&conclusion).map(Box::new);

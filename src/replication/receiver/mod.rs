@@ -25,7 +25,9 @@ use state::StandbyState;
 pub use stats::Stats;
 pub use upstream::{Connected, Upstream, Verified};
 
-use crate::replication::streaming::{Break, Cascade, Clock, Latch, Leapt, Shared, deadline};
+use crate::replication::streaming::{
+    Break, Cascade, Clock, Journal, Latch, Leapt, Shared, deadline,
+};
 use crate::values::failure::{Failure, Result};
 use crate::values::units::Moment;
 use crate::wal::lsn::Lsn;
@@ -34,6 +36,7 @@ pub struct Receiver {
     pub config: Config,
     pub latch: Latch,
     pub stats: Shared<Stats>,
+    pub journal: Journal,
     /// Set if other standbys stream from this one.
     pub cascade: Option<Cascade>,
     /// Set where a simulated primary removes WAL.

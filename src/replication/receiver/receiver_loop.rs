@@ -13,7 +13,7 @@
 use super::state::StandbyState;
 use super::{Claims, Receiver, ReceiverFlush, Upstream};
 use crate::protocol::wire::stream::{Message, Positions};
-use crate::replication::streaming::{Break, Clock, deadline, wait};
+use crate::replication::streaming::{Action, Break, Clock, deadline, wait};
 use crate::values::failure::Result;
 use crate::values::units::{Moment, Size};
 use crate::wal::lsn::{Lsn, Span};
@@ -157,7 +157,9 @@ impl<U: Upstream, C: Clock> ReceiverLoop<'_, U, C> {
             if std::mem::take(&mut self.state.needs_segment) {
                 self.create_segment().await;
             }
+            let began = self.clock.now();
             self.upstream.write(part)?;
+            (self.receiver.journal).note(Action::Write, began, self.clock.now(), part.size());
             self.state.written = part.end;
             if part.end == segment_end {
                 self.state.needs_segment = !config.recycles_segments;
@@ -200,6 +202,7 @@ impl<U: Upstream, C: Clock> ReceiverLoop<'_, U, C> {
             .sleep(config.segment_fill + config.fsync_time)
             .await;
         self.wait_for_the_disk().await;
+        self.note_in_the_journal(Size::ZERO, self.clock.now());
         self.receiver.stats.lock().syncing.stop(self.clock.now());
     }
 
@@ -240,7 +243,17 @@ impl<U: Upstream, C: Clock> ReceiverLoop<'_, U, C> {
         }
     }
 
+    /// Call before the stopwatch is stopped, since that knows when the fsync began.
+    fn note_in_the_journal(&self, synced: Size, now: Moment) {
+        let Receiver { journal, stats, .. } = self.receiver;
+        if journal.is_open() {
+            let began = stats.lock().syncing.running_since();
+            journal.note(Action::Fsync, began.unwrap_or(now), now, synced);
+        }
+    }
+
     fn note_synced(&mut self, up_to: Lsn, now: Moment) {
+        self.note_in_the_journal(up_to - self.state.flushed, now);
         self.receiver
             .stats
             .lock()
@@ -275,6 +288,7 @@ impl<U: Upstream, C: Clock> ReceiverLoop<'_, U, C> {
             claim(Claims::Flush, state.replied.flush),
             claim(Claims::Apply, state.replied.apply),
         );
+        (self.receiver.journal).note_moment(Action::Status, now, Size::ZERO);
         self.upstream.send_status(
             Positions {
                 write: state.written,

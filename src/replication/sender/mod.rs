@@ -23,7 +23,7 @@ use crate::network::topology::NodeId;
 use crate::protocol::wire::stream::{Message, Reply};
 use crate::replication::primary::{Primary, Records, SendFrom, SenderSlot};
 use crate::replication::streaming::{
-    Break, Cascade, Clock, Latch, Leapt, Shared, Stopwatch, deadline, wait,
+    Action, Break, Cascade, Clock, Journal, Latch, Leapt, Shared, Stopwatch, deadline, wait,
 };
 use crate::values::failure::Result;
 use crate::values::units::{Moment, Size};
@@ -54,6 +54,8 @@ pub trait Downstream: Records {
     /// Adds a message to the output buffer, reading a WAL message's whole payload into it.
     fn queue(&mut self, message: Message) -> Result<()>;
     fn has_pending(&self) -> bool;
+    /// What the output buffer holds.
+    fn pending(&self) -> Size;
     /// Offers the socket all that is pending, until it would block.
     fn send_pending(&mut self) -> Result<(), Break>;
     /// When to offer the pending bytes again, if a stall or a rate limit holds them back.
@@ -129,6 +131,7 @@ pub struct Sender {
     pub cascade: Option<Cascade>,
     pub latch: Latch,
     pub stats: Shared<Stats>,
+    pub journal: Journal,
 }
 
 impl Sender {
@@ -249,7 +252,7 @@ impl<D: Downstream, C: Clock> SenderLoop<'_, D, C> {
                 }
                 supply = self.queue_chunk().await?;
             }
-            self.downstream.send_pending()?;
+            self.send_pending()?;
             if !self.state.has_caught_up && supply != Supply::More && !self.downstream.has_pending()
             {
                 self.state.has_caught_up = true;
@@ -259,12 +262,24 @@ impl<D: Downstream, C: Clock> SenderLoop<'_, D, C> {
             self.check_timeout()?;
             if let Some(keepalive) = self.downstream.take_keepalive_request() {
                 self.queue_keepalive(keepalive)?;
-                self.downstream.send_pending()?;
+                self.send_pending()?;
             }
             if supply != Supply::More || self.downstream.has_pending() {
                 self.sleep(supply).await?;
             }
         }
+    }
+
+    fn send_pending(&mut self) -> Result<(), Break> {
+        let journal = &self.sender.journal;
+        if !journal.is_open() || !self.downstream.has_pending() {
+            return self.downstream.send_pending();
+        }
+        let (began, offered) = (self.clock.now(), self.downstream.pending());
+        self.downstream.send_pending()?;
+        let taken = offered - self.downstream.pending();
+        journal.note(Action::Send, began, self.clock.now(), taken);
+        Ok(())
     }
 
     fn check_wal_is_kept(&self) -> Result<(), Break> {
@@ -283,6 +298,7 @@ impl<D: Downstream, C: Clock> SenderLoop<'_, D, C> {
         {
             self.state.last_reply = self.clock.now();
             self.state.pinged = false;
+            (self.sender.journal).note_moment(Action::Reply, self.state.last_reply, Size::ZERO);
             match reply {
                 Reply::Status {
                     positions,
@@ -377,11 +393,17 @@ impl<D: Downstream, C: Clock> SenderLoop<'_, D, C> {
     }
 
     async fn read_chunk(&mut self, span: Span, flushed: Lsn) -> Result<()> {
-        self.sender.stats.lock().reading.start(self.clock.now());
+        let (journal, began) = (&self.sender.journal, self.clock.now());
+        self.sender.stats.lock().reading.start(began);
         self.clock.sleep(self.config.read_latency).await;
         let queued = self.downstream.queue(Message::Wal { span, flushed });
-        self.sender.stats.lock().reading.stop(self.clock.now());
+        let ended = self.clock.now();
+        self.sender.stats.lock().reading.stop(ended);
         queued?;
+        if journal.is_open() {
+            journal.note(Action::Read, began, ended, span.size());
+            journal.note_moment(Action::Message, ended, self.downstream.pending());
+        }
         tracing::debug!(start = %span.start, "sending a WAL payload of {} bytes", span.size().bytes());
         (self.state.sent, self.state.announced) = (span.end, flushed);
         if let Some((primary, slot)) = self.tracked {
@@ -404,7 +426,7 @@ impl<D: Downstream, C: Clock> SenderLoop<'_, D, C> {
         if now >= self.pings_at() {
             self.state.pinged = true;
             self.queue_keepalive(Keepalive::WantsReply)?;
-            self.downstream.send_pending()?;
+            self.send_pending()?;
         }
         Ok(())
     }
@@ -438,12 +460,13 @@ impl<D: Downstream, C: Clock> SenderLoop<'_, D, C> {
             }
             until = until.min(self.downstream.leapt().own_time(primary.next_event()));
         }
-        let stopwatch: fn(&mut Stats) -> &mut Stopwatch = if is_blocked {
-            |stats| &mut stats.blocked
+        let (action, stopwatch): (_, fn(&mut Stats) -> &mut Stopwatch) = if is_blocked {
+            (Action::WaitForRoom, |stats| &mut stats.blocked)
         } else {
-            |stats| &mut stats.caught_up
+            (Action::WaitForWal, |stats| &mut stats.caught_up)
         };
-        stopwatch(&mut self.sender.stats.lock()).start(self.clock.now());
+        let slept = self.clock.now();
+        stopwatch(&mut self.sender.stats.lock()).start(slept);
         wait(
             self.downstream.ready(),
             &self.sender.latch,
@@ -451,7 +474,9 @@ impl<D: Downstream, C: Clock> SenderLoop<'_, D, C> {
             until,
         )
         .await;
-        stopwatch(&mut self.sender.stats.lock()).stop(self.clock.now());
+        let woke = self.clock.now();
+        stopwatch(&mut self.sender.stats.lock()).stop(woke);
+        self.sender.journal.note(action, slept, woke, Size::ZERO);
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! What the sender's and the receiver's loops have in common: time, wake-ups, and ways to end.
 
 mod cascade;
+mod journal;
 mod latch;
 mod leapt;
 mod stopwatch;
@@ -11,6 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub use cascade::Cascade;
+pub use journal::{Action, Entry, Gauges, Journal, Recording};
 pub use latch::Latch;
 pub use leapt::Leapt;
 pub use stopwatch::Stopwatch;

@@ -25,6 +25,10 @@ impl Stopwatch {
         *self = Self::showing(self.read(now));
     }
 
+    pub fn running_since(&self) -> Option<Moment> {
+        self.running_since
+    }
+
     pub fn is_running(&self) -> bool {
         self.running_since.is_some()
     }

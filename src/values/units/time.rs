@@ -4,7 +4,19 @@ use std::time::Duration;
 use super::{BadValue, Quantity, Spelling, decimal};
 
 /// A point in real or virtual time, in nanoseconds since its clock started.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct Moment(u64);
 
 impl Moment {

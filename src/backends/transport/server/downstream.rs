@@ -332,6 +332,10 @@ impl<S: Socket, C: Clock> Downstream for ClientStream<'_, S, C> {
         self.channel.has_pending()
     }
 
+    fn pending(&self) -> Size {
+        Size::of(self.channel.outbox.pending())
+    }
+
     fn send_pending(&mut self) -> Result<(), Break> {
         if self.throttle.is_none() && self.queued_faults.is_empty() && self.held_until.is_none() {
             self.send_at_most(usize::MAX).map(drop)

@@ -40,7 +40,7 @@ use crate::protocol::wire::{Compression, Frame, LARGEST_CLIENT_MESSAGE, Violatio
 use crate::replication::judge::{ClientRecord, Judge, StreamJudge, StreamRequest};
 use crate::replication::primary::Primary;
 use crate::replication::sender::{self, Sender};
-use crate::replication::streaming::{Break, Cascade, Clock, Latch, Shared};
+use crate::replication::streaming::{Break, Cascade, Clock, Journal, Latch, Shared};
 use crate::sys::SocketWatch;
 use crate::values::failure::Failure;
 use crate::values::units::Rate;
@@ -93,6 +93,7 @@ pub struct Server {
 pub struct ConnectionHandle {
     pub latch: Latch,
     pub stats: Shared<sender::Stats>,
+    pub journal: Journal,
     pub meter: Meter,
     /// The node that is connected. None for a client of a stand-alone sender.
     pub standby: Option<NodeId>,
@@ -277,6 +278,7 @@ impl<S: Socket, C: Clock> Session<'_, S, C> {
 
     fn sender(&self) -> Sender {
         Sender {
+            journal: self.handle.journal.clone(),
             config: self.server.config.clone(),
             asked: self.state.parameters.asked(),
             primary: self.server.primary.clone(),

@@ -119,6 +119,7 @@ impl Pair {
             config: self.receiver,
             latch: Latch::default(),
             stats: Shared::default(),
+            journal: Default::default(),
         };
         let mut sessions = Vec::new();
         let result = clock.run(async {

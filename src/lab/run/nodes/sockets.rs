@@ -17,6 +17,7 @@ use crate::backends::transport::server::{
     ConnectionHandle, ListenAddress, Listener, Server, serve_connection,
 };
 use crate::backends::transport::{KernelSocket, Meter, RealClock, on_own_runtime};
+use crate::lab::run::close_up::watch_socket;
 use crate::lab::run::experiment::Nodes;
 use crate::lab::run::forecast::fsync_directory;
 use crate::lab::run::sample::{Facts, Sample, Samples, SenderTimes, StreamFacts};
@@ -29,7 +30,7 @@ use crate::protocol::security::scram::{Credentials, random_password};
 use crate::protocol::security::server_tls;
 use crate::replication::receiver::{self, Fsync, Receiver};
 use crate::replication::sender;
-use crate::replication::streaming::{Break, Cascade, Latch, Shared};
+use crate::replication::streaming::{Break, Cascade, Journal, Latch, Shared};
 use crate::results::Warning;
 use crate::spec::{RunSpec, SocketNodes};
 use crate::sys;
@@ -68,6 +69,7 @@ struct Connector {
     sending: Meter,
     receiving: Meter,
     connection: Shared<Connection>,
+    journal: Journal,
     /// Those of all the standbys that others stream from.
     cascades: BTreeMap<NodeId, Cascade>,
 }
@@ -106,6 +108,7 @@ impl<'a> ThreadNodes<'a> {
                 sending: Meter::default(),
                 receiving: Meter::default(),
                 connection: Shared::default(),
+                journal: Journal::default(),
                 cascades: cascades.clone(),
             };
             standbys.insert(standby, Standby::start(spec, nodes, connector)?);
@@ -199,6 +202,15 @@ impl Nodes for ThreadNodes<'_> {
         Ok(())
     }
 
+    fn open_journal(&mut self, standby: NodeId) -> Result<Journal> {
+        let connector = &self.standbys[&standby].connector;
+        let (journal, connection) = (connector.journal.clone(), connector.connection.clone());
+        journal.open(self.spawner.now());
+        let look = move || connection.lock().sender.as_mut()?.look();
+        watch_socket(&journal, self.spawner.epoch, look)?;
+        Ok(journal)
+    }
+
     fn finish(mut self: Box<Self>) -> Result<Facts> {
         // What is stored must be whole, and a failure to store it must be heard of.
         if self.spec.directory().is_some() {
@@ -283,6 +295,7 @@ impl Standby {
                     config: wal.receiver(id, source.end()),
                     latch,
                     stats: stats.clone(),
+                    journal: connector.journal.clone(),
                     cascade: connector.cascades.get(&id).cloned(),
                     recovery: recovery(connector.server.primary.as_ref(), id),
                     stalls: wal.plans[&id].stalls.clone(),
@@ -356,6 +369,7 @@ impl Connector {
         let handle = ConnectionHandle {
             latch,
             meter: self.sending.clone(),
+            journal: self.journal.clone(),
             standby: Some(self.standby),
             cascade: self.cascades.get(&self.upstream()).cloned(),
             ..ConnectionHandle::default()

@@ -198,6 +198,8 @@ impl<'a> Recorder<'a> {
         let with_commits = totals.filter(|totals| has_clients && !totals.time.is_zero());
         let log = facts.commit_log.filter(|_| with_commits.is_some());
 
+        let latencies = (log.as_ref().map(CommitLog::latencies)).filter(|it| !it.is_empty());
+
         let measure = |(id, stream): (&NodeId, &StreamRecord)| {
             let schedule = self.schedules.get(id.standby_index()).unwrap_or(schedule);
             let own = facts.streams.remove(id).unwrap_or_default();
@@ -255,9 +257,8 @@ impl<'a> Recorder<'a> {
             commits_per_second: with_commits
                 .map(|totals| totals.commits.unwrap_or(0) as f64 / totals.time.as_secs_f64())
                 .or_else(|| replayed_commits(servers.as_ref()?, &streams[0])),
-            commit_latency_ms: (log.as_ref().map(CommitLog::latencies))
-                .filter(|latencies| !latencies.is_empty())
-                .map(|latencies| percentiles(&latencies)),
+            commit_latency_ms: latencies.as_ref().map(percentiles),
+            commit_latency_curve: latencies.as_ref().map(curve).unwrap_or_default(),
             worst_commits: log.as_ref().and_then(worst_commits),
             longest_stall: log.as_ref().map(|log| CommitStall {
                 at_seconds: log.longest_stall.start.since_start().as_secs_f64(),
@@ -277,6 +278,8 @@ impl<'a> Recorder<'a> {
             servers,
             cores: crate::sys::cores(),
             wal_compression: None,
+            close_up: None,
+            recordings: Vec::new(),
             model: facts.model,
             warnings: [forecast::warnings(self.spec), facts.warnings, doubts].concat(),
             streams,
@@ -323,6 +326,13 @@ fn worst_commits(log: &CommitLog) -> Option<WorstCommits> {
         seconds: part.length.as_secs_f64(),
         latency_ms: percentiles(part.latencies),
     })
+}
+
+fn curve(micros: &Histogram<u64>) -> Vec<(f64, f64)> {
+    let tail = [95.0, 99.0, 99.9, 100.0];
+    let percentiles = (0..10).map(|tenth| f64::from(tenth * 10)).chain(tail);
+    let point = |it| (it, micros.value_at_percentile(it) as f64 / 1e3);
+    percentiles.map(point).collect()
 }
 
 fn percentiles(micros: &Histogram<u64>) -> Percentiles {

@@ -10,6 +10,7 @@ use leaps::Leaps;
 use super::{join_cluster, live_load, recovery, with_retention};
 use crate::backends::model::{Chance, Pair, Simulation};
 use crate::backends::transport::Source;
+use crate::lab::run::close_up::LOOK_INTERVAL;
 use crate::lab::run::experiment::{Nodes, SAMPLE_INTERVAL};
 use crate::lab::run::sample::{Facts, Sample, Samples, SenderTimes, StreamFacts};
 use crate::lab::run::source::{open_source, primary_for};
@@ -17,7 +18,7 @@ use crate::network::topology::{NodeId, Topology};
 use crate::replication::primary::Primary;
 use crate::replication::receiver::{self, Receiver};
 use crate::replication::sender::{self, Sender};
-use crate::replication::streaming::{Latch, Shared};
+use crate::replication::streaming::{Journal, Latch, Shared};
 use crate::results::{ModelFacts, Outcomes, Warning};
 use crate::spec::{RunSpec, SourceSpec, WalStream};
 use crate::values::failure::Result;
@@ -43,6 +44,7 @@ pub struct ModelNodes<'a> {
 struct LoopStats {
     sender: Shared<sender::Stats>,
     receiver: Shared<receiver::Stats>,
+    journal: Journal,
 }
 
 impl<'a> ModelNodes<'a> {
@@ -75,11 +77,13 @@ impl<'a> ModelNodes<'a> {
                 cascade: cascades.get(&topology.uplink(standby).upstream).cloned(),
                 latch: Latch::default(),
                 stats: stats.sender.clone(),
+                journal: stats.journal.clone(),
             },
             receiver: Receiver {
                 config: wal.receiver(standby, source.end()),
                 latch: Latch::default(),
                 stats: stats.receiver.clone(),
+                journal: stats.journal.clone(),
                 cascade: cascades.get(&standby).cloned(),
                 recovery: recovery(primary.as_ref(), standby),
                 stalls: wal.plans[&standby].stalls.clone(),
@@ -114,6 +118,27 @@ impl<'a> ModelNodes<'a> {
         }
     }
 
+    /// Plays until the next sample, and stops on the way wherever a journal wants a look at its socket.
+    fn play(&mut self) -> Result<()> {
+        let simulation = &mut self.simulation;
+        let mut standbys = self.topology.standbys();
+        let unfinished = standbys.find(|&id| !simulation.has_ended(id));
+        let unfinished = unfinished.unwrap_or(NodeId::FIRST_STANDBY);
+        let recorded = || self.stats.iter().filter(|(_, it)| it.journal.is_open());
+        let step = recorded().next().map_or(SAMPLE_INTERVAL, |_| LOOK_INTERVAL);
+        let end = simulation.now() + SAMPLE_INTERVAL;
+        while simulation.now() < end && !simulation.has_ended(unfinished) {
+            let played = simulation.run_until(simulation.now() + step, unfinished);
+            played.map_err(|failure| self.spec.at_standby(simulation.last_run)(failure))?;
+            for (&id, stats) in recorded() {
+                if let Some(tcp) = simulation.tcp_info(id) {
+                    stats.journal.note_socket(simulation.own_time(id), &tcp);
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// The loops know nothing of the leaps, so their times and positions are translated here.
     fn sample_of(&self, standby: NodeId, stats: &LoopStats) -> Result<Sample> {
         let simulation = &self.simulation;
@@ -145,16 +170,7 @@ impl Nodes for ModelNodes<'_> {
         let simulation = &mut self.simulation;
         let leaps = self.leaps.as_mut();
         if !leaps.map_or(Ok(false), |leaps| leaps.leap(simulation, horizon))? {
-            let unfinished = self
-                .topology
-                .standbys()
-                .find(|&id| !simulation.has_ended(id));
-            simulation
-                .run_until(
-                    simulation.now() + SAMPLE_INTERVAL,
-                    unfinished.unwrap_or(NodeId::FIRST_STANDBY),
-                )
-                .map_err(|failure| self.spec.at_standby(simulation.last_run)(failure))?;
+            self.play()?;
         }
         let sample = |(&standby, stats)| Ok((standby, self.sample_of(standby, stats)?));
         let mut samples = self.stats.iter().map(sample).collect::<Result<_>>()?;
@@ -169,6 +185,12 @@ impl Nodes for ModelNodes<'_> {
             primary.lock().end_warmup();
         }
         Ok(())
+    }
+
+    fn open_journal(&mut self, standby: NodeId) -> Result<Journal> {
+        let journal = self.stats[&standby].journal.clone();
+        journal.open(self.simulation.own_time(standby));
+        Ok(journal)
     }
 
     fn finish(mut self: Box<Self>) -> Result<Facts> {

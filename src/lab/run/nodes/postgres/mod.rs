@@ -29,6 +29,8 @@ use crate::backends::postgres::{Cluster, ClusterConfig, Scratch};
 use crate::backends::transport::event_loop;
 use crate::lab::run::experiment::{Nodes, SAMPLE_INTERVAL};
 use crate::lab::run::sample::{Facts, Samples};
+use crate::network::topology::NodeId;
+use crate::replication::streaming::Journal;
 use crate::results::Warning;
 use crate::spec::{PostgresNodes, RunSpec, WalStream};
 use crate::values::failure::{Failure, Result};
@@ -148,6 +150,10 @@ impl Nodes for WalServers<'_> {
         self.window_opened = servers.now();
         self.busy_before_window = servers.writers.progress()?.busy;
         Ok(())
+    }
+
+    fn open_journal(&mut self, standby: NodeId) -> Result<Journal> {
+        self.servers.open_journal(standby)
     }
 
     fn finish(mut self: Box<Self>) -> Result<Facts> {

@@ -11,6 +11,7 @@ use crate::values::units::Size;
 /// Both open their connection among their first files.
 const EARLY_DESCRIPTORS: std::ops::Range<RawFd> = 3..64;
 
+#[derive(Clone)]
 pub struct Process {
     pub pid: u32,
     /// Copied anew for each look, because a kept copy would hold the connection open.

@@ -20,11 +20,13 @@ use super::watch::{ServerWatch, Watches};
 use super::workload;
 use super::writers::Writers;
 use crate::backends::postgres::{Cluster, Flushes, Follower, Monitor, Server, Snapshot};
+use crate::lab::run::close_up::watch_socket;
 use crate::lab::run::experiment::SAMPLE_INTERVAL;
 use crate::lab::run::nodes::network::LabNetwork;
 use crate::lab::run::sample::{LiveLoad, Sample, Samples, SenderTimes};
 use crate::network::topology::NodeId;
 use crate::replication::primary::{Lags, Observation};
+use crate::replication::streaming::{Action, Journal, Shared};
 use crate::results::LogicalReplication;
 use crate::spec::{RunSpec, WalStream};
 use crate::values::failure::{Failure, Result};
@@ -53,6 +55,9 @@ struct Standby {
     /// The walsender that serves it.
     sender: Option<Process>,
     sender_times: SenderTimes,
+    journal: Journal,
+    /// A copy of `sender`, for the thread that looks at its socket.
+    watched_sender: Shared<Option<Process>>,
 }
 
 pub struct Servers<'a> {
@@ -202,7 +207,15 @@ impl Servers<'_> {
             standby.server.check_running()?;
             let (flushes, watch) = (standby.flushes.take()?, &self.watches.servers[id]);
             if !self.spec.is_logical() {
-                flushes.iter().for_each(|flush| standby.receiver.add(flush));
+                for flush in &flushes {
+                    let new = flush.position - standby.receiver.flush_position;
+                    standby.receiver.add(flush);
+                    if flush.position != Lsn::INVALID {
+                        let at = |instant: Instant| Moment::START + (instant - self.epoch);
+                        let (from, to) = (at(flush.ended - flush.took), at(flush.ended));
+                        standby.journal.note(Action::Fsync, from, to, new);
+                    }
+                }
             } else if let Some((worker, _)) = watch.replayer.filter(|_| standby.sender.is_some()) {
                 standby.receiver.add_applied(watch.applied, worker, at);
             }
@@ -230,6 +243,15 @@ impl Servers<'_> {
         if !self.spec.catches_up() {
             self.watches.start_anew();
         }
+    }
+
+    /// Of real servers, only the walsender's socket and the standby's fsyncs can be seen.
+    pub fn open_journal(&self, standby: NodeId) -> Result<Journal> {
+        let standby = &self.standbys[&standby];
+        let (journal, sender) = (standby.journal.clone(), standby.watched_sender.clone());
+        journal.open(self.now());
+        watch_socket(&journal, self.epoch, move || sender.lock().as_ref()?.tcp())?;
+        Ok(journal)
     }
 
     /// The stream's record ends with its last flush, and replay may go on long after that.
@@ -312,6 +334,7 @@ impl Servers<'_> {
                 row.filter(|row| standby.sender.as_ref().is_none_or(|old| old.pid != row.pid))
             {
                 standby.sender = Some(Process::new(row.pid));
+                standby.watched_sender.lock().clone_from(&standby.sender);
             }
             // The state at each look stands for the time since the last.
             if standby.lag.positions.sent >= view.position {

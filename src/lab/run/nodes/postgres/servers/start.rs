@@ -145,6 +145,8 @@ impl<'a> Servers<'a> {
                 lag: LagGauge::new(self.origin),
                 lags: Lags::default(),
                 sender: None,
+                journal: Default::default(),
+                watched_sender: Default::default(),
                 sender_times: SenderTimes {
                     is_polled: true,
                     ..SenderTimes::default()
