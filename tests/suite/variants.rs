@@ -74,6 +74,14 @@ fn variants_that_cannot_be_compared_are_refused() {
 }
 
 #[test]
+fn grids_may_not_differ_in_what_a_variant_sets() {
+    let home = tempfile::tempdir().unwrap();
+    let grids = "[[grid]]\nfsync = 0\n[[grid]]\nfsync = 9ms\n";
+    std::fs::write(home.path().join("s.toml"), format!("{SCENARIO}{grids}")).unwrap();
+    finish(within(home.path(), "sweep s.toml")).expect_error(2, "fsync differs between grids");
+}
+
+#[test]
 fn a_flag_does_not_vouch_for_the_build_that_a_files_variant_names() {
     let home = tempfile::tempdir().unwrap();
     let text = "[[variant]]\nname = a\n[[variant]]\nname = b\npostgres = /theirs/bin\n";

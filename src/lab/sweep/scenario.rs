@@ -72,10 +72,20 @@ impl Scenario {
             file.grids.iter().map(overlaid).collect()
         };
         let (mut grids, mut keys) = (Vec::new(), BTreeSet::new());
+        let mut first_own = None;
         for grid in whole_grids {
             let (copies, set) = grid
                 .for_each_variant()
                 .map_err(|bad| Failure::input(bad.0))?;
+            // Variants would hide the difference, and two grids' cells would be taken for one group.
+            let own = (grid.keyed().into_iter()).filter(|(key, _)| set.contains(key));
+            let own: BTreeSet<_> = own.collect();
+            let first = first_own.get_or_insert_with(|| own.clone());
+            if let Some((key, _)) = first.symmetric_difference(&own).next() {
+                return Err(Failure::input(format!(
+                    "{key} differs between grids, but a variant sets it; keep one of the two"
+                )));
+            }
             grids.extend(copies);
             keys.extend(set);
         }
