@@ -45,6 +45,7 @@ mod strangers_files;
 mod support;
 mod sweep;
 mod test_primary;
+mod timeline;
 mod variants;
 mod wal;
 mod wal_access;

@@ -16,7 +16,12 @@ pub enum Along {
     /// A point's `x` is in seconds. The panels stand one above the other, and each shows the events.
     Time(Vec<Event>),
     /// A point's `x` is the index of a label. The panels stand side by side, on one scale.
-    Steps { name: String, labels: Vec<String> },
+    Steps {
+        name: String,
+        labels: Vec<String>,
+        /// Only then are a line's points joined. Otherwise those of one step stand side by side.
+        is_ordered: bool,
+    },
 }
 
 /// Something that lasted from one second to another, or happened at one. The legend names each label once.

@@ -139,6 +139,24 @@ impl<'a> Drawing<'a> {
         }
     }
 
+    fn is_joined(&self) -> bool {
+        !matches!(
+            self.chart.along,
+            Along::Steps {
+                is_ordered: false,
+                ..
+            }
+        )
+    }
+
+    /// How far from their steps the points of one of `count` lines stand.
+    fn shift(&self, index: usize, count: usize) -> f64 {
+        match self.is_joined() {
+            true => 0.0,
+            false => 0.4 * ((index as f64 + 0.5) / count as f64 - 0.5),
+        }
+    }
+
     fn height(&self) -> usize {
         match self.chart.panels.len() {
             1 => 200,
@@ -214,7 +232,7 @@ impl<'a> Drawing<'a> {
                     @for (like, colour) in self.events.iter().zip(EVENT_COLOURS.iter().cycle()) {
                         (event_path(&self.event_shapes(like), like[0], colour))
                     }
-                    @for (index, line) in panel.lines.iter().enumerate() {
+                    @for (index, line) in panel.lines.iter().enumerate().filter(|_| self.is_joined()) {
                         // Lines often coincide, so each is thinner than the one under it.
                         @let width = 1.5 + (panel.lines.len() - 1 - index).min(3) as f64 * 0.6;
                         path d=(self.path(line, &y)) fill="none" stroke=(self.colour(&line.name))
@@ -222,10 +240,11 @@ impl<'a> Drawing<'a> {
                             vector-effect="non-scaling-stroke" {}
                     }
                 }
-                @for line in &panel.lines {
+                @for (index, line) in panel.lines.iter().enumerate() {
+                    @let shift = self.shift(index, panel.lines.len());
                     @if self.step_name().is_some() || line.points.len() == 1 {
                         g stroke=(self.colour(&line.name)) fill=(self.colour(&line.name)) {
-                            @for point in &line.points { (self.mark(point, &y)) }
+                            @for point in &line.points { (self.mark(point, shift, &y)) }
                         }
                     }
                 }
@@ -288,8 +307,8 @@ impl<'a> Drawing<'a> {
         path
     }
 
-    fn mark(&self, point: &Point, y: &Axis) -> Markup {
-        let x = percent(self.x.place(point.x));
+    fn mark(&self, point: &Point, shift: f64, y: &Axis) -> Markup {
+        let x = percent(self.x.place(point.x + shift));
         let down = |figure: f64| percent(1.0 - y.place(figure));
         html! {
             @if let Some((low, high)) = point.interval {

@@ -9,6 +9,7 @@ use crate::report::metrics::{subject, tone_of_answer};
 use crate::report::provenance::origin;
 use crate::report::run::timeline;
 use crate::results::LoadVerdict;
+use crate::spec::VARIANT_KEY;
 
 /// There are no more colours that all can tell apart.
 const MOST_LINES: usize = 7;
@@ -44,6 +45,7 @@ pub fn add_main(document: &mut Document, study: &Study) {
         along: Along::Steps {
             name: compared.name.clone(),
             labels: compared.names.clone(),
+            is_ordered: compared.name != VARIANT_KEY,
         },
         panels,
     });
@@ -52,7 +54,7 @@ pub fn add_main(document: &mut Document, study: &Study) {
         (study.metric.is_better_when_lower(), "Lower is better."),
         (
             is_gathered,
-            "A line is the median of its cells, and a bar their range.",
+            "A point is the median of its cells, and a bar their range.",
         ),
         (!is_gathered, "Bars are the intervals."),
         (has(LoadVerdict::No), "A cross marks the answer no."),

@@ -12,13 +12,13 @@ use crate::values::stats::Verdict;
 use crate::values::words::list;
 
 /// The cells that were compared by one metric.
-struct Tally<'a> {
+pub struct Tally<'a> {
     metric: Metric,
-    cells: Vec<&'a Cell<'a>>,
+    pub cells: Vec<&'a Cell<'a>>,
 }
 
 impl<'a> Tally<'a> {
-    fn of(study: &'a Study, metric: Metric) -> Self {
+    pub fn of(study: &'a Study, metric: Metric) -> Self {
         let is_compared = |cell: &&Cell| {
             let comparison = cell.estimate(metric).comparison;
             comparison.verdict != Verdict::Baseline && comparison.ratio.is_some()
@@ -42,12 +42,12 @@ impl<'a> Tally<'a> {
         cells.max_by(|a, b| distance(a).total_cmp(&distance(b)))
     }
 
-    fn has_change(&self) -> bool {
+    pub fn has_change(&self) -> bool {
         CHANGES.iter().any(|&it| self.furthest(it).is_some())
     }
 
     /// As in `throughput is lower in 4 of 6 comparisons (down to 0.73x) and inconclusive in 2`.
-    fn clause(&self, verdicts: &[Verdict], with_extremes: bool) -> String {
+    pub fn clause(&self, verdicts: &[Verdict], with_extremes: bool) -> String {
         let mut parts = Vec::new();
         for &verdict in verdicts {
             let Some(cell) = self.furthest(verdict) else {
@@ -77,8 +77,8 @@ impl<'a> Tally<'a> {
     }
 }
 
-const CHANGES: [Verdict; 2] = [Verdict::Faster, Verdict::Slower];
-const VERDICTS: [Verdict; 4] = [
+pub const CHANGES: [Verdict; 2] = [Verdict::Faster, Verdict::Slower];
+pub const VERDICTS: [Verdict; 4] = [
     Verdict::Faster,
     Verdict::Slower,
     Verdict::NoDifference,

@@ -6,9 +6,14 @@
 mod answer;
 mod causes;
 mod chart;
+mod close_ups;
 mod comparison;
+mod difference;
 mod grid;
+mod latency;
+mod loads;
 mod method;
+mod ranking;
 mod regions;
 mod table;
 
@@ -23,54 +28,104 @@ const MOST_ROWS: usize = 12;
 /// The results file, JSON and CSV have the rest.
 const MOST_CLUSTERS: usize = 24;
 
-pub fn document(study: &Study) -> Document {
-    let along = study.compared().map(|axis| format!(" by {}", axis.name));
-    let mut document = Document::new(format!("{}{}", subject(study), along.unwrap_or_default()));
-    let is_small = study.cells.len() <= MOST_ROWS;
+pub fn document(whole: &Study) -> Document {
+    let along = whole.compared().map(|axis| format!(" by {}", axis.name));
+    let mut document = Document::new(format!("{}{}", subject(whole), along.unwrap_or_default()));
+    let loads = loads::Loads::of(whole);
+    let parts = loads.as_ref().and_then(|it| it.studies(whole));
+    let (study, live) = parts
+        .as_ref()
+        .map_or((whole, None), |it| (&it.0, Some(&it.1)));
 
-    provenance::add_heading(&mut document, study);
-    let load = answer::Headline::of(study);
-    let sentences = [
-        load.as_ref().map(|load| load.text.clone()),
-        comparison::verdict(study, is_small),
-    ];
-    let sentences: Vec<_> = sentences.into_iter().flatten().collect();
-    let tone = load.as_ref().map_or(Tone::Plain, |load| load.tone);
-    document.answer(tone, sentences.join(" "));
-    document.list(load.and_then(|load| load.reason));
-    let more_warnings = warnings::add_first(&mut document, study);
-    if !is_small {
+    provenance::add_heading(&mut document, whole);
+    add_answer(&mut document, study, live);
+    let more_warnings = warnings::add_first(&mut document, whole);
+    if live.is_some() {
+        loads::add_heading(&mut document, "Catching up", study, whole);
+    }
+    if !is_small(study) && ranking::variants(study).is_none() {
         comparison::add_places(&mut document, study);
     }
-
     chart::add_main(&mut document, study);
-    if is_small {
-        document.table(table::brief(study));
-        document.note(method::in_brief(study, ""));
-    } else {
-        grid::add(&mut document, study);
+    add_figures(&mut document, study);
+    close_ups::add(&mut document, study);
+    latency::add_chart(&mut document, study);
+    let more_causes = causes::add_first(&mut document, study);
+    if let Some(live) = live {
+        loads::add_heading(&mut document, "Under a live load", live, whole);
+        if !latency::add_tables(&mut document, live) {
+            add_figures(&mut document, live);
+        }
+        latency::add_chart(&mut document, live);
     }
     document.part(Shown::HandedOn, |part| {
-        part.table(answer::targets(study));
+        part.table(answer::targets(whole));
     });
-    let more_causes = causes::add_first(&mut document, study);
-    provenance::add(&mut document, study);
+    provenance::add(&mut document, whole);
 
     warnings::add_others(&mut document, more_warnings);
+    document.details("What differs with the other variants", |part| {
+        close_ups::add_other_variants(part, study);
+    });
+    document.details("How long commits take", |part| {
+        latency::add_tables(part, study);
+    });
     document.details("The other limits", |part| {
         causes::add(part, &more_causes);
     });
     document.details("Every figure", |part| {
-        table::add_all(part, study);
-        part.note(method::in_full(study));
+        table::add_all(part, whole);
+        part.note(method::in_full(whole));
     });
-    add_clusters(&mut document, study);
+    add_clusters(&mut document, whole);
     document.details("Each cell over time", |part| {
-        chart::add_timelines(part, study)
+        chart::add_timelines(part, whole)
     });
-    document.details("Wait events", |part| servers::add_wait_events(part, study));
-    provenance::add_every_setting(&mut document, study);
+    document.details("Wait events", |part| servers::add_wait_events(part, whole));
+    provenance::add_every_setting(&mut document, whole);
     document
+}
+
+fn is_small(study: &Study) -> bool {
+    study.cells.len() <= MOST_ROWS
+}
+
+/// `live` has the live loads, if `study` has only the backlogs.
+fn add_answer(document: &mut Document, study: &Study, live: Option<&Study>) {
+    let compare =
+        |study| ranking::subject(study).or_else(|| comparison::verdict(study, is_small(study)));
+    let load = answer::Headline::of(live.unwrap_or(study));
+    let tone = load.as_ref().map_or(Tone::Plain, |load| load.tone);
+    let sentences = |study, load: Option<&answer::Headline>| {
+        let all = [
+            load.map(|it| it.text.clone()),
+            compare(study),
+            ranking::winners(study),
+        ];
+        Vec::from_iter(all.into_iter().flatten()).join(" ")
+    };
+    match live {
+        None => document.answer(tone, sentences(study, load.as_ref())),
+        Some(live) => document
+            .answer(
+                Tone::Plain,
+                format!("Catching up: {}", sentences(study, None)),
+            )
+            .answer(
+                tone,
+                format!("Under a live load: {}", sentences(live, load.as_ref())),
+            ),
+    };
+    document.list(load.and_then(|load| load.reason));
+}
+
+fn add_figures(document: &mut Document, study: &Study) {
+    if is_small(study) {
+        document.table(table::brief(study));
+        document.note(method::in_brief(study, ""));
+    } else {
+        grid::add(document, study);
+    }
 }
 
 fn add_clusters(document: &mut Document, study: &Study) {

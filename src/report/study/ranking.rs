@@ -1,0 +1,69 @@
+//! The answer of a study with several named variants.
+//!
+//! The variant after the baseline is the subject, such as a patch, and the others are its alternatives.
+
+use std::cmp::Reverse;
+
+use super::comparison::{CHANGES, Tally, VERDICTS, other_changed_metrics};
+use crate::answers::analysis::{Axis, Cell, Study};
+use crate::report::text::{count, listed};
+use crate::spec::VARIANT_KEY;
+use crate::values::metric::Metric;
+use crate::values::stats::Verdict;
+
+/// The axis of the variants, if there is more than one to rank against the baseline.
+pub fn variants<'a>(study: &'a Study) -> Option<&'a Axis> {
+    let compared = study.compared();
+    compared.filter(|axis| axis.name == VARIANT_KEY && axis.names.len() > 2)
+}
+
+/// As in `With large chunks in place of master, throughput is higher in 2 of 5 comparisons (up to 2.4x)`.
+pub fn subject(study: &Study) -> Option<String> {
+    let axis = variants(study)?;
+    let of_subject = |metric| {
+        let mut tally = Tally::of(study, metric);
+        tally.cells.retain(|cell| axis.rank(&cell.setup) == 1);
+        tally
+    };
+    let own = Some(of_subject(study.metric)).filter(|it| !it.cells.is_empty())?;
+    // A second rate would only repeat the first, or the load's own.
+    let is_rate = |metric: &Metric| [Metric::Throughput, Metric::Replay].contains(metric);
+    let others = other_changed_metrics(study).into_iter();
+    let others = others.filter(|it| !is_rate(it)).map(of_subject);
+    let others = others.filter(Tally::has_change);
+    let mut clauses = vec![own.clause(&VERDICTS, true)];
+    clauses.extend(others.map(|it| it.clause(&CHANGES, true)));
+    let (baseline, subject) = (&axis.names[0], &axis.names[1]);
+    Some(format!(
+        "With {subject} in place of {baseline}, {}.",
+        clauses.join("; ")
+    ))
+}
+
+/// Which variant gains most, in how many groups.
+pub fn winners(study: &Study) -> Option<String> {
+    let axis = variants(study)?;
+    let gain = |cell: &Cell| {
+        let comparison = cell.estimate(study.metric).comparison;
+        let ratio = comparison
+            .ratio
+            .filter(|_| comparison.verdict == Verdict::Faster)?;
+        Some((ratio.ln().abs(), axis.rank(&cell.setup)))
+    };
+    let mut wins: Vec<_> = axis.names.iter().map(|name| (name, 0)).collect();
+    for group in study.groups() {
+        let gains = group.iter().filter_map(gain);
+        if let Some((_, rank)) = gains.max_by(|a, b| a.0.total_cmp(&b.0)) {
+            wins[rank].1 += 1;
+        }
+    }
+    wins.retain(|&(_, wins)| wins > 0);
+    wins.sort_by_key(|&(_, wins)| Reverse(wins));
+    let place = |(index, &(name, wins)): (usize, &(&String, usize))| match index {
+        _ if study.groups().count() == 1 => name.clone(),
+        0 => format!("{name} in {}", count(wins, "set-up")),
+        _ => format!("{name} in {wins}"),
+    };
+    let places: Vec<_> = wins.iter().enumerate().map(place).collect();
+    (!places.is_empty()).then(|| format!("The variant that gains most is {}.", listed(&places)))
+}
