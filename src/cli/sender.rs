@@ -20,13 +20,13 @@ use crate::lab::run::{open_branch, server_for};
 use crate::protocol::security::scram::Credentials;
 use crate::protocol::security::server_tls;
 use crate::replication::judge::{Audience, Judge};
+use crate::replication::primary::Records;
 use crate::replication::sender::Boundary;
 use crate::replication::streaming::{Latch, Shared};
 use crate::spec::{Choices, Scope, Setting, Settings, SettingsFile};
 use crate::sys::{self, IfExists};
 use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::{Rate, Spelling};
-use crate::wal::Mix;
 use crate::wal::lsn::{Lsn, Timeline};
 
 const RELOADABLE: [Setting; 4] = [
@@ -260,15 +260,17 @@ impl Args {
     /// A crash changes the WAL, and moves to the page's end at which it cuts a record.
     fn faults(&self, settings: &Settings, source: &mut Source) -> Result<Vec<InjectedFault>> {
         let mut faults = self.fault.clone();
-        for fault in faults.iter_mut().filter(|it| it.kind == FaultKind::Crash) {
-            // Records of one size may all end where pages do, and 9.5 never marked an abandoned record.
-            let can_cut = settings.boundary == Boundary::Page
-                && !matches!(settings.records, Mix::Fixed(_))
-                && settings.pg_version.spell() != "9.5";
-            let cut = can_cut.then(|| source.crash_near(fault.at)).flatten();
+        let crashes = faults.iter_mut().filter(|it| it.kind == FaultKind::Crash);
+        for (earlier, fault) in crashes.enumerate() {
+            let can_cut = earlier == 0
+                && fault.at.page_start() > source.start()
+                && settings.boundary == Boundary::Page
+                && settings.pg_version.marks_abandoned_records();
+            source.allow_crashes();
+            let cut = can_cut.then(|| source.cut_near(fault.at)).flatten();
             *fault = InjectedFault::crash(cut.ok_or(Failure::input(format!(
-                "--fault {} cannot be obeyed: there can be one crash, after the first record, in a \
-                 named mix of synthetic records of 9.6 or later, with boundary = page",
+                "--fault {} cannot be obeyed: there can be one crash, after the first page, inside a \
+                 synthetic record of 9.6 or later, with boundary = page",
                 fault.spell()
             )))?);
         }

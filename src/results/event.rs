@@ -14,7 +14,7 @@ explained! {
         Disconnected = "disconnected",
         /// The standby streams again, on a new connection.
         Reconnected = "reconnected",
-        /// After an outage or a stall, the standby's lag is back to what its round trip and its disk explain.
+        /// After an outage, a stall or a crash, the standby's lag is back to what its round trip and its disk explain.
         CaughtUp = "caught-up",
         /// A checkpoint invalidated the standby's slot, which was further behind than `max_slot_wal_keep_size`.
         SlotLost = "slot-lost",
@@ -32,6 +32,12 @@ explained! {
         DiskStalled = "disk-stalled",
         /// A `disk_stall` ended.
         DiskResumed = "disk-resumed",
+        /// A `crash` began: the primary was killed, and its walsenders with it.
+        Crashed = "crashed",
+        /// The primary has recovered from a `crash`, and takes connections.
+        Restarted = "restarted",
+        /// The crash cut a record short. Recovery gave it up, and marked the next page so that standbys do too.
+        RecordAbandoned = "record-abandoned",
         /// The time of the `failover` came, and with it the end of the run.
         PrimaryLost = "primary-lost",
         /// The standby has replayed all that it had, and takes writes.

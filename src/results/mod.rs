@@ -84,6 +84,7 @@ keywords! {
         PgWalSize = "pg-wal-size",
         Archive = "archive",
         Stall = "stall",
+        Crash = "crash",
         Uplink = "uplink",
         #[default]
         Unknown = "unknown",

@@ -259,6 +259,8 @@ settings! {
         Failover(failover): Option<FailoverTime> = "none", "TIME|worst", [Run];
         /// The standby to promote; auto is the one that has the most WAL
         FailoverTo(failover_to): OrAuto<NodeName> = "auto", "NAME", [Run];
+        /// When the primary is killed, and how long it takes until it is back, written as an outage is
+        Crash(crash): Outages = "none", "START+LENGTH", [Run];
         /// A time in which the standby's replay is paused, written as an outage is
         ReplayPause(replay_pause): Outages = "none", "START+LENGTH", [Run];
         /// A time in which no fsync ends on the standby, written as an outage is

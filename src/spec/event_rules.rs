@@ -16,7 +16,7 @@ use crate::values::units::{OrAuto, Rate, RateLimit, Spelling};
 use crate::values::words;
 
 /// The standbys need this long to connect.
-const EARLIEST_FAILOVER: Duration = Duration::from_secs(2);
+pub(super) const TIME_TO_CONNECT: Duration = Duration::from_secs(2);
 const LEAST_UPLINK: Rate = Rate::from_bits_per_second(8_000);
 const OF_A_FAILOVER: &[S] = &[
     S::Failover,
@@ -25,7 +25,7 @@ const OF_A_FAILOVER: &[S] = &[
     S::MaxFailoverTime,
 ];
 
-fn is_backlog(settings: &Settings) -> bool {
+pub(super) fn is_backlog(settings: &Settings) -> bool {
     settings.clients == 0 && settings.wal_rate == WalRate::Backlog
 }
 
@@ -122,7 +122,7 @@ pub fn check(settings: &Settings) -> Result<()> {
     let Some(lost) = story.primary_lost else {
         return Ok(());
     };
-    if lost < EARLIEST_FAILOVER {
+    if lost < TIME_TO_CONNECT {
         let reason = "the standbys need the first 2 s of the run to connect; give a later time";
         return refuse(S::Failover, reason);
     }

@@ -8,6 +8,7 @@ mod access;
 mod choices;
 mod clock;
 mod cluster;
+mod crash_rules;
 mod declared;
 mod event_rules;
 mod failover;

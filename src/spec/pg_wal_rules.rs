@@ -226,7 +226,7 @@ fn ranges(settings: &Settings) -> [Rule; 11] {
     ]
 }
 
-fn set_up(settings: &Settings, config: &Config) -> [Rule; 8] {
+fn set_up(settings: &Settings, config: &Config) -> [Rule; 7] {
     const STALL: &str = "a stall cannot be played where WAL is finite; leave out the settings for \
                          keeping WAL, or give an outage";
     [
@@ -245,11 +245,6 @@ fn set_up(settings: &Settings, config: &Config) -> [Rule; 8] {
             S::Link,
             settings.postgres.is_none() || settings.link == LinkKind::Tun,
             "real servers with finite WAL need --link tun",
-        ),
-        (
-            S::ArchiveTimeout,
-            settings.postgres.is_none() || settings.archive_timeout.is_zero(),
-            "it is not played on real servers; leave out --postgres",
         ),
         (S::ReplayPause, settings.replay_pause.is_empty(), STALL),
         (S::DiskStall, settings.disk_stall.is_empty(), STALL),

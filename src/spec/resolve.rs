@@ -198,6 +198,7 @@ impl Settings {
             self.check_named_standbys()?;
         }
         event_rules::check(self)?;
+        super::crash_rules::check(self)?;
         self.check_sync_rule()
     }
 

@@ -38,6 +38,7 @@ pub fn all_exclusions() -> impl Iterator<Item = &'static Exclusion> {
         .chain(super::workload_rules::EXCLUSIONS)
         .chain(super::pg_wal_rules::EXCLUSIONS)
         .chain(super::event_rules::EXCLUSIONS)
+        .chain(super::crash_rules::EXCLUSIONS)
 }
 
 const EXCLUSIONS: &[Exclusion] = &[

@@ -130,6 +130,7 @@ fn planned_events(settings: &Settings, topology: &Topology) -> Vec<PlannedEvent>
     let length = Duration::ZERO;
     let failover = failover.map(|start| Outage { start, length });
     plan(Setting::Failover, None, &Outages::from_iter(failover));
+    plan(Setting::Crash, Some(NodeId::PRIMARY), &settings.crash);
     plan(Setting::ArchiveOutage, None, &settings.archive_outage);
     let end = events.iter().map(|it| it.span.end()).max();
     let last_checkpoint = settings.last_checkpoint(topology, end.unwrap_or_default());

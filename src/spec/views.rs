@@ -61,6 +61,7 @@ impl Settings {
             scale: self.scale,
             fsync: self.primary_fsync,
             send_from: self.send_from,
+            crashes: self.crash.clone(),
             seed: self.seed,
         }
     }

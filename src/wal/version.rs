@@ -45,6 +45,11 @@ impl PgVersion {
         size == SegmentSize::DEFAULT || self.magic() >= 0xD098
     }
 
+    /// 9.5 was out of support when `XLOG_OVERWRITE_CONTRECORD` came.
+    pub(crate) fn marks_abandoned_records(self) -> bool {
+        self > Self::OLDEST
+    }
+
     /// The release that has this magic number or, for a development build, the last release before it.
     pub(crate) fn last_with_magic_up_to(magic: u16) -> Self {
         Self(

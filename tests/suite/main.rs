@@ -9,6 +9,7 @@ mod check_client;
 mod check_logical_client;
 mod clusters;
 mod connections;
+mod crashes;
 mod docs;
 mod events;
 mod experiments;

@@ -37,6 +37,7 @@ use evidence::Evidence;
 use figure::Figure;
 use findings::Findings;
 use limits::Case;
+use limits::crash::Downtime;
 pub use limits::glossary as limit_glossary;
 use limits::outage::Stall;
 use load::LoadBalance;
@@ -146,6 +147,9 @@ fn explain(evidence: &Evidence, load: &LoadBalance, short: Option<Figure>) -> (F
         return (Figure::Throughput, Cause::nothing(load.demand));
     };
     let run = &evidence.main;
+    if let Some(downtime) = Downtime::explaining(figure, run) {
+        return (figure, downtime.cause());
+    }
     if let Some(stall) = Stall::of(run).filter(|stall| stall.explains(figure, run)) {
         return (figure, stall.cause());
     }

@@ -3,6 +3,7 @@
 use std::ops::{Index, IndexMut};
 
 use super::message_queue::MessageQueue;
+use crate::network::shaper::Outages;
 use crate::network::tcp::{Config, Handshake, Socket};
 use crate::network::tcp_settings::Role;
 use crate::network::topology::LinkId;
@@ -94,6 +95,8 @@ pub struct Connection {
     pub old_sender_is_reset_at: Moment,
     /// What the standby has read, over all generations.
     pub received: Size,
+    /// When nothing listens at the sender's host, in the time of the run.
+    pub refused: Outages,
 }
 
 impl Connection {
@@ -107,6 +110,7 @@ impl Connection {
             requested_start: Lsn::default(),
             old_sender_is_reset_at: Moment::START,
             received: Size::ZERO,
+            refused: Outages::NONE,
         }
     }
 }

@@ -293,11 +293,16 @@ impl Network {
 
     fn open_or_close(&mut self, packet: &TcpPacket, at: EndpointId, now: Moment) {
         let generation = packet.generation;
+        let run_time = (now + self.clock(at.standby).leapt).since_start();
         let connection = self.connection_mut(at.standby);
+        let is_refused = connection.refused.cover(run_time);
         let endpoint = &mut connection[at.role];
         let is_current = generation == endpoint.generation;
         match (packet.kind, &endpoint.state) {
             (PacketKind::Reset, _) if is_current => endpoint.state = SocketState::Closed,
+            (PacketKind::Syn, _) if is_refused => {
+                self.send_control(at, generation, PacketKind::Reset, now)
+            }
             // A standby that connects again has given up its last connection, even if its reset was lost.
             (PacketKind::Syn, _)
                 if generation > endpoint.generation || (is_current && endpoint.is_opening()) =>

@@ -13,7 +13,7 @@ use super::context::{Runtime, TaskContext, WaitSet};
 use super::leap::{LinkClock, StreamLeaps, StreamRecords};
 use super::network::{EndpointId, Network};
 use super::{Chance, primary_end, sockets, standby_end};
-use crate::network::shaper::Counters;
+use crate::network::shaper::{Counters, Outages};
 use crate::network::tcp_settings::Role;
 use crate::network::topology::{LinkId, NodeId, Topology};
 use crate::replication::primary::Records;
@@ -210,6 +210,12 @@ impl Simulation {
             agenda: Agenda::new(topology.standby_count() as usize),
             last_run: NodeId::FIRST_STANDBY,
         }
+    }
+
+    /// The server that `standby` streams from takes no connections at these times.
+    pub fn refuse(&mut self, standby: NodeId, times: Outages) {
+        let mut network = self.runtime.network.borrow_mut();
+        network.connection_mut(standby).refused = times;
     }
 
     pub fn now(&self) -> Moment {

@@ -324,7 +324,6 @@ impl Cluster {
     pub fn start_plain(&self) -> Result<Server> {
         let mut command = self.installation.command("postgres");
         crate::sys::quit_with_parent(&mut command);
-        let _ = std::fs::remove_file(self.scratch.path(&format!("{PRIMARY}.log")));
         self.start(command, PRIMARY, NodeId::PRIMARY)
     }
 
@@ -354,6 +353,7 @@ impl Cluster {
         let hosts: BTreeSet<_> = self.addresses(node).map(|it| it.ip().to_string()).collect();
         let (listen, port) = (&Vec::from_iter(hosts).join(","), self.port(node));
         let what = format!("cannot start the {name}");
+        let _ = std::fs::remove_file(self.scratch.path(&format!("{name}.log")));
         let log = self.scratch.write(&format!("{name}.log"), "")?;
         let open_log = || File::options().append(true).open(&log).or_fail(&what);
         command
@@ -489,6 +489,16 @@ impl Server {
             std::thread::sleep(POLL);
         }
         let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+
+    /// `kill -9` of all its processes.
+    pub fn crash(&mut self) {
+        let children = crate::sys::descendants(self.process_id());
+        let _ = self.process.kill();
+        for child in children {
+            let _ = kill(child, Signal::SIGKILL);
+        }
         let _ = self.process.wait();
     }
 

@@ -2,6 +2,7 @@
 
 use crate::replication::primary::Records;
 use crate::replication::sender::{Boundary, Extent};
+use crate::replication::streaming::Shared;
 use crate::values::failure::{Failure, Result};
 use crate::values::units::Size;
 use crate::wal::lsn::{Lsn, PAGE_SIZE, Span, Timeline};
@@ -30,7 +31,11 @@ enum Content {
         switch: Lsn,
         second: Synthetic,
     },
-    Crashed(Box<Crashed>),
+    /// Synthetic WAL that may be cut while it is read. All clones share the positions of the `cuts`.
+    Crashed {
+        wal: Crashed,
+        cuts: Shared<Vec<Lsn>>,
+    },
     Real(WalDirectory),
     Continued {
         real: WalDirectory,
@@ -68,26 +73,14 @@ impl Source {
         }
     }
 
-    /// The same WAL, but as `crashed` has it from its cut on.
-    pub fn with_crash(self, crashed: Crashed) -> Self {
-        Self {
-            content: Content::Crashed(Box::new(crashed)),
-            ..self
+    /// From now on, a cut in this source or in a clone of it is one in all of them. Only plain synthetic WAL can be cut.
+    pub fn allow_crashes(&mut self) {
+        if let Content::Synthetic(wal) = &self.content {
+            self.content = Content::Crashed {
+                wal: Crashed::new(wal.clone()),
+                cuts: Shared::default(),
+            };
         }
-    }
-
-    /// Abandons the first record that crosses a page's end from `earliest` on, and says where it is cut. None if
-    /// that could be the first record of all, or if the WAL is not plain synthetic WAL.
-    pub fn crash_near(&mut self, earliest: Lsn) -> Option<Lsn> {
-        let Content::Synthetic(wal) = &mut self.content else {
-            return None;
-        };
-        let page = earliest.page_start();
-        (page > self.start && wal.record_at(page).start > self.start).then_some(())?;
-        let crashed = Crashed::new(wal.clone(), earliest);
-        let cut = crashed.cut;
-        self.content = Content::Crashed(Box::new(crashed));
-        Some(cut)
     }
 
     pub fn promote(&mut self) {
@@ -175,7 +168,7 @@ impl Source {
 
     fn directory(&self) -> Option<&WalDirectory> {
         match &self.content {
-            Content::Synthetic(_) | Content::Switching { .. } | Content::Crashed(_) => None,
+            Content::Synthetic(_) | Content::Switching { .. } | Content::Crashed { .. } => None,
             Content::Real(real) | Content::Continued { real, .. } => Some(real),
         }
     }
@@ -259,7 +252,7 @@ impl Source {
                 first.fill(start, old);
                 second.fill(start.max(*switch), new);
             }
-            Content::Crashed(crashed) => crashed.fill(start, out),
+            Content::Crashed { wal, cuts } => with_all_cuts(wal, cuts).fill(start, out),
             Content::Real(real) => real.read(self.timeline, start, out)?,
             Content::Continued {
                 real,
@@ -278,7 +271,23 @@ impl Source {
     }
 }
 
+fn with_all_cuts<'a>(wal: &'a mut Crashed, cuts: &Shared<Vec<Lsn>>) -> &'a mut Crashed {
+    for &cut in &cuts.lock()[wal.cuts()..] {
+        wal.cut_near(cut);
+    }
+    wal
+}
+
 impl Records for Source {
+    fn cut_near(&mut self, earliest: Lsn) -> Option<Lsn> {
+        let Content::Crashed { wal, cuts } = &mut self.content else {
+            return None;
+        };
+        let cut = with_all_cuts(wal, cuts).cut_near(earliest)?;
+        cuts.lock().push(cut);
+        Some(cut)
+    }
+
     fn available(&mut self, wanted: Lsn) -> Result<Lsn> {
         match &mut self.content {
             Content::Real(real) if wanted > real.span().end => Ok(wanted.min(real.refresh()?)),
@@ -297,7 +306,7 @@ impl Records for Source {
             | Content::Switching {
                 first: synthetic, ..
             } => Ok(synthetic.record_at(at)),
-            Content::Crashed(crashed) => Ok(crashed.record_at(at)),
+            Content::Crashed { wal, cuts } => Ok(with_all_cuts(wal, cuts).record_at(at)),
             Content::Real(real) | Content::Continued { real, .. } => {
                 real.record_at(self.timeline, at)
             }

@@ -42,7 +42,10 @@ pub fn open_branch(spec: &SourceSpec, branch: Branch) -> Result<Source> {
 }
 
 /// The primary that writes `source` as the run goes. A backlog needs none.
-pub fn primary_for(load: &Load, source: &Source) -> Option<Shared<Primary>> {
+pub fn primary_for(load: &Load, source: &mut Source) -> Option<Shared<Primary>> {
+    if !load.crashes.is_empty() {
+        source.allow_crashes();
+    }
     let span = Span {
         start: source.fresh_start(),
         end: source.end(),
@@ -52,8 +55,8 @@ pub fn primary_for(load: &Load, source: &Source) -> Option<Shared<Primary>> {
 }
 
 /// The server trusts everyone, in the clear, until it is told otherwise.
-pub fn server_for(spec: &ServerSpec, source: Source) -> Server {
-    let primary = primary_for(&spec.load, &source);
+pub fn server_for(spec: &ServerSpec, mut source: Source) -> Server {
+    let primary = primary_for(&spec.load, &mut source);
     let mut server = Server::new(source, spec.sender, primary);
     server.wait = spec.wait;
     server.compression = spec.compression;

@@ -52,6 +52,15 @@ impl Archiver {
         }
     }
 
+    /// The copy that is under way is lost.
+    pub fn kill(&mut self) {
+        self.start(Moment::NEVER);
+    }
+
+    pub fn start(&mut self, at: Moment) {
+        (self.state, self.failures) = (State::Retrying { at }, None);
+    }
+
     pub fn is_down(&self, now: Moment) -> bool {
         self.config.outages.cover(now.since_start())
     }

@@ -13,18 +13,28 @@ pub struct Checkpointer {
     began: Moment,
     redo: Lsn,
     is_running: bool,
+    is_dead: bool,
 }
 
 impl Checkpointer {
-    pub fn new(start: Lsn) -> Self {
+    /// A checkpoint has just been made at `redo`.
+    pub fn new(now: Moment, redo: Lsn) -> Self {
         Self {
-            began: Moment::START,
-            redo: start,
+            began: now,
+            redo,
             is_running: false,
+            is_dead: false,
         }
     }
 
+    pub fn kill(&mut self) {
+        self.is_dead = true;
+    }
+
     pub fn next_event(&self, config: &Config, wal: &Line) -> Moment {
+        if self.is_dead {
+            return Moment::NEVER;
+        }
         let (time, distance) = (config.checkpoint_timeout, config.checkpoint_distance());
         let (time, position) = if self.is_running {
             // `IsCheckpointOnSchedule`

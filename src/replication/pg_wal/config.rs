@@ -124,6 +124,11 @@ impl Config {
         rate.size_in(length.mul_f64(self.completion_target())) + self.segment_size.size()
     }
 
+    /// The most by which a crash takes a slot back, since only the start of a checkpoint saves it.
+    pub fn slot_rewind(&self, rate: Rate) -> Size {
+        rate.size_in(self.checkpoint_interval(rate))
+    }
+
     /// The WAL that `archive_timeout` makes of the lightest load, since each switch uses up a segment.
     pub fn least_rate(&self) -> Rate {
         let timeout = self.archive.as_ref().map(|archive| archive.timeout);

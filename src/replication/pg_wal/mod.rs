@@ -26,12 +26,14 @@ use standby::Standby;
 
 use crate::network::topology::NodeId;
 use crate::replication::streaming::{Break, Latch};
-use crate::values::units::{Moment, Size};
+use crate::values::units::{Moment, Rate, Size};
 use crate::wal::lsn::Lsn;
 
 pub struct PgWal {
     config: Config,
     now: Moment,
+    /// Where the WAL ended when the run began.
+    start: Lsn,
     written: Line,
     /// The start of the first segment that is still there.
     oldest: Lsn,
@@ -47,9 +49,10 @@ impl PgWal {
         let standby = |(&id, own): (_, &Follower)| (id, Standby::new(own.clone(), &config, start));
         Self {
             now: Moment::START,
+            start,
             written: Line::new(start),
             oldest: start.segment_start(segment_size),
-            checkpointer: Checkpointer::new(start),
+            checkpointer: Checkpointer::new(Moment::START, start),
             archiver: (config.archive.clone()).map(|it| Archiver::new(it, segment_size, start)),
             standbys: config.standbys.iter().map(standby).collect(),
             volume: Volume::default(),
@@ -77,6 +80,29 @@ impl PgWal {
         }
     }
 
+    /// The checkpointer and the archiver die. Slots go back to what the last checkpoint saved of them.
+    pub fn crash(&mut self) {
+        self.checkpointer.kill();
+        self.archiver.iter_mut().for_each(Archiver::kill);
+        let (config, written) = (&self.config, self.written.end());
+        let mean_rate = Rate::of(written - self.start, self.now.since_start());
+        for standby in self.standbys.values_mut() {
+            if let Some(slot) = standby.slot_at(self.now) {
+                let at_worst = written + config.slot_rewind(mean_rate);
+                (standby.retention).note_need(at_worst, slot, config.segment_size);
+            }
+            standby.rewind_slot();
+        }
+    }
+
+    /// Recovery ends with a checkpoint, which is not spread out.
+    pub fn restart(&mut self) {
+        let (now, written) = (self.now, self.written.end());
+        self.checkpointer = Checkpointer::new(now, written);
+        self.archiver.iter_mut().for_each(|it| it.start(now));
+        self.remove_old_segments(written, written);
+    }
+
     /// Plays the next event, unless that comes after `until`.
     fn step(&mut self, until: Moment) -> bool {
         let room = self.config.in_whole_segments(self.config.pg_wal_size);
@@ -97,9 +123,7 @@ impl PgWal {
             (self.volume.peak, self.volume.full_at) = (room, Some(now));
         } else if next == checkpoint {
             if let Some(redo) = self.checkpointer.step(now, written) {
-                self.review();
                 self.remove_old_segments(redo, written);
-                self.review();
             } else {
                 // `CheckPointReplicationSlots`
                 let standbys = self.standbys.values_mut();
@@ -129,6 +153,7 @@ impl PgWal {
 
     /// The end of `CreateCheckPoint`.
     fn remove_old_segments(&mut self, redo: Lsn, written: Lsn) {
+        self.review();
         // `InvalidateObsoleteReplicationSlots`
         let (now, kept) = (self.now, self.keep_from(redo, written));
         for standby in self.standbys.values_mut() {
@@ -138,6 +163,7 @@ impl PgWal {
         }
         let archived = self.archiver.as_ref().map_or(Lsn::MAX, |it| it.archived);
         self.oldest = self.oldest.max(self.keep_from(redo, written).min(archived));
+        self.review();
     }
 
     /// `KeepLogSeg`

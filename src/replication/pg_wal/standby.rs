@@ -44,7 +44,7 @@ impl Standby {
     pub fn new(config: Follower, primary: &Config, start: Lsn) -> Self {
         Self {
             slot: config.uses_slot.then_some(Line::new(start)),
-            saved_slot: None,
+            saved_slot: config.uses_slot.then_some(start),
             config,
             segment_size: primary.segment_size,
             lost_slot: primary.lost_slot(),
@@ -96,6 +96,10 @@ impl Standby {
             flushed: self.flushed.at(now).max(self.position),
             sent: self.sent.map(|sent| sent.at(now)),
         }
+    }
+
+    pub fn rewind_slot(&mut self) {
+        self.slot = self.saved_slot.map(Line::new);
     }
 
     pub fn lose_slot(&mut self, now: Moment) {

@@ -83,6 +83,18 @@ impl Primary {
         }
     }
 
+    pub(super) fn stop_pg_wal(&mut self, now: Moment) {
+        self.advance_pg_wal(now);
+        self.pg_wal.iter_mut().for_each(|it| it.crash());
+        self.switch = SegmentSwitch::NEVER;
+    }
+
+    pub(super) fn restart_pg_wal(&mut self, now: Moment) {
+        self.advance_pg_wal(now);
+        self.pg_wal.iter_mut().for_each(|it| it.restart());
+        self.begin_segment(now);
+    }
+
     fn begin_segment(&mut self, now: Moment) {
         let config = self.pg_wal.as_ref().map(|it| it.config());
         if let Some((config, archive)) = config.and_then(|it| Some((it, it.archive.as_ref()?))) {

@@ -5,6 +5,7 @@
 
 mod clients;
 mod commit_log;
+mod crash;
 mod finite_wal;
 mod lag;
 mod leap;
@@ -21,6 +22,7 @@ use std::time::Duration;
 use clients::Clients;
 pub use clients::{Commits, SynchronousCommit, latency_histogram};
 pub use commit_log::{CommitLog, OutagePhase};
+pub use crash::{Restart, Uptime};
 use finite_wal::SegmentSwitch;
 use lag::LagTracker;
 pub use lag::{Lags, StageLag, thin_out};
@@ -33,6 +35,7 @@ pub use transaction_wal::MOST_FOR_NEW_PAGES;
 pub use transactions::Outline;
 pub use wal_rate::{Step, WalRate};
 
+use crate::network::shaper::Outages;
 use crate::network::topology::NodeId;
 use crate::protocol::wire::stream::Positions;
 use crate::replication::pg_wal::PgWal;
@@ -52,6 +55,11 @@ pub trait Records {
     /// `wanted`, or where the WAL ends for now if that is sooner. Only real WAL can run out.
     fn available(&mut self, wanted: Lsn) -> Result<Lsn> {
         Ok(wanted)
+    }
+
+    /// Abandons a record that crosses a page's end at `earliest` or soon after, and says where it is cut.
+    fn cut_near(&mut self, _earliest: Lsn) -> Option<Lsn> {
+        None
     }
 }
 
@@ -75,6 +83,8 @@ pub struct Load {
     pub send_from: SendFrom,
     /// It decides which rows the transactions update.
     pub seed: u64,
+    /// The times in which the primary is down.
+    pub crashes: Outages,
 }
 
 impl Load {
@@ -126,12 +136,18 @@ pub struct Primary {
     pg_wal: Option<Box<PgWal>>,
     switch: SegmentSwitch,
     is_upset: bool,
+    uptime: Uptime,
+    /// When it next crashes or restarts.
+    turns_at: Moment,
 }
 
 impl Primary {
     /// It will write the WAL of `span`, whose records lie as `records` says.
     pub fn new(load: Load, records: Box<dyn Records + Send>, span: Span) -> Self {
+        let first_crash = load.crashes.iter().next();
         Self {
+            uptime: Uptime::default(),
+            turns_at: first_crash.map_or(Moment::NEVER, |it| Moment::START + it.start),
             clients: Clients::new(&load),
             load,
             records,
@@ -210,13 +226,18 @@ impl Primary {
         let flush_ends = self.flushing.map_or(Moment::NEVER, |fsync| fsync.ends);
         if self.is_held {
             Moment::NEVER
+        } else if self.uptime.is_down {
+            self.turns_at
         } else if self.inserted >= self.last {
             flush_ends
         } else {
+            // What clients were due to do while the primary was down, they do when it is back.
+            let up_since = self.uptime.restart.map_or(Moment::START, |it| it.at);
             flush_ends
+                .min(self.turns_at)
                 .min(self.next_write)
                 .min(self.switch.due)
-                .min(self.clients.next_event())
+                .min(self.clients.next_event().max(up_since))
         }
     }
 
@@ -245,11 +266,14 @@ impl Primary {
     }
 
     fn step(&mut self, now: Moment) -> Result<()> {
+        if self.uptime.is_down {
+            self.restart(now);
+            return Ok(());
+        } else if self.turns_at <= now {
+            return self.crash(now);
+        }
         if let Some(fsync) = self.flushing.take_if(|fsync| fsync.ends <= now) {
-            self.flushed = fsync.up_to;
-            for standby in self.standbys.values_mut().chain([&mut self.unconnected]) {
-                standby.flushed(fsync.up_to, now);
-            }
+            self.note_flushed(fsync.up_to, now);
             self.release_commits(now);
         }
         if let Some(started) = self.started.filter(|_| self.next_write <= now) {
@@ -274,6 +298,13 @@ impl Primary {
             });
         }
         Ok(())
+    }
+
+    fn note_flushed(&mut self, position: Lsn, now: Moment) {
+        self.flushed = position;
+        for standby in self.standbys.values_mut().chain([&mut self.unconnected]) {
+            standby.flushed(position, now);
+        }
     }
 
     /// Writes whole records until `size` more bytes are covered, and `at_least` is reached.
@@ -344,6 +375,7 @@ impl Primary {
         self.advance_pg_wal(now);
         Ok(Observation {
             flushed,
+            uptime: self.uptime,
             commits: self.clients.completed(),
             waiting_for_rows: self.clients.waiting_for_rows(),
         })
@@ -383,7 +415,7 @@ pub fn check_durable(of_standby: Lsn, primary_flushed: Lsn) -> Result<()> {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Observation {
     pub flushed: Lsn,
-
+    pub uptime: Uptime,
     /// Commits completed so far.
     pub commits: u64,
     /// How many clients wait for a row lock. None where the workload takes none, or they are not counted.

@@ -109,6 +109,13 @@ impl SyncRep {
         self.next_end = self.next_end.min(moment);
     }
 
+    /// A crash also ends the senders that have not noticed that their connections are gone.
+    pub fn end_lingering_senders(&mut self) {
+        while self.next_end < Moment::NEVER {
+            self.expire(self.next_end);
+        }
+    }
+
     /// When a sender whose connection is gone next ends.
     pub fn next_end(&self) -> Moment {
         self.next_end

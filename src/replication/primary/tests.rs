@@ -34,6 +34,7 @@ fn started(
         level: Spelling::parse(level).unwrap(),
     };
     let load = Load {
+        crashes: Default::default(),
         script: Script::Messages,
         scale: 1,
         wal_rate: Spelling::parse(wal_rate).unwrap(),

@@ -148,6 +148,16 @@ impl Sender {
         }
     }
 
+    /// When a crash of the primary ends this sender, in the time of the run. A sender on a standby outlives that.
+    fn dies_at(&self, now: Moment) -> Moment {
+        let primary = self.primary.as_ref().filter(|_| self.cascade.is_none());
+        primary.map_or(Moment::NEVER, |it| it.lock().next_crash(now))
+    }
+
+    pub fn check_server_is_up(&self, now: Moment) -> Result<(), Break> {
+        check_alive(self.dies_at(now), now)
+    }
+
     pub async fn stream(
         &self,
         start: Lsn,
@@ -155,6 +165,7 @@ impl Sender {
         clock: &impl Clock,
     ) -> Result<Ending, Break> {
         let now = downstream.leapt().run_time(clock.now());
+        self.check_server_is_up(now)?;
         match (&self.cascade, &self.primary) {
             (Some(cascade), _) => cascade.attach(&self.latch),
             (None, Some(primary)) => primary.lock().attach(&self.latch, now),
@@ -175,6 +186,7 @@ impl Sender {
             sent: start,
             flushed: sends_early.then_some(Lsn::INVALID),
             last_reply,
+            dies_at: self.dies_at(now),
             began: is_finite.then_some(now),
             ..LoopState::default()
         };
@@ -198,6 +210,13 @@ impl Sender {
     }
 }
 
+fn check_alive(dies_at: Moment, now: Moment) -> Result<(), Break> {
+    match now < dies_at {
+        true => Ok(()),
+        false => Err(Break::Lost("the primary has crashed".to_owned())),
+    }
+}
+
 #[derive(Default)]
 struct LoopState {
     sent: Lsn,
@@ -208,6 +227,7 @@ struct LoopState {
     last_reply: Moment,
     /// When the stream began, if the primary may remove WAL that it needs.
     began: Option<Moment>,
+    dies_at: Moment,
     /// The standby was asked for a reply, and has not given one.
     pinged: bool,
     /// A keepalive waits in the output buffer. One is enough, however often a standby asks.
@@ -253,6 +273,10 @@ impl<D: Downstream, C: Clock> SenderLoop<'_, D, C> {
                 supply = self.queue_chunk().await?;
             }
             self.send_pending()?;
+            if self.state.dies_at < Moment::NEVER {
+                // What the primary flushed last has just been sent, as far as the socket had room.
+                check_alive(self.state.dies_at, self.run_time())?;
+            }
             if !self.state.has_caught_up && supply != Supply::More && !self.downstream.has_pending()
             {
                 self.state.has_caught_up = true;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::{Finding, and_its_target};
 use crate::answers::judge::figure::Figure;
+use crate::answers::judge::limits::crash::Downtime;
 use crate::answers::judge::limits::outage::Stall;
 use crate::answers::judge::observed::Observed;
 use crate::results::LoadVerdict;
@@ -15,26 +16,29 @@ use crate::values::words;
 
 pub struct CommitStall {
     length: Duration,
-    /// The standby whose outage caused it.
-    silent: Option<String>,
+    /// The crash or the outage that caused it, as a clause.
+    event: Option<String>,
     most: Option<Duration>,
     /// The `max_commit_latency` that it passes unnoticed.
     hidden_from: Option<Duration>,
 }
 
 impl CommitStall {
-    /// None unless it is too long, or an outage caused it.
+    /// None unless it is too long, or a crash or an outage caused it.
     pub fn of(run: &Observed) -> Option<Self> {
         let length = Duration::try_from_secs_f64(run.measurement.longest_stall?.seconds).ok()?;
         let targets = run.targets();
         let is_hidden = |&most: &Duration| length > most && run.p99().is_some_and(|it| it <= most);
         let stall = Self {
             length,
-            silent: Stall::of(run).map(|stall| stall.name),
+            event: match Downtime::behind_the_commits(run) {
+                Some(_) => Some("the primary crashed".to_owned()),
+                None => Stall::of(run).map(|stall| format!("{} went silent", stall.name)),
+            },
             most: targets.max_commit_stall,
             hidden_from: targets.max_commit_latency.filter(is_hidden),
         };
-        (stall.silent.is_some() || stall.is_too_long()).then_some(stall)
+        (stall.event.is_some() || stall.is_too_long()).then_some(stall)
     }
 
     fn is_too_long(&self) -> bool {
@@ -69,8 +73,8 @@ impl Finding for CommitStall {
 impl fmt::Display for CommitStall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Commits stood still for {}", words::time(self.length))?;
-        if let Some(name) = &self.silent {
-            write!(f, " when {name} went silent")?;
+        if let Some(event) = &self.event {
+            write!(f, " when {event}")?;
         }
         match (self.most.filter(|_| self.is_too_long()), self.hidden_from) {
             (Some(most), _) => {

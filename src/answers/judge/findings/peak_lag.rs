@@ -44,6 +44,7 @@ impl PeakLag {
             setback: match setbacks.max_by_key(|it| it.span.end()).map(|it| it.setting) {
                 Some(Setting::ReplayPause) => "pause",
                 Some(Setting::DiskStall) => "stall",
+                Some(Setting::Crash) => "primary is back from its crash",
                 _ => "outage",
             },
             verdict: LoadVerdict::No,

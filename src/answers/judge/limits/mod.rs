@@ -9,6 +9,7 @@
 mod apply;
 mod bandwidth;
 mod buffers;
+pub mod crash;
 mod decoding;
 mod loss;
 mod machine;
@@ -69,6 +70,7 @@ const RULES: &[Rule] = &[
     round_trip::RULE,
     outage::RULE,
     stall::RULE,
+    crash::RULE,
     retention::WAL_RETENTION,
     retention::PG_WAL_SIZE,
     retention::ARCHIVE,

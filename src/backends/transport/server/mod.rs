@@ -229,6 +229,7 @@ struct Session<'a, S, C> {
 impl<S: Socket, C: Clock> Session<'_, S, C> {
     async fn run(&mut self) -> Result<(), SessionError> {
         let (handle, clock) = (self.handle, self.clock);
+        self.sender().check_server_is_up(clock.now())?;
         tokio::select! {
             biased;
             () = handle.latch.stopped() => return Ok(()),

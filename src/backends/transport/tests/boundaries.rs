@@ -144,6 +144,7 @@ fn a_message_that_ends_inside_a_fragment_is_caught() {
 
     let mut pair = Pair::new("volume=2MiB records=5000");
     let load = crate::replication::primary::Load {
+        crashes: Default::default(),
         wal_rate: Spelling::parse("1000B/1s").unwrap(),
         ..crate::spec::Settings::default().load()
     };

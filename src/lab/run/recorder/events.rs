@@ -16,6 +16,7 @@ const MOST_EVENTS: usize = 50_000;
 
 pub struct EventWatch {
     name: String,
+    is_first: bool,
     /// The starts and the ends of its own outages and stalls.
     planned: Vec<(Moment, EventKind)>,
     /// The times in which an event holds up its WAL.
@@ -34,17 +35,26 @@ pub struct EventWatch {
     caught_up: Option<Moment>,
 }
 
-fn edges(event: &PlannedEvent) -> Option<[(Moment, EventKind); 2]> {
+/// The primary's events are told once, with those of the first standby.
+fn edges(event: &PlannedEvent, standby: NodeId) -> Vec<(Moment, EventKind)> {
+    let [start, end] = [event.span.start, event.span.end()].map(|it| Moment::START + it);
     let (began, ended) = match event.setting {
+        Setting::Crash if standby == NodeId::FIRST_STANDBY => {
+            return vec![(start, EventKind::Crashed)];
+        }
+        _ if event.holds_up != Some(standby) => return Vec::new(),
         Setting::Outage => (EventKind::OutageBegan, EventKind::OutageEnded),
         Setting::ReplayPause => (EventKind::ReplayPaused, EventKind::ReplayResumed),
         Setting::DiskStall => (EventKind::DiskStalled, EventKind::DiskResumed),
-        _ => return None,
+        _ => return Vec::new(),
     };
-    Some([
-        (Moment::START + event.span.start, began),
-        (Moment::START + event.span.end(), ended),
-    ])
+    vec![(start, began), (end, ended)]
+}
+
+/// A standby that had all the WAL at a crash has no lag at the restart, although it does not stream yet.
+fn follows_the_restarted_primary(sample: &Sample) -> bool {
+    let uptime = sample.load.map(|it| it.primary.uptime).unwrap_or_default();
+    !uptime.is_down && (uptime.restart).is_none_or(|it| sample.flush_position > it.position)
 }
 
 impl EventWatch {
@@ -60,10 +70,9 @@ impl EventWatch {
         };
         Self {
             name: spec.name(standby),
+            is_first: standby == NodeId::FIRST_STANDBY,
             planned: (spec.story.events.iter())
-                .filter(|it| it.holds_up == Some(standby))
-                .filter_map(edges)
-                .flatten()
+                .flat_map(|it| edges(it, standby))
                 .collect(),
             setbacks: Outage::joined(
                 spec.story
@@ -102,6 +111,7 @@ impl EventWatch {
 
     /// `is_measured` says that the warm-up is over.
     pub fn watch(&mut self, before: &Sample, now: &Sample, is_measured: bool) {
+        self.watch_restarts(before, now);
         self.watch_retention(before, now);
         let was_streaming = before.progress.connections > 0 && !before.is_disconnected;
         let is_new = now.progress.connections > before.progress.connections.max(1);
@@ -119,9 +129,20 @@ impl EventWatch {
         } else if begun > self.overcome
             && self.setbacks[begun - 1].end() <= elapsed
             && self.is_level(now)
+            && follows_the_restarted_primary(now)
         {
             (self.overcome, self.caught_up) = (begun, Some(now.at));
             self.note(now.at, EventKind::CaughtUp);
+        }
+    }
+
+    fn watch_restarts(&mut self, before: &Sample, now: &Sample) {
+        let [known, latest] = [before, now].map(|it| it.load?.primary.uptime.restart);
+        if let Some(restart) = latest.filter(|_| self.is_first && latest != known) {
+            self.note(restart.at, EventKind::Restarted);
+            if restart.abandoned_a_record {
+                self.note(restart.at, EventKind::RecordAbandoned);
+            }
         }
     }
 
@@ -183,7 +204,10 @@ impl EventWatch {
             at_seconds: at.since_start().as_millis() as f64 / 1e3,
             kind,
             standby: match kind {
-                EventKind::PgWalFull => PRIMARY_NAME.to_owned(),
+                EventKind::PgWalFull
+                | EventKind::Crashed
+                | EventKind::Restarted
+                | EventKind::RecordAbandoned => PRIMARY_NAME.to_owned(),
                 _ => self.name.clone(),
             },
         };

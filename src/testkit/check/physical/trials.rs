@@ -6,6 +6,7 @@ use super::steps::Run;
 use crate::backends::transport::Source;
 use crate::backends::transport::server::{FaultKind, InjectedFault};
 use crate::protocol::wire::stream::WAL_HEADER;
+use crate::replication::primary::Records;
 use crate::replication::sender::ChunkSize;
 use crate::testkit::check::trial_run::{SILENCE, Step};
 use crate::values::glossary::explained;
@@ -123,7 +124,9 @@ impl Landmarks {
         let early = plain_record_after(start + Size::mib(1) + PAGE_SIZE);
         Self {
             switch,
-            crash: Crashed::new(wal, second_segment).cut,
+            crash: Crashed::new(wal)
+                .cut_near(second_segment)
+                .unwrap_or(second_segment),
             start,
             second_segment,
             early,
@@ -165,8 +168,10 @@ impl Trial {
                 Source::switching(identity, Mix::Oltp, seed, marks.switch)
             }
             Self::PrimaryCrash => {
-                let crashed = Crashed::new(Synthetic::new(identity, Mix::Oltp, seed), marks.crash);
-                Source::synthetic(identity, Mix::Oltp, seed).with_crash(crashed)
+                let mut source = Source::synthetic(identity, Mix::Oltp, seed);
+                source.allow_crashes();
+                source.cut_near(marks.crash);
+                source
             }
             Self::StartAtSwitch => Source::switching(identity, Mix::Boundary, seed, marks.switch),
             _ => Source::synthetic(identity, Mix::Oltp, seed),

@@ -59,7 +59,8 @@ impl<'a> ModelNodes<'a> {
     }
 
     fn new(spec: &'a RunSpec, wal: &'a WalStream, source: &Source, chance: Chance) -> Self {
-        let primary = primary_for(&wal.load, source);
+        let mut source = source.clone();
+        let primary = primary_for(&wal.load, &mut source);
         if let Some(primary) = &primary {
             primary.lock().charge_for_waking_the_loops();
         }
@@ -89,10 +90,10 @@ impl<'a> ModelNodes<'a> {
                 stalls: wal.plans[&standby].stalls.clone(),
             },
         };
-        let simulation = Simulation::new(
+        let mut simulation = Simulation::new(
             topology,
             stats.iter().map(pair).collect(),
-            source,
+            &source,
             Span {
                 start: source.start(),
                 end: source.end(),
@@ -100,6 +101,9 @@ impl<'a> ModelNodes<'a> {
             source.identity().segment_size,
             chance,
         );
+        for standby in topology.followers(NodeId::PRIMARY) {
+            simulation.refuse(standby, wal.load.crashes.clone());
+        }
         let warnings = source.warnings().into_iter().map(Warning::Wal).collect();
         // Real WAL differs from one part to the next.
         let leaps = (spec.measuring.skip_ahead && !source.has_real_wal()).then(|| {

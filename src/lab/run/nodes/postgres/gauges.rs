@@ -45,6 +45,11 @@ impl ReceiverGauge {
         }
     }
 
+    /// A walreceiver or an apply worker ends with its connection.
+    pub fn is_disconnected(&self) -> bool {
+        (self.process.as_ref()).is_some_and(|it| crate::sys::process_cpu_time(it.pid).is_none())
+    }
+
     /// A subscriber writes none of the publisher's WAL, so its progress is the position that it has applied.
     pub fn add_applied(&mut self, position: Lsn, worker: u32, at: Moment) {
         if self

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::data_sets::PreparedData;
-use super::servers::pg_wal;
+use super::servers::{crash, pg_wal};
 use super::{standbys, workload};
 use crate::backends::postgres::{Installation, ScratchLocation, spare_segments};
 use crate::lab::run::expected_warmup;
@@ -78,9 +78,11 @@ impl ServerSetup {
                 Config::OLDEST_VERSION
             )));
         }
-        if spec.story.primary_lost.is_some() && installation.version.major() < 13 {
+        let crashes = spec.live_load().is_some_and(|it| !it.crashes.is_empty());
+        let event = (spec.story.primary_lost.map(|_| "failover")).or(crashes.then_some("crash"));
+        if let Some(event) = event.filter(|_| installation.version.major() < 13) {
             return Err(Failure::input(format!(
-                "failover cannot be obeyed: the server in {} is older than version 13",
+                "{event} cannot be obeyed: the server in {} is older than version 13",
                 nodes.bin.display()
             )));
         }
@@ -196,6 +198,9 @@ fn replication_settings(spec: &RunSpec, wal: &WalStream) -> Vec<(&'static str, S
     )];
     list.extend(standbys::timers(&wal.standbys[&NodeId::FIRST_STANDBY]));
     list.extend(wal.pg_wal.iter().flat_map(pg_wal::settings));
+    if !wal.load.crashes.is_empty() {
+        list.push((crash::SETTING.0, crash::SETTING.1.to_owned()));
+    }
     if wal.load.commits.level != SynchronousCommit::Local {
         list.push((
             "synchronous_standby_names",

@@ -52,6 +52,13 @@ impl ServerWatch {
         })
     }
 
+    /// After a crash, which has also reset the server's statistics.
+    pub async fn reconnect(&mut self, server: &mut Server, version: Version) -> Result<()> {
+        self.query = ActivityQuery::new(server.connect().await?, version).await?;
+        self.first_usage = self.query.wal_usage().await?;
+        Ok(())
+    }
+
     async fn look(&mut self, end: Option<Lsn>) -> Result<()> {
         if self.caught_up.is_some() {
             return Ok(());
@@ -161,7 +168,7 @@ impl Watches {
     }
 
     /// Looks if it is time to. With `end`, a standby is watched until it has applied that much.
-    pub async fn look(&mut self, end: Option<Lsn>) -> Result<()> {
+    pub async fn look(&mut self, end: Option<Lsn>, primary_is_up: bool) -> Result<()> {
         if self
             .last_look
             .is_some_and(|last| last.elapsed() < self.interval)
@@ -170,7 +177,11 @@ impl Watches {
         }
         self.last_look = Some(Instant::now());
         for (&id, server) in &mut self.servers {
-            server.look(end.filter(|_| id != NodeId::PRIMARY)).await?;
+            if id != NodeId::PRIMARY {
+                server.look(end).await?;
+            } else if primary_is_up {
+                server.look(None).await?;
+            }
         }
         Ok(())
     }

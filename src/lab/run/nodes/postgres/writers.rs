@@ -13,7 +13,7 @@ use tokio::sync::{oneshot, watch};
 use crate::backends::postgres::{self, CLIENT_NAME, Committed, Writer};
 use crate::backends::transport::on_own_runtime;
 use crate::protocol::conninfo::ConnInfo;
-use crate::replication::primary::{CommitLog, Load, WalRate};
+use crate::replication::primary::{CommitLog, Load, SynchronousCommit, WalRate};
 use crate::sys::FineTimer;
 use crate::values::failure::{Context, Failure, Result};
 use crate::values::units::{Moment, Size, Spelling};
@@ -27,6 +27,9 @@ const BACKLOG_STEP: Size = Size::mib(16);
 struct Requests {
     backlog: Size,
     started: Option<Instant>,
+    /// The primary is down, or is about to be killed.
+    is_paused: bool,
+    restarted: Option<Instant>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -136,6 +139,16 @@ impl Writers {
             .send_modify(|requests| requests.started = Some(now));
     }
 
+    pub fn pause(&self) {
+        self.requests.send_modify(|it| it.is_paused = true);
+    }
+
+    /// The primary is back from a crash.
+    pub fn resume(&self) {
+        let now = Some(Instant::now());
+        (self.requests).send_modify(|it| (it.is_paused, it.restarted) = (false, now));
+    }
+
     /// For a client that is not one of these sessions.
     pub fn count_commit(&self, due: Instant, ended: Instant) {
         lock(&self.state).note_commit(due, ended);
@@ -201,19 +214,37 @@ struct Schedule {
     begun: u64,
 }
 
+struct Session {
+    writer: Writer,
+    is_client: bool,
+    /// The primary's last restart before it connected.
+    restarted: Option<Instant>,
+}
+
 impl Sessions {
+    async fn connect(&self, is_client: bool) -> Result<Session> {
+        let (mut info, mut level) = (self.primary.clone(), SynchronousCommit::Local);
+        if is_client {
+            (info.application_name, level) =
+                (Some(CLIENT_NAME.to_owned()), self.load.commits.level);
+        }
+        let restarted = self.requests.borrow().restarted;
+        Ok(Session {
+            writer: Writer::new(postgres::connect(&info).await?, &level.spell()).await?,
+            is_client,
+            restarted,
+        })
+    }
+
     async fn run(&self, ready: oneshot::Sender<()>) -> Result<()> {
-        let background = Writer::new(postgres::connect(&self.primary).await?, "local").await?;
-        let mut as_client = self.primary.clone();
-        as_client.application_name = Some(CLIENT_NAME.to_owned());
+        let mut background = self.connect(false).await?;
         let mut clients = Vec::new();
         for _ in 0..self.load.commits.clients {
-            let session = postgres::connect(&as_client).await?;
-            clients.push(Writer::new(session, &self.load.commits.level.spell()).await?);
+            clients.push(self.connect(true).await?);
         }
         let _ = ready.send(());
         if clients.is_empty() && self.load.wal_rate == WalRate::Backlog {
-            self.write_backlog(&background).await?;
+            self.write_backlog(&mut background).await?;
         } else {
             let started = self
                 .requests
@@ -229,11 +260,11 @@ impl Sessions {
                 begun: 0,
             });
             let commits = clients
-                .iter()
+                .iter_mut()
                 .enumerate()
                 .map(|(index, it)| self.commit(index, it, &schedule, started));
             tokio::try_join!(
-                self.write_at_rate(&background, started),
+                self.write_at_rate(&mut background, started),
                 try_join_all(commits)
             )?;
         }
@@ -245,14 +276,25 @@ impl Sessions {
         self.volume.unwrap_or(Size(u64::MAX)) - self.claimed.get()
     }
 
-    /// Commits `size`, or what is left of the volume.
-    async fn write(&self, writer: &Writer, size: Size) -> Result<Committed> {
+    /// Commits `size`, or what is left of the volume. After a crash it connects and tries again.
+    async fn write(&self, session: &mut Session, size: Size) -> Result<Committed> {
         let size = size.min(self.volume_left());
         self.claimed.set(self.claimed.get() + size);
-        writer.commit(size).await
+        let (mut requests, is_running) = (self.requests.clone(), |it: &Requests| !it.is_paused);
+        loop {
+            let running = requests.wait_for(is_running).await.map(|it| it.restarted);
+            if running.or_fail("the run has ended")? != session.restarted {
+                *session = self.connect(session.is_client).await?;
+            }
+            let outcome = session.writer.commit(size).await;
+            let now = *requests.borrow();
+            if outcome.is_ok() || !now.is_paused && now.restarted == session.restarted {
+                return outcome;
+            }
+        }
     }
 
-    async fn write_backlog(&self, writer: &Writer) -> Result<()> {
+    async fn write_backlog(&self, session: &mut Session) -> Result<()> {
         let mut requests = self.requests.clone();
         while self.volume_left() > Size::ZERO
             && requests
@@ -261,7 +303,7 @@ impl Sessions {
                 .is_ok()
         {
             let began = Instant::now();
-            self.write(writer, BACKLOG_STEP).await?;
+            self.write(session, BACKLOG_STEP).await?;
             let progress = &mut lock(&self.state).progress;
             (progress.backlog, progress.busy) =
                 (self.claimed.get(), progress.busy + began.elapsed());
@@ -269,7 +311,7 @@ impl Sessions {
         Ok(())
     }
 
-    async fn write_at_rate(&self, writer: &Writer, started: Instant) -> Result<()> {
+    async fn write_at_rate(&self, session: &mut Session, started: Instant) -> Result<()> {
         let (timer, mut written) = (timer()?, Size::ZERO);
         let owed = |written| self.load.wal_rate.written_by(started.elapsed()) - written;
         while self.load.wal_rate != WalRate::Backlog && self.volume_left() > Size::ZERO {
@@ -277,7 +319,11 @@ impl Sessions {
             let due = owed(written);
             if due >= Writer::SMALLEST {
                 // A burst goes in steps: clients' commits would flush parts of it anyway.
-                written += self.write(writer, due.min(BACKLOG_STEP)).await?.size;
+                written += self.write(session, due.min(BACKLOG_STEP)).await?.size;
+            }
+            // What was due while the primary was down is never written.
+            if let Some(restarted) = session.restarted {
+                written = written.max(self.load.wal_rate.written_by(restarted - started));
             }
             lock(&self.state).progress.at_rate = written;
             if due <= BACKLOG_STEP {
@@ -290,7 +336,7 @@ impl Sessions {
     async fn commit(
         &self,
         client: usize,
-        writer: &Writer,
+        session: &mut Session,
         schedule: &tokio::sync::Mutex<Schedule>,
         started: Instant,
     ) -> Result<()> {
@@ -309,7 +355,7 @@ impl Sessions {
                 return Ok(());
             }
             lock(&self.state).waiting[client] = Some(due);
-            let committed = self.write(writer, self.load.commits.size).await?;
+            let committed = self.write(session, self.load.commits.size).await?;
             let mut state = lock(&self.state);
             if let Some(ids) = &mut state.transaction_ids {
                 ids.push(committed.transaction_id);

@@ -146,6 +146,7 @@ impl Course<'_> {
     fn commits_last(&self, primary: &Primary, now: Moment) -> Duration {
         let commits = self.rules.wal.load.commits;
         match (self.state.commits, commits.per_second) {
+            _ if primary.is_down() => Duration::MAX,
             (Commits::Held, _) if commits.clients > 0 && primary.started().is_some() => {
                 let answered = primary.holds_up_all_clients();
                 answered.map_or(Duration::ZERO, |record_end| self.time_to_answer(record_end))

@@ -107,7 +107,7 @@ impl<'a> Leaps<'a> {
         end: Lsn,
         receivers: impl Iterator<Item = Shared<receiver::Stats>>,
     ) -> Self {
-        let story = Story::new(spec, &wal.load.wal_rate);
+        let story = Story::new(spec, &wal.load);
         let stream = |receiver| Stream {
             receiver,
             ..Stream::default()

@@ -53,7 +53,7 @@ pub struct StreamState {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Commits {
-    /// There are no clients, or they wait for a standby that is not level.
+    /// There are no clients, or they wait for the primary or for a standby that is not level.
     Held,
     Served,
     /// They are served, but behind their commit rate.
@@ -154,7 +154,11 @@ impl<'a> Rules<'a> {
             }
         }
         let direct: Vec<_> = self.topology.followers(NodeId::PRIMARY).map(flow).collect();
-        let commits = self.commits(pair, &streams)?;
+        let is_down = |it: &Sample| it.load.is_some_and(|load| load.primary.uptime.is_down);
+        let commits = match now.values().any(is_down) {
+            true => Commits::Held,
+            false => self.commits(pair, &streams)?,
+        };
         if commits != Commits::Held && direct.contains(&Flow::Idle) {
             return None;
         }

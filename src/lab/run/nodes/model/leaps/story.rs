@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::replication::primary::WalRate;
+use crate::network::shaper::Outages;
+use crate::replication::primary::{Load, WalRate};
 use crate::spec::RunSpec;
 use crate::values::units::{Moment, Rate};
 
@@ -15,6 +16,7 @@ pub struct Story<'a> {
     /// In order. Each of these is played packet by packet.
     events: Vec<Moment>,
     wal_rate: &'a WalRate,
+    crashes: &'a Outages,
     pub cycle: Option<Duration>,
     /// As far as it is known beforehand. Catching up may take longer.
     pub length: Duration,
@@ -28,7 +30,8 @@ pub struct LoadStep {
 }
 
 impl<'a> Story<'a> {
-    pub fn new(spec: &'a RunSpec, wal_rate: &'a WalRate) -> Self {
+    pub fn new(spec: &'a RunSpec, load: &'a Load) -> Self {
+        let wal_rate = &load.wal_rate;
         let edges =
             (spec.story.events.iter().map(|it| it.span)).flat_map(|it| [it.start, it.end()]);
         let mut events: Vec<_> = edges.map(|edge| Moment::START + edge).collect();
@@ -46,6 +49,7 @@ impl<'a> Story<'a> {
         Self {
             events,
             wal_rate,
+            crashes: &load.crashes,
             cycle,
             length,
         }
@@ -68,6 +72,12 @@ impl<'a> Story<'a> {
             rate,
             ends: Moment::NEVER,
         };
+        if let Some(crash) = self.crashes.covering(now.since_start()) {
+            return LoadStep {
+                rate: Rate::ZERO,
+                ends: Moment::START + crash.end(),
+            };
+        }
         match (started, self.wal_rate) {
             (None, _) => for_ever(Rate::ZERO),
             _ if self.cycle.is_some() => for_ever(self.wal_rate.mean().unwrap_or_default()),

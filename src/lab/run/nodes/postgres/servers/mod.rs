@@ -1,5 +1,6 @@
 //! The running servers of one run, and the samples that they give.
 
+pub mod crash;
 mod facts;
 mod failover;
 mod pauses;
@@ -10,6 +11,8 @@ mod start;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use crash::PrimaryState;
 
 use super::clients::PgbenchClients;
 use super::data_sets::WrittenBacklog;
@@ -25,7 +28,7 @@ use crate::lab::run::experiment::SAMPLE_INTERVAL;
 use crate::lab::run::nodes::network::LabNetwork;
 use crate::lab::run::sample::{LiveLoad, Sample, Samples, SenderTimes};
 use crate::network::topology::NodeId;
-use crate::replication::primary::{Lags, Observation};
+use crate::replication::primary::{Lags, Observation, Restart, Uptime};
 use crate::replication::streaming::{Action, Journal, Shared};
 use crate::results::LogicalReplication;
 use crate::spec::{RunSpec, WalStream};
@@ -84,6 +87,9 @@ pub struct Servers<'a> {
     load_started: Option<Instant>,
     backlog_looks: BacklogLooks,
     pg_wal: Option<pg_wal::PgWalWatch<'a>>,
+    primary_state: PrimaryState,
+    crashes_played: usize,
+    restart: Option<Restart>,
 }
 
 /// The samples of the window in which the primary was still writing its backlog.
@@ -109,12 +115,23 @@ impl Servers<'_> {
             .iter()
             .filter_map(|(&id, it)| Some((id, it.monitor.as_ref()?)));
         let mut snapshots = BTreeMap::new();
-        for (id, monitor) in of_standbys.chain([(NodeId::PRIMARY, &self.monitor)]) {
+        let of_primary = self
+            .primary_is_up()
+            .then_some((NodeId::PRIMARY, &self.monitor));
+        for (id, monitor) in of_standbys.chain(of_primary) {
             let answer = tokio::time::timeout(ANSWER_LIMIT, monitor.snapshot()).await;
             let silent = |_| Failure::failed(format!("the {} does not answer", self.spec.name(id)));
             snapshots.insert(id, answer.map_err(silent)??);
         }
+        snapshots.entry(NodeId::PRIMARY).or_insert(Snapshot {
+            position: self.flushed,
+            followers: Vec::new(),
+        });
         Ok(snapshots)
+    }
+
+    fn primary_is_up(&self) -> bool {
+        self.primary_state == PrimaryState::Up
     }
 
     pub fn is_logical(&self) -> bool {
@@ -133,6 +150,7 @@ impl Servers<'_> {
         let written = self.writers.progress()?;
         let is_live = self.spec.live_load().is_some();
         self.follow_replay_pauses().await?;
+        self.follow_crashes(cluster).await?;
         self.look().await?;
         if is_live
             || self
@@ -142,7 +160,9 @@ impl Servers<'_> {
             let snapshots = self.snapshots().await?;
             self.note(&snapshots, written.finished);
             self.supply_backlog(written.finished);
-            match self.spec.pgbench_load().is_some() || self.pg_wal.is_some() {
+            // Recovery from a crash reads all WAL since the last checkpoint.
+            let may_crash = !self.wal.load.crashes.is_empty();
+            match self.spec.pgbench_load().is_some() || self.pg_wal.is_some() || may_crash {
                 true => cluster.scratch.check_room()?,
                 false => self.free_segments()?,
             }
@@ -156,6 +176,10 @@ impl Servers<'_> {
             self.now(),
             Observation {
                 flushed: self.flushed,
+                uptime: Uptime {
+                    is_down: !self.primary_is_up(),
+                    restart: self.restart,
+                },
                 commits: written.commits,
                 waiting_for_rows: self.watches.servers[&NodeId::PRIMARY].waiting_for_rows,
             },
@@ -167,9 +191,7 @@ impl Servers<'_> {
             is_complete: self
                 .end
                 .is_some_and(|end| standby.receiver.flush_position >= end),
-            // A walreceiver or an apply worker ends with its connection.
-            is_disconnected: (standby.receiver.process.as_ref())
-                .is_some_and(|process| crate::sys::process_cpu_time(process.pid).is_none()),
+            is_disconnected: standby.receiver.is_disconnected(),
             sender: Some(standby.sender_times),
             disk: (!self.spec.is_logical()).then_some(standby.receiver.disk),
             tcp: standby.sender.as_ref().and_then(Process::tcp),
@@ -194,9 +216,8 @@ impl Servers<'_> {
     }
 
     async fn look(&mut self) -> Result<()> {
-        let looked = self
-            .watches
-            .look(self.end.filter(|_| self.spec.catches_up()));
+        let end = self.end.filter(|_| self.spec.catches_up());
+        let looked = self.watches.look(end, self.primary_is_up());
         let answer = tokio::time::timeout(ANSWER_LIMIT, looked).await;
         answer.map_err(|_| Failure::failed("a server does not answer"))?
     }

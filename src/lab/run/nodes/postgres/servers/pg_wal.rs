@@ -15,7 +15,7 @@ use crate::network::topology::NodeId;
 use crate::replication::pg_wal::{Config, Follower, Place, Retention, Volume, WalSize};
 use crate::spec::RunSpec;
 use crate::values::failure::{Context, Result};
-use crate::values::units::{Moment, RateLimit};
+use crate::values::units::{Moment, Rate, RateLimit};
 use crate::wal::lsn::{Lsn, Span};
 use crate::wal::storage::segments_in;
 
@@ -37,9 +37,10 @@ fn down_file(node: NodeId) -> String {
     format!("down-{}", node.number())
 }
 
-fn pause_for_a_segment(config: &Config, rate: RateLimit) -> String {
-    let time = rate.time_for(config.segment_size.size());
-    format!("sleep {:.4}", time.as_secs_f64())
+/// The copy is made during the sleep, so that it does not lower the rate.
+fn copy_at(rate: RateLimit, config: &Config, from: &str, to: &str) -> String {
+    let seconds = rate.time_for(config.segment_size.size()).as_secs_f64();
+    format!("{{ sleep {seconds:.4} & cp {from} {to} && wait; }}")
 }
 
 /// For the `postgresql.conf` that all servers share.
@@ -60,13 +61,14 @@ pub fn settings(config: &Config) -> Vec<(&'static str, String)> {
     ];
     if let Some(archive) = &config.archive {
         let command = format!(
-            "test ! -e ../{} && cp %p ../{ARCHIVE}/part && {} && mv ../{ARCHIVE}/part ../{ARCHIVE}/%f",
+            "test ! -e ../{} && {} && mv ../{ARCHIVE}/part ../{ARCHIVE}/%f",
             down_file(NodeId::PRIMARY),
-            pause_for_a_segment(config, archive.rate)
+            copy_at(archive.rate, config, "%p", &format!("../{ARCHIVE}/part"))
         );
         list.extend([
             ("archive_mode", "on".to_owned()),
             ("archive_command", command),
+            ("archive_timeout", seconds(archive.timeout)),
         ]);
     }
     list
@@ -76,10 +78,10 @@ pub fn standby_settings(config: &Config, standby: NodeId) -> Vec<(&'static str, 
     let own = &config.standbys[&standby];
     let restore = own.restore_rate.map(|rate| {
         let command = format!(
-            "test ! -e ../{} -a ! -e ../{} -a -e ../{ARCHIVE}/%f && {} && cp ../{ARCHIVE}/%f %p",
+            "test ! -e ../{} -a ! -e ../{} -a -e ../{ARCHIVE}/%f && {}",
             down_file(NodeId::PRIMARY),
             down_file(standby),
-            pause_for_a_segment(config, rate)
+            copy_at(rate, config, &format!("../{ARCHIVE}/%f"), "%p")
         );
         ("restore_command", command)
     });
@@ -89,12 +91,16 @@ pub fn standby_settings(config: &Config, standby: NodeId) -> Vec<(&'static str, 
 
 pub struct PgWalWatch<'a> {
     config: &'a Config,
-    session: Client,
+    pub(super) session: Client,
     /// How often the pages are dirtied, and when that is next due.
     dirtying: (Duration, Moment),
     next_look: Moment,
     archive: Option<Recycler>,
     volume: Volume,
+    /// Where `pg_wal` begins.
+    oldest: Lsn,
+    /// The names of the slots that are lost now. Before version 16 a slot can revive, and be lost again.
+    lost: Vec<String>,
     standbys: BTreeMap<NodeId, Retention>,
 }
 
@@ -118,6 +124,10 @@ impl<'a> PgWalWatch<'a> {
         );
         let made = session.batch_execute(&table).await;
         made.or_explain("cannot make pages for the checkpoints")?;
+        // From version 15 on the checkpointer starts during recovery, when it sets no timer for `archive_timeout`.
+        // It would sleep until the first checkpoint, if nothing woke it.
+        let woken = session.batch_execute("SELECT pg_reload_conf()").await;
+        woken.or_explain("cannot wake the checkpointer")?;
         let archive = config.archive.as_ref().map(|_| {
             let directory = cluster.scratch.path(ARCHIVE);
             Recycler::open(&directory, config.segment_size, false)
@@ -130,6 +140,8 @@ impl<'a> PgWalWatch<'a> {
             next_look: Moment::START,
             archive: archive.transpose()?,
             volume: Volume::default(),
+            oldest: Lsn::INVALID,
+            lost: Vec::new(),
             standbys: standbys.map(|&id| (id, Retention::default())).collect(),
         }))
     }
@@ -221,7 +233,8 @@ fn is_stranded(standby: &Follower, log: &str, archive_is_up: bool) -> bool {
 
 impl Servers<'_> {
     pub(super) async fn watch_pg_wal(&mut self, cluster: &Cluster) -> Result<()> {
-        let now = self.now();
+        let (now, primary_is_up) = (self.now(), self.primary_is_up());
+        let mean_rate = Rate::of(self.flushed - self.origin, now.since_start());
         let Some(watch) = &mut self.pg_wal else {
             return Ok(());
         };
@@ -230,14 +243,20 @@ impl Servers<'_> {
             return Ok(());
         }
         watch.next_look = now + LOOK_INTERVAL;
-        watch.dirty_pages(now).await?;
-        // A checkpoint invalidates slots before it removes segments, so they are read in the other order.
-        let oldest = watch.measure_volume(&self.primary, now)?;
-        let lost = watch.lost_slots().await?;
+        let lost_before = watch.lost.clone();
+        if primary_is_up {
+            watch.dirty_pages(now).await?;
+            // A checkpoint invalidates slots before it removes segments, so they are read in the other order.
+            watch.oldest = watch.measure_volume(&self.primary, now)?;
+            watch.lost = watch.lost_slots().await?;
+        }
         for (id, standby) in &mut self.standbys {
             let retention = watch.standbys.entry(*id).or_default();
             let applied = self.watches.servers[id].applied;
-            if applied > standby.receiver.flush_position {
+            // Replay also passes the receiver where it skips the rest of a segment that was switched.
+            let can_restore = watch.config.standbys[id].restore_rate.is_some();
+            let is_streaming = standby.is_served && !standby.receiver.is_disconnected();
+            if applied > standby.receiver.flush_position && can_restore && !is_streaming {
                 retention.restored += applied - standby.receiver.flush_position;
                 if standby.receiver.add_restored(applied, now) {
                     retention.restoring_since = Some(now);
@@ -249,11 +268,16 @@ impl Servers<'_> {
                 flushed: positions.flush,
                 sent: standby.is_served.then_some(positions.sent),
             };
-            if lost.contains(&standby_name(*id)) {
-                retention.slot_lost_at.get_or_insert(now);
+            let slot = standby_name(*id);
+            if watch.lost.contains(&slot) && !lost_before.contains(&slot) {
+                retention.slot_lost_at = Some(now);
             }
-            retention.note_need(self.flushed, place.flushed, watch.config.segment_size);
-            retention.note_oldest(oldest, place, now);
+            let mut at_worst = self.flushed;
+            if !primary_is_up && watch.config.standbys[id].uses_slot {
+                at_worst += watch.config.slot_rewind(mean_rate);
+            }
+            retention.note_need(at_worst, place.flushed, watch.config.segment_size);
+            retention.note_oldest(watch.oldest, place, now);
             if !retention.is_stranded && (retention.lacks_wal || retention.slot_lost_at.is_some()) {
                 let (own, log) = (&watch.config.standbys[id], standby.server.read_log());
                 retention.is_stranded = is_stranded(own, &log, archive_is_up);

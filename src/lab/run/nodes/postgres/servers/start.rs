@@ -27,6 +27,13 @@ use crate::values::units::{Rate, RateLimit, Size};
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 const POLL: Duration = Duration::from_millis(5);
 
+pub(super) fn primary_disk(wal: &WalStream) -> Disk {
+    Disk::Simulated {
+        fsync: wal.load.fsync,
+        rate: None,
+    }
+}
+
 impl<'a> Servers<'a> {
     /// The calling thread ends up in a standby's namespace, and must outlive the servers.
     pub async fn start(
@@ -39,10 +46,7 @@ impl<'a> Servers<'a> {
     ) -> Result<Self> {
         network.enter_namespace(NodeId::PRIMARY)?;
         cluster.scratch.make_directory(ARCHIVE)?;
-        let mut primary = cluster.start_primary(Disk::Simulated {
-            fsync: wal.load.fsync,
-            rate: None,
-        })?;
+        let mut primary = cluster.start_primary(primary_disk(wal))?;
         let monitor = Monitor::new(primary.connect().await?).await?;
         let pg_wal = PgWalWatch::start(spec, &mut primary, cluster).await?;
         let position = monitor.snapshot().await?.position;
@@ -79,6 +83,9 @@ impl<'a> Servers<'a> {
             load_started: None,
             backlog_looks: super::BacklogLooks::default(),
             pg_wal,
+            primary_state: Default::default(),
+            crashes_played: 0,
+            restart: None,
         };
         servers
             .write_backlog()
