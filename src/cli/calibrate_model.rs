@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::output::{self, Format, Printing};
-use crate::lab::calibration::{Plan, backlogs, live_loads};
+use crate::lab::calibration::{Plan, backlogs, disasters, live_loads};
 use crate::network::link::{self, LinkKind};
 use crate::report::calibration::Sheet;
 use crate::values::failure::{Failure, Result};
@@ -17,6 +17,9 @@ pub struct Args {
     /// With --model: compare live loads, outages and clusters with the real servers in this directory, in place of backlogs
     #[arg(long, value_name = "BIN", requires = "model")]
     postgres: Option<PathBuf>,
+    /// With --postgres: compare small disasters, such as lost slots, crashes and failovers, in place of live loads
+    #[arg(long, requires = "postgres")]
+    disasters: bool,
     /// With --model: how many random scenarios to compare
     #[arg(long, value_name = "COUNT", default_value_t = 50, requires = "model")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
@@ -56,6 +59,10 @@ pub fn run(args: &Args, link: Option<LinkKind>, format: Format) -> Result<()> {
         measurements: args.measurements.as_deref(),
     };
     let (sheet, json) = match &args.postgres {
+        Some(postgres) if args.disasters => {
+            let rows = disasters::compare(&plan, postgres, &output::say)?;
+            (Sheet::of_disasters(&rows), output::json_lines(&rows))
+        }
         Some(postgres) => {
             let rows = live_loads::compare(&plan, postgres, &output::say)?;
             (Sheet::of_live_loads(&rows), output::json_lines(&rows))

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use statrs::statistics::{Data, Median};
 
 use super::document::{Column, Document, Table};
-use crate::lab::calibration::backlogs;
 use crate::lab::calibration::live_loads::{self, Comparison, FIGURES, Figure};
+use crate::lab::calibration::{backlogs, disasters};
 use crate::results::{LoadVerdict, Outcomes};
 use crate::values::units::Rate;
 
@@ -113,6 +113,39 @@ impl Sheet {
                 .collect(),
         }
     }
+
+    pub fn of_disasters(rows: &[disasters::Row]) -> Self {
+        let headings = [
+            "scenario",
+            "verdict, real / model",
+            "events, real / model",
+            "worst time",
+        ];
+        let count = |what: &str, holds: fn(&disasters::Row) -> bool| {
+            format!(
+                "{what}: {} of {}",
+                rows.iter().filter(|row| holds(row)).count(),
+                rows.len()
+            )
+        };
+        let on_time = format!(
+            "and times within {:.0}% or one checkpoint",
+            disasters::TOLERANCE * 100.0
+        );
+        Self {
+            rows: [headings.map(String::from).into()]
+                .into_iter()
+                .chain(rows.iter().map(disaster_cells))
+                .collect(),
+            summary: vec![
+                count("the same verdict", disasters::Row::verdicts_agree),
+                count("and the same events in the same order", |it| {
+                    it.verdicts_agree() && it.events_agree()
+                }),
+                count(&on_time, |it| it.on_target),
+            ],
+        }
+    }
 }
 
 fn median_and_worst(errors: impl Iterator<Item = f64>) -> Option<String> {
@@ -151,11 +184,36 @@ fn backlog_cells(row: &backlogs::Row) -> Vec<String> {
     ]
 }
 
+fn both(sides: [Option<String>; 2], agree: bool) -> String {
+    let sides = sides.map(|side| side.unwrap_or_else(|| "none".to_owned()));
+    sides.join(" / ") + if agree { "" } else { " missed" }
+}
+
+/// Where the stories part, it gives the next event of each.
+fn disaster_cells(row: &disasters::Row) -> Vec<String> {
+    let verdicts = [row.measured_verdict, row.modelled_verdict];
+    let stories = [&row.measured_events, &row.modelled_events];
+    let next = stories.map(|it| Some(it.get(row.same_events)?.kind.to_string()));
+    let worst = row.worst_time.map(|gap| {
+        let events = stories.map(|it| &it[gap.index]);
+        let times = events.map(|it| Some(format!("{:.1} s", it.at_seconds)));
+        format!("{} {}", events[0].kind, both(times, row.times_agree()))
+    });
+    vec![
+        row.scenario.clone(),
+        both(
+            verdicts.map(|it| Some(it?.to_string())),
+            row.verdicts_agree(),
+        ),
+        match row.events_agree() {
+            true => format!("the same {}", row.same_events),
+            false => format!("after {}, {}", row.same_events, both(next, false)),
+        },
+        worst.unwrap_or_default(),
+    ]
+}
+
 fn live_cells(row: &live_loads::Row) -> Vec<String> {
-    let both = |sides: [Option<String>; 2], agree: bool| {
-        let sides = sides.map(|side| side.unwrap_or_else(|| "none".to_owned()));
-        sides.join(" / ") + if agree { "" } else { " missed" }
-    };
     let verdicts = [row.measured_verdict, row.modelled_verdict];
     let words = verdicts.map(|it| it.as_ref().map(LoadVerdict::to_string));
     let cell = |it: &Comparison| {

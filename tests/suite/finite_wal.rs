@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::real_servers::{assert_within, on};
 use crate::support::*;
 
 /// A checkpoint begins after every 10 s, and ends 9 s later.
@@ -231,17 +232,42 @@ fn real_servers_lose_their_slot_and_restore_as_the_model_says() {
     assert_eq!(story(&real), story(&model));
     assert_eq!(real["answer"]["verdict"], "no");
 
-    let on_servers = format!(
-        "run --postgres {} --wal-rate 1MiB/s --archive-rate 9MiB/s",
-        server.bin.display()
+    let on_loopback = "--wal-rate 1MiB/s --archive-rate 9MiB/s --link loopback";
+    finish(walsim(&format!("run {}", on(&server, on_loopback)))).expect_error(2, "need --link tun");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL 13 or later and the tun link"]
+fn a_real_primary_ends_its_segments_at_archive_timeout() {
+    let result = run(&on(
+        &newest_installation(),
+        "--link tun --rtt 10ms --bandwidth 50Mbit --wal-rate 10KiB/s --wal-segment-size 1MiB \
+         --max-wal-size 4MB --archive-rate 20MiB/s --archive-timeout 1s --archive-outage 2s+4s --duration 2s",
+    ));
+    // The load alone would take 100 s to fill one.
+    assert_within(
+        &result,
+        "/retention/peak_unarchived_bytes",
+        2.0 * MIB,
+        9.0 * MIB,
     );
-    for (settings, cause) in [
-        (
-            "--link tun --archive-timeout 1s",
-            "not played on real servers",
-        ),
-        ("--link loopback", "need --link tun"),
-    ] {
-        finish(walsim(&format!("{on_servers} {settings}"))).expect_error(2, cause);
+    assert!(story(&result).is_empty(), "{}", result["events"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL 13 or later and the tun link"]
+fn drawn_disasters_have_the_same_story_on_real_servers() {
+    let command = format!(
+        "calibrate --model {}",
+        on(&newest_installation(), "--disasters")
+    );
+    let rows = succeed(walsim(&format!("{command} --scenarios 2 --format json"))).json_lines();
+    for (row, verdict) in rows.iter().zip(["no", "yes"]) {
+        assert!(
+            row["measured_verdict"] == verdict && row["modelled_verdict"] == verdict,
+            "{row}"
+        );
+        assert_eq!(row["same_events"], 5, "{row}");
     }
+    assert_eq!(rows.len(), 2);
 }

@@ -4,15 +4,11 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::measured_runs::MeasuredRuns;
 use super::scenarios::Scenario;
-use super::{Plan, measure, relative_error, resolve};
-use crate::lab::run::{self, DataSets};
-use crate::network::link::LinkKind;
+use super::{Plan, on_real_servers_and_the_model, relative_error};
 use crate::results::{LoadVerdict, RunResult};
 use crate::sys;
-use crate::values::failure::{Failure, Result};
-use crate::values::units::{Rate, Spelling};
+use crate::values::failure::Result;
 
 /// A figure of an answer, and how near the model should come to it.
 pub struct Figure {
@@ -114,44 +110,9 @@ impl Row {
 /// `postgres` is the directory of the servers' programs.
 pub fn compare(plan: &Plan, postgres: &Path, say: &dyn Fn(String)) -> Result<Vec<Row>> {
     let scenarios = Scenario::draw_live_loads(plan.seed, plan.scenarios);
-    let on_real_servers = |scenario: &Scenario| {
-        let mut given = scenario.settings.clone();
-        given.insert("postgres".to_owned(), postgres.to_owned().spell());
-        let spec = resolve(&given, plan.link)?;
-        Ok((spec, Rate::ZERO))
-    };
-    let wanted = scenarios
-        .iter()
-        .map(on_real_servers)
-        .collect::<Result<Vec<_>>>()?;
-    if let Some((first, _)) = wanted.first() {
-        run::check(first)?;
-    }
-    let mut reference = MeasuredRuns::open(plan, say)?;
-    let on_the_model = |scenario: &Scenario| {
-        measure(
-            &DataSets::default(),
-            &resolve(&scenario.settings, LinkKind::Model)?,
-        )
-    };
-    let modelled = scenarios
-        .iter()
-        .map(on_the_model)
-        .collect::<Result<Vec<_>>>()?;
     // The servers mostly wait, so a core carries more than one set of them.
-    let jobs = plan.jobs.unwrap_or(sys::cores() as u32 + 1);
-    reference.complete(&wanted, Some(jobs))?;
-    let row = |((scenario, modelled), spec)| {
-        let measured = reference
-            .find(spec)
-            .ok_or_else(|| Failure::failed("a run vanished"))?;
-        Ok(Row::new(scenario, measured, modelled))
-    };
-    let specs = wanted.iter().map(|(spec, _)| spec);
-    scenarios
-        .iter()
-        .zip(&modelled)
-        .zip(specs)
-        .map(row)
-        .collect()
+    let jobs = sys::cores() as u32 + 1;
+    let row =
+        |scenario: &_, _: &_, measured: &_, modelled: &_| Row::new(scenario, measured, modelled);
+    on_real_servers_and_the_model(plan, &scenarios, postgres, jobs, say, row)
 }

@@ -1,5 +1,7 @@
 //! Random scenarios from the range of settings that users have.
 
+mod disasters;
+
 use std::ops::Range;
 use std::time::Duration;
 
@@ -194,6 +196,10 @@ impl Scenario {
         Self::draw(seed, count, Draw::live_load)
     }
 
+    pub fn draw_disasters(seed: u64, count: usize) -> Vec<Self> {
+        Self::draw(seed, count, disasters::fill)
+    }
+
     pub fn is_lossy(&self) -> bool {
         self.settings.contains_key("loss")
     }
@@ -236,7 +242,8 @@ mod tests {
 
     #[test]
     fn every_live_scenario_is_a_possible_run() {
-        for scenario in Scenario::draw_live_loads(7, 300) {
+        let disasters = Scenario::draw_disasters(7, 300);
+        for scenario in Scenario::draw_live_loads(7, 300).iter().chain(&disasters) {
             let spec = resolve(&scenario.settings, LinkKind::Model);
             let spec = spec.unwrap_or_else(|failure| panic!("{}: {failure}", scenario.label()));
             assert!(spec.live_load().is_some(), "{}", scenario.label());
