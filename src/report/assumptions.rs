@@ -57,6 +57,13 @@ fn left_out(setups: &[&Setup]) -> Option<String> {
             "the WAL costs nothing to replay (--workload)",
         ),
         (
+            !is_default(Setting::Compression)
+                && [Setting::WalDir, Setting::Records, Setting::CompressedShare]
+                    .into_iter()
+                    .all(is_default),
+            "the WAL compresses as well as pgbench's (--wal-dir)",
+        ),
+        (
             has_no_workload
                 && !is_default(Setting::Clients)
                 && !is_default(Setting::SynchronousCommit),

@@ -150,6 +150,10 @@ settings! {
         Tls(tls): bool = "off", "on|off", [Run, Sender];
         /// Compress each message between walsim's own two ends: none, lz4 or zstd
         Compression(compression): Compression = "none", "METHOD", [Run, Sender, Receiver];
+        /// On the model, the share of its size that a message keeps when compressed; auto compresses some of the run's WAL
+        CompressedShare(compressed_share): OrAuto<Share> = "auto", "SHARE", [Run];
+        /// On the model, how much WAL the sender compresses in a second; auto times that on this machine
+        CompressionRate(compression_rate): OrAuto<RateLimit> = "auto", "RATE", [Run];
         /// Keep the sender and the receiver each on a core of its own
         Pin(pin): bool = "off", "on|off", [Run];
         /// The most clients that may be connected at once
@@ -295,7 +299,7 @@ settings! {
     }
     "Measuring" {
         /// How long to measure, after the warm-up. auto is 10s for a steady load, and else the load's whole period.
-        /// Outages and the recovery lengthen it
+        /// Outages and the recovery lengthen it, and so does loss on the model
         Duration(duration): OrAuto<Option<Duration>> = "auto", "TIME", [Run];
         /// End after this much WAL. A run then times that transfer, and has no duration
         Volume(volume): Option<Size> = "none", "SIZE", [Run, Sender, Generate];
@@ -304,7 +308,8 @@ settings! {
         Warmup(warmup): OrAuto<Duration> = "auto", "TIME", [Run];
         /// Let the model link skip through the steady part of a long run; throughput changes by about 1% at most
         SkipAhead(skip_ahead): bool = "on", "on|off", [Run];
-        /// How often each combination of settings is run; auto goes on until the interval is narrow
+        /// How often each combination of settings is run, and 5 times on the model unless this is given;
+        /// auto goes on while a comparison is inconclusive
         Repeat(repeat): Repeat = "3", "COUNT", [Sweep];
         /// Cut each run into this many slices. Compared cells take turns slice by slice, and are compared in pairs
         Slices(slices): Option<u32> = "none", "COUNT", [Sweep];

@@ -41,8 +41,8 @@ pub use failover::FailoverSpec;
 pub use file::{SettingsFile, read_utf8};
 pub use kind::Kind;
 pub use nodes::{
-    PostgresNodes, Replication, RowNodes, ServerSpec, SocketNodes, SourceSpec, StandbySpec,
-    WalNodes, WalOrigin,
+    ModelSpec, PostgresNodes, Replication, RowNodes, ServerSpec, SocketNodes, SourceSpec,
+    StandbySpec, WalNodes, WalOrigin,
 };
 pub use run_spec::{Detail, RunSpec, WalStream, Workload};
 pub use standby_names::{StandbyList, SynchronousStandbyNames};

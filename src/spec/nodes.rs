@@ -10,7 +10,7 @@ use crate::protocol::wire::Compression;
 use crate::replication::primary::{Load, SendFrom, SynchronousCommit};
 use crate::replication::receiver::{self, Claims, Fsync, MessageRules, ReceiverFlush, Reconnect};
 use crate::replication::sender::{self, Boundary, ChunkRule};
-use crate::values::units::{RateLimit, Size, keywords};
+use crate::values::units::{RateLimit, Share, Size, keywords};
 use crate::wal::lsn::{Lsn, PAGE_SIZE};
 use crate::wal::{Mix, PgVersion, SegmentSize};
 
@@ -18,7 +18,7 @@ use crate::wal::{Mix, PgVersion, SegmentSize};
 #[derive(Debug, Clone)]
 pub enum WalNodes {
     /// walsim's loops in virtual time.
-    Model(SourceSpec),
+    Model(ModelSpec),
     Sockets(Box<SocketNodes>),
     Postgres(PostgresNodes),
 }
@@ -28,6 +28,14 @@ pub enum WalNodes {
 pub enum RowNodes {
     Sockets(Box<SocketNodes>),
     Postgres(PostgresNodes),
+}
+
+#[derive(Debug, Clone)]
+pub struct ModelSpec {
+    pub source: SourceSpec,
+    /// What compression leaves of a message, and how fast it is. None is to be measured.
+    pub compressed_share: Option<Share>,
+    pub compression_rate: Option<RateLimit>,
 }
 
 /// walsim's loops on kernel sockets.

@@ -9,6 +9,7 @@ use super::{Setting, Settings};
 use crate::backends::postgres::Writer;
 use crate::network::link::LinkKind;
 use crate::network::topology::NodeId;
+use crate::protocol::wire::Compression;
 use crate::replication::primary::WalRate;
 use crate::replication::receiver::Fsync;
 use crate::values::failure::{Failure, Result};
@@ -80,11 +81,15 @@ const EXCLUSIONS: &[Exclusion] = &[
         reason: "only the model link can skip ahead",
     },
     Exclusion {
+        holds: |it| it.link != LinkKind::Model || it.compression == Compression::None,
+        settings: &[S::CompressedShare, S::CompressionRate],
+        reason: "it describes compression on the model; give --link model and --compression",
+    },
+    Exclusion {
         holds: |settings| settings.link == LinkKind::Model,
         settings: &[
             S::Wait,
             S::Tls,
-            S::Compression,
             S::Pin,
             S::Rows,
             S::Connections,
@@ -316,6 +321,19 @@ pub fn check_ranges(settings: &Settings) -> Result<()> {
         (
             S::DiskRate,
             settings.disk_rate != RateLimit::At(Rate::ZERO),
+            "more than 0".to_owned(),
+        ),
+        (
+            S::CompressedShare,
+            settings
+                .compressed_share
+                .given()
+                .is_none_or(|it| it.fraction() >= 0.01),
+            "at least 1%".to_owned(),
+        ),
+        (
+            S::CompressionRate,
+            settings.compression_rate != OrAuto::Given(RateLimit::At(Rate::ZERO)),
             "more than 0".to_owned(),
         ),
         (

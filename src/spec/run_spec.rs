@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use super::standby_names::{StandbyList, SynchronousStandbyNames};
 use super::{
-    FailoverSpec, Given, PostgresNodes, Replication, RowNodes, Scope, Setting, Settings,
+    FailoverSpec, Given, ModelSpec, PostgresNodes, Replication, RowNodes, Scope, Setting, Settings,
     SocketNodes, SourceSpec, StandbySpec, Story, Targets, Texts, WalNodes,
 };
 use crate::backends::transport::Wait;
 use crate::network::link::LinkKind;
 use crate::network::shaper::Outage;
 use crate::network::topology::{NodeId, Topology};
+use crate::protocol::wire::Compression;
 use crate::protocol::wire::rows::RowSizes;
 use crate::replication::primary::{Load, Script, SyncRule, SynchronousCommit};
 use crate::replication::{pg_wal, receiver, sender};
@@ -354,6 +355,11 @@ impl RunSpec {
         self.wal()?.pg_wal.as_ref()
     }
 
+    /// None where messages travel as they are.
+    pub fn compression(&self) -> Option<Compression> {
+        Some(self.settings.compression).filter(|&it| it != Compression::None)
+    }
+
     pub fn data_size(&self) -> Option<Size> {
         self.settings.data_size
     }
@@ -393,7 +399,7 @@ impl RunSpec {
     /// None where real servers write their own WAL.
     pub fn source(&self) -> Option<&SourceSpec> {
         match &self.workload {
-            Workload::Wal(_, WalNodes::Model(source)) => Some(source),
+            Workload::Wal(_, WalNodes::Model(model)) => Some(&model.source),
             _ => self.socket_nodes().map(|nodes| &nodes.source),
         }
     }
@@ -464,7 +470,11 @@ fn workload(settings: &Settings, topology: &Topology) -> Workload {
     };
     let nodes = match postgres {
         Some(nodes) => WalNodes::Postgres(nodes),
-        None if settings.link == LinkKind::Model => WalNodes::Model(settings.source()),
+        None if settings.link == LinkKind::Model => WalNodes::Model(ModelSpec {
+            source: settings.source(),
+            compressed_share: settings.compressed_share.given(),
+            compression_rate: settings.compression_rate.given(),
+        }),
         None => WalNodes::Sockets(Box::new(sockets())),
     };
     Workload::Wal(stream, nodes)

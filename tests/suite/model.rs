@@ -251,7 +251,6 @@ fn what_needs_a_real_machine_is_refused() {
         "tls",
         "pin",
         "wait poll",
-        "compression lz4",
         "rows 100",
         "connections 2",
         "fsync real",

@@ -6,7 +6,6 @@ use super::evidence::Evidence;
 use super::observed::{Behind, Observed};
 use super::retention::Retention;
 use super::{limits, real_servers};
-use crate::protocol::wire::Compression;
 use crate::replication::primary::{Load, Script, SynchronousCommit, WalRate};
 use crate::results::{Limit, Outcomes, StandbyOutlook};
 use crate::values::units::{Rate, Size};
@@ -41,8 +40,7 @@ impl Capacity {
             false => ERROR,
         } + if is_stand_in { ERROR_OF_THE_MODEL } else { 0.0 };
         // A window can flush what had crossed before it opened, but no stream outruns its link for long.
-        let nodes = saturated.spec.socket_nodes();
-        let is_plain = nodes.is_none_or(|it| it.server.compression == Compression::None);
+        let is_plain = saturated.spec.compression().is_none();
         let room = saturated.link().payload_rate().filter(|_| is_plain);
         let possible = |rate: Rate| room.map_or(rate, |room| rate.min(room));
         let seen = possible(saturated.throughput());

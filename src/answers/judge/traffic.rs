@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::load::LoadBalance;
 use super::observed::Observed;
-use crate::protocol::wire::Compression;
 use crate::values::units::{Rate, Size};
 
 /// A twelfth of a year, as providers reckon.
@@ -14,10 +13,10 @@ const MONTH: Duration = Duration::from_hours(730);
 pub fn per_month(run: &Observed, load: &LoadBalance) -> Option<Size> {
     let capacity = load.stream_capacity().filter(|_| load.peak.is_none());
     let wal = capacity.map_or(load.demand, |it| it.min(load.demand));
-    let (stream, nodes) = (run.stream(), run.spec.socket_nodes());
+    let stream = run.stream();
     let payload = if run.spec.is_logical() {
         Rate::from_bytes_per_second(run.tcp()?.acked_bytes_per_second)
-    } else if nodes.is_some_and(|it| it.server.compression != Compression::None) {
+    } else if run.spec.compression().is_some() {
         wal.times(stream.wire_bytes?.bytes() as f64 / stream.bytes.bytes().max(1) as f64)
     } else {
         wal

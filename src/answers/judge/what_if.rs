@@ -9,7 +9,6 @@ use super::observed::Observed;
 use super::retention::{Retention, with_all_wal_kept};
 use super::waits;
 use crate::network::link::LinkKind;
-use crate::protocol::wire::Compression;
 use crate::replication::receiver::Fsync;
 use crate::results::Limit;
 use crate::spec::{LOSSY_DURATION, RunSpec, STEADY_DURATION, Setting};
@@ -51,10 +50,8 @@ pub fn on_the_model(spec: &RunSpec) -> Result<RunSpec> {
     if spec.is_modelled() {
         return Ok(spec.clone());
     }
-    let compresses =
-        (spec.socket_nodes()).is_some_and(|nodes| nodes.server.compression != Compression::None);
     let is_local = matches!(spec.link, LinkKind::Loopback | LinkKind::Unix);
-    if spec.wal().is_none() || spec.pgbench_load().is_some() || compresses || is_local {
+    if spec.wal().is_none() || spec.pgbench_load().is_some() || is_local {
         return Err(Failure::input(
             "the model link cannot stand in for this run",
         ));

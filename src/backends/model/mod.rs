@@ -5,6 +5,7 @@
 
 mod agenda;
 mod chance;
+mod compression;
 mod connection;
 mod context;
 mod leap;
@@ -16,6 +17,7 @@ mod sockets;
 mod standby_end;
 
 pub use chance::Chance;
+pub use compression::{Compressed, CompressionTable};
 pub use simulation::{Pair, Simulation};
 
 use crate::values::units::Size;

@@ -1,8 +1,10 @@
 //! The sender's loop on the model link.
 
+use std::time::Duration;
+
 use super::connection::Generation;
 use super::context::{Event, TaskContext};
-use super::{Chance, OPENING_EXCHANGES, OPENING_MESSAGE};
+use super::{Chance, CompressionTable, OPENING_EXCHANGES, OPENING_MESSAGE};
 use crate::protocol::wire::stream::{KEEPALIVE, Message, Reply, WAL_HEADER};
 use crate::replication::primary::Records;
 use crate::replication::sender::{Downstream, Ending, Extent, Sender};
@@ -14,6 +16,7 @@ use crate::wal::lsn::{Lsn, Span};
 /// Serves one standby's connections, one after another, until the sender is stopped or fails.
 pub async fn serve(
     sender: Sender,
+    compression: CompressionTable,
     records: impl Records,
     end: Lsn,
     chance: Chance,
@@ -23,6 +26,7 @@ pub async fn serve(
         context: &context,
         generation: 0,
         records,
+        compression,
         end,
     };
     loop {
@@ -49,6 +53,7 @@ struct PrimaryEnd<'a, R> {
     context: &'a TaskContext,
     generation: Generation,
     records: R,
+    compression: CompressionTable,
     /// Where the WAL ends, or [`Lsn::MAX`] if it is endless.
     end: Lsn,
 }
@@ -90,7 +95,7 @@ impl<R: Records> Downstream for PrimaryEnd<'_, R> {
         let size = match message {
             Message::Wal { span, .. } => {
                 self.context.leaps.sent.set(span.end);
-                WAL_HEADER + span.size()
+                self.compression.size_of(WAL_HEADER + span.size())
             }
             Message::Keepalive { .. } | Message::Done => KEEPALIVE,
         };
@@ -100,6 +105,10 @@ impl<R: Records> Downstream for PrimaryEnd<'_, R> {
             connection.messages.push(message, size);
         }
         Ok(())
+    }
+
+    fn time_to_compress(&self, payload: Size) -> Duration {
+        self.compression.time_for(payload)
     }
 
     fn has_pending(&self) -> bool {

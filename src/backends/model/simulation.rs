@@ -12,7 +12,7 @@ use super::agenda::Agenda;
 use super::context::{Runtime, TaskContext, WaitSet};
 use super::leap::{LinkClock, StreamLeaps, StreamRecords};
 use super::network::{EndpointId, Network};
-use super::{Chance, primary_end, sockets, standby_end};
+use super::{Chance, CompressionTable, primary_end, sockets, standby_end};
 use crate::network::shaper::{Counters, Outages};
 use crate::network::tcp_settings::Role;
 use crate::network::topology::{LinkId, NodeId, Topology};
@@ -29,6 +29,7 @@ use crate::wal::lsn::{Lsn, SegmentSize, Span};
 pub struct Pair {
     pub sender: Sender,
     pub receiver: Receiver,
+    pub compression: CompressionTable,
 }
 
 /// It is set when the task's latch is, and makes the task due at once.
@@ -183,6 +184,7 @@ impl Simulation {
             let (sending, receiving) = (context(Role::Sender), context(Role::Receiver));
             let serve = primary_end::serve(
                 pair.sender,
+                pair.compression,
                 records.clone(),
                 wal.end,
                 chance,

@@ -8,7 +8,6 @@ use super::open_source;
 use super::recorder::shortest_warmup;
 use crate::network::tcp_settings::Role;
 use crate::network::topology::NodeId;
-use crate::protocol::wire::Compression;
 use crate::replication::primary::WalRate;
 use crate::replication::receiver::Fsync;
 use crate::results::Warning;
@@ -109,10 +108,7 @@ fn volume_for_a_base_backup(spec: &RunSpec) -> Option<Warning> {
 
 /// Only a whole message resets the receiver's timeout, and a message that is cut off starts again.
 fn timeout_warning(spec: &RunSpec, wal: &WalStream, standby: NodeId) -> Option<Warning> {
-    if spec
-        .socket_nodes()
-        .is_some_and(|nodes| nodes.server.compression != Compression::None)
-    {
+    if spec.compression().is_some() {
         return None;
     }
     let message = wal

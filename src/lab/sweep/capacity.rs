@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use crate::network::link::LinkKind;
-use crate::protocol::wire::Compression;
 use crate::replication::receiver::Fsync;
 use crate::spec::RunSpec;
 use crate::values::units::{Rate, Size};
@@ -76,7 +75,7 @@ impl Cost {
                     .any(|standby| standby.fsync == Fsync::Real)
             })
             || spec.directory().is_some()
-            || sockets.is_some_and(|nodes| nodes.server.compression != Compression::None)
+            || spec.compression().is_some()
             || spec.measuring.pin;
         Self {
             cores: if modelled { 1.0 } else { cores },

@@ -53,6 +53,10 @@ pub trait Downstream: Records {
     fn next_reply(&mut self) -> Result<Option<Reply>, Break>;
     /// Adds a message to the output buffer, reading a WAL message's whole payload into it.
     fn queue(&mut self, message: Message) -> Result<()>;
+    /// The time that compressing a payload takes, where [`Self::queue`] does not really spend it.
+    fn time_to_compress(&self, _payload: Size) -> Duration {
+        Duration::ZERO
+    }
     fn has_pending(&self) -> bool;
     /// What the output buffer holds.
     fn pending(&self) -> Size;
@@ -419,7 +423,8 @@ impl<D: Downstream, C: Clock> SenderLoop<'_, D, C> {
     async fn read_chunk(&mut self, span: Span, flushed: Lsn) -> Result<()> {
         let (journal, began) = (&self.sender.journal, self.clock.now());
         self.sender.stats.lock().reading.start(began);
-        self.clock.sleep(self.config.read_latency).await;
+        let takes = self.config.read_latency + self.downstream.time_to_compress(span.size());
+        self.clock.sleep(takes).await;
         let queued = self.downstream.queue(Message::Wal { span, flushed });
         let ended = self.clock.now();
         self.sender.stats.lock().reading.stop(ended);

@@ -17,8 +17,8 @@ pub const RULE: Rule = Rule {
     limit: Limit::SenderRead,
     entry: Entry::new(
         "sender-read",
-        "The WAL sender waits for its reads of WAL, and sends nothing meanwhile. Keep the WAL on faster \
-         storage. A larger `max_wal_send` reads more at once, but needs a patched server.",
+        "The WAL sender waits for its reads of WAL, or on the model compresses them, and sends nothing meanwhile. \
+         Keep the WAL on faster storage. A larger `max_wal_send` reads more at once, but needs a patched server.",
     ),
     remedies,
 };
@@ -26,6 +26,7 @@ pub const RULE: Rule = Rule {
 pub struct SlowReads {
     share: f64,
     chunk: ChunkSize,
+    compresses: bool,
 }
 
 impl Sign for SlowReads {
@@ -36,7 +37,10 @@ impl Sign for SlowReads {
         // A sender that makes synthetic WAL is "reading" too, but on its CPU.
         let is_idle_meanwhile = (run.window()?.cpu.as_ref())
             .is_some_and(|cpu| cpu.sender + cpu.waiting_for_core.unwrap_or(0.0) < share / 2.0);
-        (!sender.read_latency.is_zero() || is_idle_meanwhile).then_some(Self {
+        // A measured sender that compresses too slowly is short of CPU.
+        let compresses = run.spec.is_modelled() && run.spec.compression().is_some();
+        (!sender.read_latency.is_zero() || is_idle_meanwhile || compresses).then_some(Self {
+            compresses,
             share,
             chunk: sender.rule.size,
         })
@@ -53,8 +57,13 @@ impl fmt::Display for SlowReads {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "The sender spent {} of its time reading chunks of {}, and sends nothing meanwhile.",
+            "The sender spent {} of its time reading {}chunks of {}, and sends nothing meanwhile.",
             percent(self.share),
+            if self.compresses {
+                "and compressing "
+            } else {
+                ""
+            },
             self.chunk.spell()
         )
     }

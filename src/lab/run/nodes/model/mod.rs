@@ -1,5 +1,6 @@
 //! walsim's two loops on the model link, in virtual time.
 
+mod compression;
 mod leaps;
 mod outcomes;
 
@@ -8,7 +9,7 @@ use std::collections::BTreeMap;
 use leaps::Leaps;
 
 use super::{join_cluster, live_load, recovery, with_retention};
-use crate::backends::model::{Chance, Pair, Simulation};
+use crate::backends::model::{Chance, CompressionTable, Pair, Simulation};
 use crate::backends::transport::Source;
 use crate::lab::run::close_up::LOOK_INTERVAL;
 use crate::lab::run::experiment::{Nodes, SAMPLE_INTERVAL};
@@ -20,7 +21,7 @@ use crate::replication::receiver::{self, Receiver};
 use crate::replication::sender::{self, Sender};
 use crate::replication::streaming::{Journal, Latch, Shared};
 use crate::results::{ModelFacts, Outcomes, Warning};
-use crate::spec::{RunSpec, SourceSpec, WalStream};
+use crate::spec::{ModelSpec, RunSpec, WalStream};
 use crate::values::failure::Result;
 use crate::values::units::Moment;
 use crate::wal::lsn::Span;
@@ -48,17 +49,27 @@ struct LoopStats {
 }
 
 impl<'a> ModelNodes<'a> {
-    pub fn start(spec: &'a RunSpec, wal: &'a WalStream, source: &SourceSpec) -> Result<Self> {
-        let mut source = open_source(&source.fitted_to(&wal.load))?;
+    pub fn start(spec: &'a RunSpec, wal: &'a WalStream, model: &ModelSpec) -> Result<Self> {
+        let mut source = match spec.compression() {
+            Some(_) => open_source(&model.source)?,
+            None => open_source(&model.source.fitted_to(&wal.load))?,
+        };
         source.freeze();
-        let (chance, outcomes) = outcomes::explore(spec, wal, &source)?;
+        let compression = compression::table(spec, model)?;
+        let (chance, outcomes) = outcomes::explore(spec, wal, &source, &compression)?;
         Ok(Self {
             outcomes,
-            ..Self::new(spec, wal, &source, chance)
+            ..Self::new(spec, wal, &source, &compression, chance)
         })
     }
 
-    fn new(spec: &'a RunSpec, wal: &'a WalStream, source: &Source, chance: Chance) -> Self {
+    fn new(
+        spec: &'a RunSpec,
+        wal: &'a WalStream,
+        source: &Source,
+        compression: &CompressionTable,
+        chance: Chance,
+    ) -> Self {
         let mut source = source.clone();
         let primary = primary_for(&wal.load, &mut source);
         if let Some(primary) = &primary {
@@ -70,6 +81,7 @@ impl<'a> ModelNodes<'a> {
             .map(|id| (id, LoopStats::default()))
             .collect();
         let pair = |(&standby, stats): (&NodeId, &LoopStats)| Pair {
+            compression: compression.clone(),
             sender: Sender {
                 config: Shared::new(wal.sender),
                 asked: sender::Asked::default(),

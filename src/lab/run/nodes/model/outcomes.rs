@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use super::ModelNodes;
-use crate::backends::model::Chance;
+use crate::backends::model::{Chance, CompressionTable};
 use crate::backends::transport::Source;
 use crate::lab::run::experiment::{self, PanicWatch};
 use crate::network::tcp_settings::SocketBuffer;
@@ -43,6 +43,7 @@ pub fn explore(
     spec: &RunSpec,
     wal: &WalStream,
     source: &Source,
+    compression: &CompressionTable,
 ) -> Result<(Chance, Option<Outcomes>)> {
     let accidents = accidents(spec, wal);
     let Some(duration) = spec.measuring.duration().filter(|_| !accidents.is_empty()) else {
@@ -53,7 +54,13 @@ pub fn explore(
         None => spec.with(&[(Setting::Duration, duration.min(LONGEST_TRIAL).spell())])?,
     };
     let rate_with = |chance| {
-        let nodes = ModelNodes::new(&trial, trial.wal().unwrap_or(wal), source, chance);
+        let nodes = ModelNodes::new(
+            &trial,
+            trial.wal().unwrap_or(wal),
+            source,
+            compression,
+            chance,
+        );
         let measured =
             experiment::run(&trial, Box::new(nodes), &PanicWatch::default(), &mut |_| {})?;
         let window = measured.streams[0].window.as_ref();
