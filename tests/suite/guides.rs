@@ -11,9 +11,11 @@ use tempfile::TempDir;
 use crate::docs::{code_blocks, pages};
 use crate::support::*;
 
-const BUILDS: [&str; 5] = [
-    "/opt/pg18/bin",
+const BUILDS: [&str; 7] = [
     "~/master/bin",
+    "/opt/pg18/bin",
+    "$HOME/master/bin",
+    "$HOME/patched/bin",
     "~/patched/bin",
     "/opt/pg-stock/bin",
     "/opt/pg-16MiB/bin",
