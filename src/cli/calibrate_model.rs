@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::output::{self, Format, Printing};
-use crate::lab::calibration::{Plan, backlogs, disasters, live_loads};
+use crate::lab::calibration::{Plan, backlogs, disasters, live_loads, ratios};
 use crate::network::link::{self, LinkKind};
 use crate::report::calibration::Sheet;
 use crate::values::failure::{Failure, Result};
@@ -20,8 +20,12 @@ pub struct Args {
     /// With --postgres: compare small disasters, such as lost slots, crashes and failovers, in place of live loads
     #[arg(long, requires = "postgres")]
     disasters: bool,
-    /// With --model: how many random scenarios to compare
+    /// With --model: compare the ratios and verdicts of sweeps, in place of single figures
+    #[arg(long, requires = "model", conflicts_with = "postgres")]
+    ratios: bool,
+    /// With --model: how many random scenarios to compare; 40 with --ratios
     #[arg(long, value_name = "COUNT", default_value_t = 50, requires = "model")]
+    #[arg(default_value_if("ratios", "true", "40"))]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     scenarios: u16,
     /// With --model: the seed from which the scenarios are drawn
@@ -66,6 +70,10 @@ pub fn run(args: &Args, link: Option<LinkKind>, format: Format) -> Result<()> {
         Some(postgres) => {
             let rows = live_loads::compare(&plan, postgres, &output::say)?;
             (Sheet::of_live_loads(&rows), output::json_lines(&rows))
+        }
+        None if args.ratios => {
+            let rows = ratios::compare(&plan, &output::say)?;
+            (Sheet::of_ratios(&rows), output::json_lines(&rows))
         }
         None => {
             let rows = backlogs::compare(&plan, &output::say)?;

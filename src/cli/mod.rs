@@ -21,6 +21,7 @@ mod sender;
 mod sender_watch;
 mod signals;
 mod sweep;
+mod sweep_time;
 mod timeline;
 mod wal;
 mod wal_stats;

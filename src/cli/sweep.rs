@@ -10,6 +10,7 @@ use super::consent::Consent;
 use super::flags::{self, ForSweep, SettingFlags, StandbyFlags};
 use super::output::{self, Format, Printing};
 use super::report::{Pictures, show};
+use super::sweep_time::{self, Forecast};
 use super::timeline::TimelineFlag;
 use crate::answers::analysis::Study;
 use crate::backends::transport::event_loop;
@@ -18,18 +19,13 @@ use crate::lab::sweep::{BUILT_IN, Capacity, Lab, Plan, Progress, Runner, Scenari
 use crate::network::link::LinkKind;
 use crate::report::document::Document;
 use crate::report::text::printable;
-use crate::report::{rounded_time, with_unit};
+use crate::report::with_unit;
 use crate::results::file::{Appender, Loaded};
 use crate::results::{Limit, RunResult};
 use crate::spec::{
-    Choices, Detail, Repeat, RunSpec, Scope, Setting, SettingsFile, SweepOptions, Variant,
-    acts_of_a_file,
+    Choices, Detail, RunSpec, Scope, Setting, SettingsFile, SweepOptions, Variant, acts_of_a_file,
 };
 use crate::values::failure::{Context, Failure, FailureKind, Result};
-use crate::values::stats::stopping;
-
-/// A sweep that takes longer than this is worth saving.
-const LONG: Duration = Duration::from_secs(300);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -52,7 +48,7 @@ pub struct Args {
     /// Print the settings as a scenario in TOML, to save as a file, and run nothing
     #[arg(long)]
     print: bool,
-    /// Show the cells and about how long they will take, and run nothing
+    /// Show the cells and about how long they will take. It runs nothing but two seconds of the model
     #[arg(long)]
     dry_run: bool,
     /// Run each cell once more with the advised change, and show what it gained
@@ -137,7 +133,7 @@ pub fn run(args: Args) -> Result<()> {
     if found > 0 {
         output::say(format_args!(
             "resuming: {} of the file's {found} runs are finished runs of this sweep",
-            done.len()
+            done.count()
         ));
     }
     let runner = Runner::new(
@@ -157,7 +153,7 @@ pub fn run(args: Args) -> Result<()> {
         return output::print(format_args!(
             "{}\n{cells}{}",
             printable(&plan.place.command),
-            outline(&plan, runner.estimate())
+            sweep_time::outline_of_a_dry_run(&plan, runner)
         ));
     }
     carry_out(
@@ -222,27 +218,6 @@ fn open_results(options: &SweepOptions, dry_run: bool) -> Result<(Option<Appende
     }
 }
 
-fn outline(plan: &Plan, (runs, time): (usize, Duration)) -> String {
-    if plan.cells.is_empty() {
-        return "nothing to run: there are more shards than groups of compared cells".to_owned();
-    }
-    let noun = if plan.slices() > 1 { "slices" } else { "runs" };
-    let mut text = format!("{} cells, {runs} {noun}", plan.cells.len());
-    if runs > 0 {
-        text += &format!(", about {}", rounded_time(time));
-    }
-    if runs > 0 && plan.options.repeat == Repeat::Auto {
-        text += &format!(
-            "; then up to {} repeats where intervals are wide",
-            stopping::MOST
-        );
-    }
-    if time > LONG && plan.options.output.is_none() {
-        text += "\nnote: add --output FILE to keep the results, and to be able to resume";
-    }
-    text
-}
-
 /// The sweep's runs so far.
 struct Log {
     runs: Vec<RunResult>,
@@ -266,7 +241,8 @@ fn carry_out(args: &Args, plan: &Plan, runner: Runner<RealLab>, mut log: Log) ->
     };
     log.runs.iter().try_for_each(stream)?;
     let estimate = runner.estimate();
-    output::say(outline(plan, estimate));
+    let (mut forecast, outline) = Forecast::new(plan, estimate);
+    output::say(outline);
     let bar = progress_bar(log.runs.len(), estimate.0);
     let mut timeline = args.timeline.for_cells(plan.cells.len());
     let ended = runner.run(&mut |progress| match progress {
@@ -284,6 +260,7 @@ fn carry_out(args: &Args, plan: &Plan, runner: Runner<RealLab>, mut log: Log) ->
             run,
             whole,
             left,
+            time_left,
         } => {
             let (mut kept, spec) = (run.clone(), &plan.cells[task.cell].spec);
             timeline.add(task.cell, &plan.label(task.cell), spec, &mut kept);
@@ -297,6 +274,7 @@ fn carry_out(args: &Args, plan: &Plan, runner: Runner<RealLab>, mut log: Log) ->
                     let line = progress_line(plan, task, run, whole.flatten());
                     output::say(format_args!("[{done}/{total}] {line}"));
                 }
+                forecast.revise(time_left).into_iter().for_each(output::say);
                 stream(run).and(saved)
             })
         }

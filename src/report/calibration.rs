@@ -6,7 +6,7 @@ use statrs::statistics::{Data, Median};
 
 use super::document::{Column, Document, Table};
 use crate::lab::calibration::live_loads::{self, Comparison, FIGURES, Figure};
-use crate::lab::calibration::{backlogs, disasters};
+use crate::lab::calibration::{backlogs, disasters, ratios};
 use crate::results::{LoadVerdict, Outcomes};
 use crate::values::units::Rate;
 
@@ -66,6 +66,47 @@ impl Sheet {
                 .chain(rows.iter().map(backlog_cells))
                 .collect(),
             summary: summary.flatten().collect(),
+        }
+    }
+
+    pub fn of_ratios(rows: &[ratios::Row]) -> Self {
+        let side = |side: &ratios::Side| {
+            let ratio = side.ratio.map(|it| format!("{it:.3}"));
+            let interval = side
+                .interval
+                .map(|[low, high]| format!("{low:.3}-{high:.3}"));
+            [ratio, interval, Some(side.verdict.word().to_owned())].map(Option::unwrap_or_default)
+        };
+        let cells = |row: &ratios::Row| {
+            let names = [row.baseline.clone(), row.change.clone()];
+            [&names[..], &side(&row.measured), &side(&row.modelled)].concat()
+        };
+        let count = |what: &str, holds: fn(&ratios::Row) -> bool| {
+            let count = rows.iter().filter(|row| holds(row)).count();
+            format!("{what}: {count} of {}", rows.len())
+        };
+        let errors =
+            (rows.iter()).filter_map(|it| Some(it.modelled.ratio? / it.measured.ratio? - 1.0));
+        let summary = [
+            count("verdicts that are the same", ratios::Row::is_the_same),
+            count("verdicts that are opposite", ratios::Row::is_opposite),
+            count(
+                "measured ratios in the model's interval",
+                ratios::Row::is_covered,
+            ),
+        ];
+        let headings =
+            "baseline,change,measured,interval,verdict,modelled,its interval,its verdict";
+        let headings = headings.split(',').map(String::from).collect();
+        Self {
+            rows: [headings]
+                .into_iter()
+                .chain(rows.iter().map(cells))
+                .collect(),
+            summary: summary
+                .into_iter()
+                .chain(median_and_worst(errors))
+                .collect(),
         }
     }
 

@@ -49,6 +49,9 @@ pub fn add(document: &mut Document, study: &Study) {
             .map(|(name, value)| format!("{name} {value}"))
             .collect();
         part.fact("Settings", fixed.join(", "));
+        for (name, settings) in study.variants() {
+            part.fact("Variant", format!("{name}: {}", settings.join(", ")));
+        }
         part.fact("Assumed", assumptions(study).unwrap_or_default());
         let builds = builds(study);
         let has_several = builds.len() > 1;

@@ -240,6 +240,8 @@ objects! {
         pub set_by_variants: Vec<String>,
         /// Which run of its cell this is, from 0.
         pub repeat: u32,
+        /// The sweep had `repeat = auto`, for which its intervals allow.
+        pub stops_when_decided: bool,
         /// Set if this result is only a part of that run.
         pub slice: Option<Slice>,
     }

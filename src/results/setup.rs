@@ -8,8 +8,8 @@ use super::{RunResult, SharedTexts};
 use crate::network::shaper::Profile;
 use crate::replication::primary::WalRate;
 use crate::spec::{
-    DECLARATIONS, Declaration, STANDBY_KEY, STEADY_DURATION, Scope, Setting, Story, VARIANT_KEY,
-    split_key,
+    DECLARATIONS, Declaration, Kind, STANDBY_KEY, STEADY_DURATION, Scope, Setting, Story,
+    VARIANT_KEY, split_key,
 };
 use crate::values::failure::{Failure, Result};
 use crate::values::units::Spelling;
@@ -132,10 +132,13 @@ impl Setup {
     fn is_steady(&self) -> bool {
         let wal_rate = WalRate::parse(self.value(Setting::WalRate)).ok();
         let no_loss = Setting::Loss.declaration().default;
+        let is_event = |it: &&Declaration| it.kind == Kind::Events;
+        let has_events = (DECLARATIONS.iter().filter(is_event))
+            .any(|it| self.values(it.setting).any(|value| value != it.default));
         let story = Story {
             period: wal_rate.and_then(|rate| rate.varies_over()),
             waits_for_losses: self.value(Setting::Link) == "model"
-                && (self.has(Setting::WalRate) || self.has(Setting::Clients))
+                && (self.has(Setting::WalRate) || self.has(Setting::Clients) || !has_events)
                 && self.values(Setting::Loss).any(|loss| loss != no_loss),
             ..Story::default()
         };

@@ -57,7 +57,10 @@ impl Settings {
 
     /// Results name the usual 10 s as such, so a run merges with one that asked for them.
     fn name_steady_duration(&mut self) {
-        if self.duration == OrAuto::Auto && self.story().usual_duration() == STEADY_DURATION {
+        let story = self.story();
+        let is_steady =
+            story.time_for_losses.is_none() && story.usual_duration() == STEADY_DURATION;
+        if self.duration == OrAuto::Auto && is_steady {
             self.duration = OrAuto::Given(Some(STEADY_DURATION));
         }
     }

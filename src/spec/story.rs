@@ -6,6 +6,7 @@ use super::failover::FailoverTime;
 use super::{Setting, Settings};
 use crate::network::link::LinkKind;
 use crate::network::shaper::{Outage, Outages};
+use crate::network::tcp_settings::Congestion;
 use crate::network::topology::{NodeId, Topology};
 use crate::replication::primary::WalRate;
 
@@ -13,6 +14,9 @@ use crate::replication::primary::WalRate;
 pub const STEADY_DURATION: Duration = Duration::from_secs(10);
 /// Under loss, TCP's window saws up and down for minutes, and the worst moments decide the lag.
 pub const LOSSY_DURATION: Duration = Duration::from_mins(10);
+/// The model plays a backlog for about this many losses. Two cells with the same seed then have a ratio that
+/// differs by about 1% from that with another seed.
+const LOSSES_FOR_A_RATE: f64 = 150.0;
 /// `link = auto` takes the model for a story that is longer.
 pub const LONGEST_UNASKED_WAIT: Duration = Duration::from_mins(2);
 
@@ -39,15 +43,21 @@ pub struct Story {
     pub outages: Vec<Outage>,
     /// Losses come at random under a live load, and the model can wait for enough of them.
     pub waits_for_losses: bool,
+    /// How long the model needs to find the rate of a backlog under loss.
+    pub time_for_losses: Option<Duration>,
 }
 
 impl Story {
     pub(super) fn of(settings: &Settings, topology: &Topology) -> Self {
         let mut links = topology.links();
         let is_live = settings.wal_rate != WalRate::Backlog || settings.clients > 0;
+        let events = planned_events(settings, topology);
+        let is_plain_backlog = !is_live && events.is_empty() && settings.link == LinkKind::Model;
+        let times = topology.standbys().map(|it| time_for_losses(topology, it));
         Self {
             period: settings.wal_rate.varies_over(),
-            events: planned_events(settings, topology),
+            time_for_losses: times.flatten().max().filter(|_| is_plain_backlog),
+            events,
             primary_lost: settings.failover.and_then(FailoverTime::elapsed),
             outages: topology.outages_of(topology.standbys()),
             waits_for_losses: is_live
@@ -58,6 +68,10 @@ impl Story {
 
     /// What `duration = auto` stands for. The events and the recovery lengthen any duration.
     pub fn usual_duration(&self) -> Duration {
+        self.time_for_losses.unwrap_or(self.time_for_the_load())
+    }
+
+    fn time_for_the_load(&self) -> Duration {
         let least = if self.waits_for_losses {
             LOSSY_DURATION
         } else {
@@ -105,10 +119,22 @@ impl Story {
     /// Whether its load or its events keep a run of `duration` going for long. A steady run that is only asked to
     /// last long has no story.
     pub(super) fn is_long(&self, duration: Duration) -> bool {
-        let told = duration.min(self.usual_duration());
+        let told = duration.min(self.time_for_the_load());
         let whole = told.max(self.last_event_ends());
         self.primary_lost.unwrap_or(whole) > LONGEST_UNASKED_WAIT
     }
+}
+
+/// By the formula of Mathis and others, a round trip carries 1.22 / sqrt(p) segments where a share p is lost.
+fn time_for_losses(topology: &Topology, standby: NodeId) -> Option<Duration> {
+    let link = topology.link_to(standby);
+    let loss = Some(link.loss.fraction() / f64::from(link.loss_burst)).filter(|&it| it > 0.0)?;
+    let seconds = match topology.sender_tcp(standby).congestion {
+        // Its rate does not follow single losses.
+        Congestion::Bbr => 0.0,
+        _ => LOSSES_FOR_A_RATE * link.rtt.as_secs_f64() / (1.22 * loss.sqrt()),
+    };
+    Some(Duration::from_secs(seconds as u64).clamp(STEADY_DURATION, LOSSY_DURATION))
 }
 
 fn planned_events(settings: &Settings, topology: &Topology) -> Vec<PlannedEvent> {

@@ -24,6 +24,7 @@ mod manners;
 mod measured;
 mod model;
 mod model_of_live_loads;
+mod modelled_sweeps;
 mod netem_vm;
 mod obeyed;
 mod observe;

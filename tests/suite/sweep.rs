@@ -389,15 +389,3 @@ fn shards_under_gnu_parallel_merge_into_the_whole_sweep() {
             .all(|cell| cell["runs"] == 2 && cell["ratio"].is_number())
     );
 }
-
-#[test]
-fn one_short_run_under_loss_decides_nothing() {
-    // The cells differ only in which packets they lose.
-    let home = tempfile::tempdir().unwrap();
-    let sweep = "sweep --link model --loss 0.01% --repeat 1 --rtt 80ms --output a.jsonl \
-                 --variant a --variant b:seed=2 --variant c:seed=3 --variant d:seed=4";
-    succeed(within(home.path(), sweep));
-    let cells = succeed(within(home.path(), "report a.jsonl --format json")).json_lines();
-    let verdicts: Vec<_> = cells[1..].iter().map(|it| &it["verdict"]).collect();
-    assert_eq!(verdicts, ["inconclusive"; 3]);
-}

@@ -3,22 +3,16 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::time::Duration;
 
-use super::estimate::{
-    Comparison, Estimate, MODEL_ERROR, MODEL_ERROR_OF_P99, MODEL_ERROR_WITH_LOSS, Origin,
-};
+use super::Comparison;
+use super::estimate::{Estimate, MODEL_ERROR, MODEL_ERROR_OF_P99, MODEL_ERROR_WITH_LOSS, Origin};
 use super::metric::METRICS;
 use super::slices::{figures_of_runs, is_slice, slice_of};
 use crate::results::setup::Setup;
 use crate::results::{Answer, Limit, LoadVerdict, RunResult};
 use crate::spec::Setting;
 use crate::values::metric::Metric;
-use crate::values::stats::Sample;
-
-/// A run under loss that is shorter than this may be off by a factor of two.
-const SHORT_UNDER_LOSS: Duration = Duration::from_secs(25);
-const ERROR_OF_ONE_LOSSY_RUN: f64 = 1.0;
+use crate::values::stats::{RISK, Sample, stopping};
 
 pub struct Cell<'a> {
     pub setup: Setup,
@@ -44,10 +38,14 @@ impl<'a> Cell<'a> {
                 run.settings.get("seed"),
             )
         });
+        let places = runs.iter().filter_map(|run| run.sweep.as_ref());
+        let looked_at = places.filter(|place| place.stops_when_decided);
+        let rounds = looked_at.map(|place| place.repeat.saturating_add(1)).max();
         let estimates = METRICS.map(|metric| Estimate {
             metric,
             sample: Sample::of(&figures_of_runs(&runs, metric)),
             origin: origin(&setup, &runs, metric),
+            risk: rounds.map_or(RISK, stopping::risk_after),
             comparison: Comparison::NONE,
         });
         Self {
@@ -93,6 +91,11 @@ impl<'a> Cell<'a> {
 
     pub fn is_modelled(&self) -> bool {
         is_modelled(&self.setup)
+    }
+
+    /// Whether any of its standbys has another value than the default.
+    pub(super) fn sets(&self, setting: Setting) -> bool {
+        sets(&self.setup, setting)
     }
 
     /// Under a live load: the worst answer of its runs, but only `marginal` if another run said yes.
@@ -238,19 +241,15 @@ fn is_modelled(setup: &Setup) -> bool {
     setup.value(Setting::Link) == "model"
 }
 
+fn sets(setup: &Setup, setting: Setting) -> bool {
+    (setup.values(setting)).any(|value| value != setting.declaration().default)
+}
+
 fn origin(setup: &Setup, runs: &[&RunResult], metric: Metric) -> Origin {
     if !is_modelled(setup) {
         return Origin::Measured;
     }
-    let mut losses = setup.values(Setting::Loss);
-    let is_lossy = losses.any(|loss| loss != Setting::Loss.declaration().default);
-    // In a sweep, no repeat then shows how much of a ratio is the seed's.
-    if is_lossy
-        && matches!(runs, [only] if only.sweep.is_some() && only.measured_seconds() < Some(SHORT_UNDER_LOSS.as_secs_f64()))
-    {
-        return Origin::Modelled(ERROR_OF_ONE_LOSSY_RUN);
-    }
-    let unstated = if is_lossy {
+    let unstated = if sets(setup, Setting::Loss) {
         MODEL_ERROR_WITH_LOSS
     } else {
         MODEL_ERROR

@@ -36,9 +36,9 @@ pub fn figure_of(run: &RunResult, metric: Metric) -> Option<f64> {
         Metric::Commits => run.commits_per_second(),
         Metric::CommitP50 => Some(run.commit_latency()?.p50),
         Metric::CommitP99 => Some(run.commit_latency()?.p99),
-        Metric::Lag => of_standbys(|it| it.lag.as_ref()?.flush.mean_ms)
-            .chain(run.lag.as_ref()?.flush.mean_ms)
-            .reduce(f64::max),
+        Metric::Lag => (run.standbys.iter().filter_map(flush_lag_ms))
+            .reduce(f64::max)
+            .or_else(|| run.lag.as_ref()?.flush.mean_ms),
         Metric::Replay => of_standbys(|it| it.applied_bytes_per_second)
             .chain(run.applied_bytes_per_second)
             .reduce(f64::min),
@@ -46,6 +46,18 @@ pub fn figure_of(run: &RunResult, metric: Metric) -> Option<f64> {
         Metric::SenderCpu => cpu.map(|cpu| cpu.sender_seconds_per_gib),
     };
     figure.filter(|&figure| run.error.is_none() && figure >= 0.0)
+}
+
+/// Between bursts an idle standby goes on showing its last lag, which would weigh on a mean over time. So under a
+/// load that varies this is the mean wait of a byte: by Little's law, the mean size of the lag over the rate.
+pub(super) fn flush_lag_ms(standby: &StandbyResult) -> Option<f64> {
+    let lag = &standby.lag.as_ref()?.flush;
+    let rates = (standby.outlook.as_ref())
+        .map(|it| (it.wal_bytes_per_second, it.peak_wal_bytes_per_second));
+    match rates {
+        Some((mean, peak)) if peak > mean && mean > 0.0 => Some(1e3 * lag.mean_bytes / mean),
+        _ => lag.mean_ms,
+    }
 }
 
 fn is_live(setup: &Setup) -> bool {

@@ -2,8 +2,10 @@
 
 mod axes;
 mod cell;
+mod comparison;
 mod estimate;
 mod metric;
+mod ratio_error;
 mod slices;
 mod standbys;
 
@@ -12,12 +14,13 @@ use std::ops::Range;
 
 pub use axes::{Axis, magnitude};
 pub use cell::{Cell, CellWarning};
-pub use estimate::{Comparison, Estimate, Origin};
+pub use comparison::Comparison;
+pub use estimate::{Estimate, Origin};
 pub use metric::{METRICS, figure_of, metric_for, needed_for};
 pub use standbys::StandbySummary;
 
 use crate::results::RunResult;
-use crate::results::setup::{Setup, Spellings, choose_compare, set_by_variants};
+use crate::results::setup::{Setup, Spellings, choose_compare, distinct, set_by_variants};
 use crate::values::failure::{Failure, Result};
 use crate::values::metric::Metric;
 use crate::values::units::Spelling;
@@ -165,6 +168,19 @@ impl<'a> Study<'a> {
         self.groups.iter().map(|group| &self.cells[group.clone()])
     }
 
+    /// The cells that `--repeat auto` runs again: those whose comparison is open, and those which have none and
+    /// whose own interval is wide.
+    pub fn open_cells(&self) -> impl Iterator<Item = &Cell<'a>> {
+        const NARROW: f64 = 0.015;
+        let is_open = move |group: &[Cell], cell: &Cell| {
+            let estimate = cell.estimate(self.metric);
+            let is_alone = group.len() == 1 && !cell.is_modelled();
+            estimate.comparison.is_open || is_alone && estimate.margin() > Some(NARROW)
+        };
+        self.groups()
+            .flat_map(move |group| group.iter().filter(move |cell| is_open(group, cell)))
+    }
+
     pub fn axis_names(&self) -> Vec<&str> {
         self.axes.iter().map(|axis| axis.name.as_str()).collect()
     }
@@ -259,6 +275,19 @@ impl<'a> Study<'a> {
             .collect()
     }
 
+    /// Each variant's name, with its values of the settings in which the variants differ.
+    pub fn variants(&self) -> Vec<(&str, Vec<String>)> {
+        let keys = set_by_variants(self.runs);
+        let describe = |name| {
+            let cell = (self.cells.iter()).find(|cell| cell.setup.variant() == Some(name))?;
+            let shown =
+                |key: &String| format!("{key} {}", self.spellings.shown(key, cell.setup.get(key)));
+            Some((name, keys.iter().map(shown).collect()))
+        };
+        let names = distinct(self.cells.iter().filter_map(|cell| cell.setup.variant()));
+        names.into_iter().filter_map(describe).collect()
+    }
+
     pub fn has_clusters(&self) -> bool {
         self.has_clusters
     }
@@ -293,18 +322,10 @@ fn compare_group(cells: &mut [Cell], metric: Metric, comparisons: usize) {
     let Some(first) = cells.iter().position(Cell::is_baseline) else {
         return;
     };
-    let baseline = *cells[first].estimate(metric);
     for index in 0..cells.len() {
-        let comparison = if index == first {
-            Comparison::of_baseline(&baseline)
-        } else {
-            let pairs = slices::pairs(&cells[index].runs, &cells[first].runs, metric);
-            Comparison::new(
-                cells[index].estimate(metric),
-                &baseline,
-                pairs.as_deref(),
-                comparisons,
-            )
+        let comparison = match index == first {
+            true => Comparison::of_baseline(cells[first].estimate(metric)),
+            false => Comparison::new(&cells[index], &cells[first], metric, comparisons),
         };
         cells[index].estimates[metric as usize].comparison = comparison;
     }

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use serde::Serialize;
 
 use super::Cell;
+use super::metric::flush_lag_ms;
 use crate::results::{Advice, Limit, LoadVerdict, RunResult, StandbyResult};
 use crate::values::stats::Sample;
 
@@ -65,7 +66,7 @@ impl<'a> StandbySummary<'a> {
             evidence: &worst.evidence,
             advice: worst.advice.as_ref(),
             bytes_per_second: mean(|it| it.bytes_per_second),
-            flush_lag_ms: mean(|it| it.lag.as_ref()?.flush.mean_ms),
+            flush_lag_ms: mean(flush_lag_ms),
             most_lag_ms: most(|it| it.lag.as_ref()?.apply.max_ms),
             most_lag_bytes: most(|it| Some(it.lag.as_ref()?.apply.max_bytes as f64)),
             lacked_bytes: most(|it| Some(it.failover.as_ref()?.lacked_bytes as f64)),

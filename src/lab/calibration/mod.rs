@@ -5,6 +5,7 @@ pub mod backlogs;
 pub mod disasters;
 pub mod live_loads;
 mod measured_runs;
+pub mod ratios;
 mod scenarios;
 
 use std::path::Path;

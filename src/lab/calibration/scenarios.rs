@@ -36,6 +36,30 @@ const LOSSES: &str = "0.01% 0.03% 0.1% 0.3% 1%";
 /// One scenario in this many has loss.
 const LOSSY_EVERY: usize = 5;
 
+/// Links slow enough for many runs to share a small machine.
+const COMPARED_BACKLOG: Choices = &[
+    ("rtt", "20ms 30ms 40ms 60ms 80ms 120ms 160ms"),
+    ("bandwidth", "50Mbit 100Mbit 200Mbit"),
+    ("congestion", "- - - - reno bbr"),
+    ("tcp_wmem", "256KiB 512KiB 1MiB 2MiB - - 32MiB"),
+    ("tcp_rmem", "512KiB 1MiB 2MiB - - 32MiB"),
+    ("max_wal_send", "- - - 1MiB"),
+    ("fsync", "- - 2ms 2ms 10ms"),
+];
+/// What a comparison changes. Half are of the chunk size, as most sweeps are.
+const CHANGES: [(&str, &str); 8] = [
+    ("max_wal_send", "256KiB 512KiB"),
+    ("max_wal_send", "1MiB 2MiB"),
+    ("max_wal_send", "2MiB 4MiB"),
+    ("max_wal_send", "8MiB 16MiB"),
+    ("tcp_wmem", "1MiB 8MiB 64MiB"),
+    ("tcp_rmem", "1MiB 8MiB 64MiB"),
+    ("congestion", "reno bbr"),
+    ("fsync", "1ms 5ms 20ms"),
+];
+/// The kernel meets enough losses in a minute only on a short link.
+const OFTEN_LOSSY: Choices = &[("rtt", "10ms 20ms 30ms 40ms"), ("loss", "0.03% 0.1% 0.3%")];
+
 /// Live loads are short and light, so that several pairs of real servers can share a small machine.
 const LIVE: Choices = &[
     ("rtt", "5ms 10ms 20ms 30ms 40ms 60ms 80ms 120ms 160ms"),
@@ -83,6 +107,19 @@ struct Draw {
 }
 
 impl Draw {
+    fn new(seed: u64) -> Self {
+        Self {
+            random: Xoshiro256PlusPlus::seed_from_u64(seed),
+            settings: Given::default(),
+        }
+    }
+
+    fn take(&mut self) -> Scenario {
+        Scenario {
+            settings: std::mem::take(&mut self.settings),
+        }
+    }
+
     fn one_of<T: Copy>(&mut self, values: &[T]) -> T {
         values[self.random.next_u32() as usize % values.len()]
     }
@@ -170,15 +207,10 @@ pub struct Scenario {
 impl Scenario {
     /// The first scenarios of a seed are the same however many are asked for.
     fn draw(seed: u64, count: usize, fill: impl Fn(&mut Draw, usize)) -> Vec<Self> {
-        let mut draw = Draw {
-            random: Xoshiro256PlusPlus::seed_from_u64(seed),
-            settings: Given::default(),
-        };
+        let mut draw = Draw::new(seed);
         let draw_one = |number| {
             fill(&mut draw, number);
-            Self {
-                settings: std::mem::take(&mut draw.settings),
-            }
+            draw.take()
         };
         (1..=count).map(draw_one).collect()
     }
@@ -190,6 +222,29 @@ impl Scenario {
                 draw.pick(&[("loss", LOSSES)]);
             }
         })
+    }
+
+    /// Baselines, each with the one setting that the other side changes.
+    pub fn draw_comparisons(seed: u64, count: usize) -> Vec<(Self, Self)> {
+        let mut draw = Draw::new(seed);
+        let draw_one = |number: usize| {
+            draw.pick(COMPARED_BACKLOG);
+            if number.is_multiple_of(LOSSY_EVERY) {
+                draw.pick(OFTEN_LOSSY);
+            }
+            let baseline = draw.take();
+            loop {
+                let change = draw.one_of(&CHANGES);
+                draw.pick(&[change]);
+                let change = draw.take();
+                if (change.settings.iter())
+                    .any(|(name, it)| baseline.settings.get(name) != Some(it))
+                {
+                    return (baseline, change);
+                }
+            }
+        };
+        (1..=count).map(draw_one).collect()
     }
 
     pub fn draw_live_loads(seed: u64, count: usize) -> Vec<Self> {

@@ -1,5 +1,6 @@
 //! The cells of a sweep, and the runs that they still need.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::time::SystemTime;
 
@@ -9,8 +10,9 @@ use rand_xoshiro::SplitMix64;
 
 use super::slices::slice_of;
 use super::{Phrasing, Scenario};
-use crate::answers::analysis::{figure_of, metric_for, needed_for};
+use crate::answers::analysis::{Study, figure_of, metric_for, needed_for};
 use crate::network::link::LinkKind;
+use crate::network::topology::NodeId;
 use crate::results::setup::{Setup, choose_compare, distinct, shown};
 use crate::results::{RunResult, Slice, SweepPlace};
 use crate::spec::{Choices, Given, Repeat, RunSpec, Setting, SweepOptions, VARIANT_KEY};
@@ -20,6 +22,8 @@ use crate::values::stats::{Sample, stopping};
 use crate::values::units::Share;
 
 const MOST_RUNS: u64 = 100_000;
+/// Unless `repeat` is given. They cost little, and five make an interval half as wide as three do.
+pub const SEEDS_ON_THE_MODEL: u32 = 5;
 
 pub struct Cell {
     pub spec: RunSpec,
@@ -54,15 +58,31 @@ impl Task {
     }
 }
 
-/// The metric of each finished task by its [key](Task::key); none if it gave no figure.
-pub type Done = HashMap<(usize, u64, u32), Option<f64>>;
+/// What a sweep has behind it.
+#[derive(Default)]
+pub struct Done {
+    /// The metric of each task by its [key](Task::key); none if it gave no figure.
+    figures: HashMap<(usize, u64, u32), Option<f64>>,
+    /// Kept only for `--repeat auto`, which asks what a report would say of them.
+    runs: Vec<RunResult>,
+}
+
+impl Done {
+    pub fn count(&self) -> usize {
+        self.figures.len()
+    }
+
+    fn has(&self, task: Task) -> bool {
+        self.figures.contains_key(&task.key())
+    }
+}
 
 pub struct Plan {
     /// Those of this shard.
     pub cells: Vec<Cell>,
     pub options: SweepOptions,
     pub place: SweepPlace,
-    /// What progress shows, and what `--repeat auto` narrows.
+    /// What progress shows, and what `--repeat auto` decides.
     pub metric: Metric,
     /// The user set `max_commit_stall`.
     pub limits_stalls: bool,
@@ -72,9 +92,12 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(scenario: &Scenario) -> Result<Self> {
-        let options = SweepOptions::resolve(&scenario.common)?;
+        let mut options = SweepOptions::resolve(&scenario.common)?;
         check_size(&scenario.grids, &options)?;
         let mut cells = cells(&scenario.grids)?;
+        if !scenario.common.has(Setting::Repeat) && cells.iter().all(|it| it.spec.is_modelled()) {
+            options.repeat = Repeat::Times(SEEDS_ON_THE_MODEL);
+        }
         check_directories(&cells, &options)?;
         for cell in &mut cells {
             cell.slice = options
@@ -109,6 +132,7 @@ impl Plan {
                 variant: None,
                 set_by_variants: scenario.set_by_variants.clone(),
                 repeat: 0,
+                stops_when_decided: options.repeat == Repeat::Auto,
                 slice: None,
             },
             options,
@@ -152,9 +176,16 @@ impl Plan {
         })
     }
 
+    pub fn finish(&self, task: Task, run: &RunResult, done: &mut Done) {
+        done.figures.insert(task.key(), figure_of(run, self.metric));
+        if self.place.stops_when_decided {
+            done.runs.push(run.clone());
+        }
+    }
+
     /// The metric of the run that a task is part of. None until all its slices are done.
     pub fn figure(&self, task: Task, done: &Done) -> Option<Option<f64>> {
-        let of_slice = |slice| done.get(&Task { slice, ..task }.key()).copied();
+        let of_slice = |slice| done.figures.get(&Task { slice, ..task }.key()).copied();
         let slices: Vec<_> = (0..self.slices()).map(of_slice).collect::<Option<_>>()?;
         let figures: Vec<_> = slices.into_iter().flatten().collect();
         Some(Sample::of(&figures).map(|sample| sample.mean))
@@ -186,7 +217,7 @@ impl Plan {
             .collect();
         let most = self.tasks(|_| most_rounds(self.options.repeat));
         let planned: HashSet<_> = most.iter().map(|task| (task.cell, task.seed)).collect();
-        let mut done = Done::new();
+        let mut done = Done::default();
         earlier.retain(|run| {
             let key = cells.get(&Setup::of(run)).copied().zip(
                 run.settings
@@ -205,56 +236,56 @@ impl Plan {
             let Some((cell, seed)) = key else {
                 return false;
             };
-            done.extend(slices.map(|slice| ((cell, seed, slice), figure_of(run, self.metric))));
+            let figure = figure_of(run, self.metric);
+            (done.figures).extend(slices.map(|slice| ((cell, seed, slice), figure)));
             true
         });
+        if self.place.stops_when_decided {
+            done.runs.clone_from(earlier);
+        }
         done
     }
 
     /// What to run next, in order. Under `--repeat auto`, more may follow once these are done.
     pub fn missing(&self, done: &Done) -> Vec<Task> {
-        let mut groups: HashMap<usize, Vec<usize>> = HashMap::new();
-        self.cells
-            .iter()
-            .enumerate()
-            .for_each(|(index, cell)| groups.entry(cell.group).or_default().push(index));
-        let rounds: HashMap<_, _> = groups
-            .iter()
-            .map(|(&group, cells)| (group, self.rounds(cells, done)))
-            .collect();
-        let mut tasks = self.tasks(|cell| rounds[&cell.group]);
-        tasks.retain(|task| !done.contains_key(&task.key()));
+        let mut tasks = match self.options.repeat {
+            Repeat::Times(times) => self.tasks(|_| times),
+            Repeat::Auto => {
+                let rounds = self.rounds_to_decide(done);
+                self.tasks(|cell| rounds[&cell.group])
+            }
+        };
+        tasks.retain(|&task| !done.has(task));
         tasks
     }
 
-    /// Compared cells go on together, so that they stay interleaved.
-    fn rounds(&self, group: &[usize], done: &Done) -> u32 {
-        if let Repeat::Times(times) = self.options.repeat {
-            return times;
+    /// For each group, the look that it has not finished, or the next one if it is still open. Compared cells go on
+    /// together, so that they stay interleaved and have the same seeds.
+    fn rounds_to_decide(&self, done: &Done) -> HashMap<usize, u32> {
+        let study = Study::new(&done.runs, None).map(|mut study| {
+            // Where no run has the metric, the report falls back on another too.
+            let _ = study.choose_metric(self.options.metric);
+            study
+        });
+        let open = study.iter().flat_map(Study::open_cells);
+        let open: HashSet<_> = open.map(|cell| &cell.setup).collect();
+        let mut groups: HashMap<usize, Vec<Task>> = HashMap::new();
+        for task in self.tasks(|_| stopping::MOST) {
+            let group = self.cells[task.cell].group;
+            groups.entry(group).or_default().push(task);
         }
-        let stops_at = |rounds: u32| {
-            let figures = |&cell: &usize| -> Option<Vec<_>> {
-                self.runs_of(cell, rounds)
-                    .map(|task| self.figure(task, done))
-                    .collect()
-            };
-            let Some(cells) = group.iter().map(figures).collect::<Option<Vec<_>>>() else {
-                return true;
-            };
-            // More repeats would help neither a cell that keeps failing nor one that the model's error blurs.
-            group.iter().zip(cells).all(|(&cell, figures)| {
-                let figures: Vec<_> = figures.into_iter().flatten().collect();
-                figures.is_empty()
-                    || self.cells[cell].spec.link == LinkKind::Model
-                    || stopping::is_narrow(&figures)
-            })
+        let rounds = |tasks: &[Task]| {
+            let finished = tasks.iter().filter(|&&task| done.has(task));
+            let look = stopping::next_look(finished.map(|it| it.repeat + 1).max().unwrap_or(0));
+            let mut so_far = tasks.iter().filter(|task| task.repeat < look);
+            let goes_on = so_far.clone().all(|&task| done.has(task))
+                && so_far.any(|task| open.contains(&self.cells[task.cell].setup));
+            stopping::next_look(look + u32::from(goes_on))
         };
-        (stopping::FEWEST..stopping::MOST)
-            .find(|&rounds| stops_at(rounds))
-            .unwrap_or(stopping::MOST)
+        (groups.iter().map(|(&group, tasks)| (group, rounds(tasks)))).collect()
     }
 
-    /// Round by round, each in its own shuffled order, so that drift falls on all cells alike.
+    /// Round by round, each in its own shuffled order, so that drift falls on compared cells alike.
     fn tasks(&self, rounds: impl Fn(&Cell) -> u32) -> Vec<Task> {
         let of_cell = |(index, cell)| self.runs_of(index, rounds(cell));
         let mut tasks: Vec<_> = self.cells.iter().enumerate().flat_map(of_cell).collect();
@@ -265,8 +296,16 @@ impl Plan {
                 .flat_map(|round| self.in_turns(round))
                 .collect();
         }
+        let mut longest_rtts = HashMap::new();
+        for cell in self.cells.iter().filter(|cell| !cell.spec.is_modelled()) {
+            let rtt = cell.spec.topology.link_to(NodeId::FIRST_STANDBY).rtt;
+            let longest = longest_rtts.entry(cell.group).or_insert(rtt);
+            *longest = rtt.max(*longest);
+        }
         for round in tasks.chunk_by_mut(|a, b| a.repeat == b.repeat) {
             round.shuffle(&mut SplitMix64::seed_from_u64(round[0].seed));
+            // Runs on a long link take longest to settle, so a round that ended with them would leave the machine idle.
+            round.sort_by_key(|task| Reverse(longest_rtts.get(&self.cells[task.cell].group)));
         }
         tasks
     }

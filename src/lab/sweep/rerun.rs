@@ -256,7 +256,9 @@ fn add_repeats(choices: &mut Choices, runs: &[RunResult]) -> Result<(), BadValue
     seeds
         .into_iter()
         .try_for_each(|seed| add(Setting::Seed, seed))?;
-    if let Some(last) = places().map(|place| place.repeat).max() {
+    if places().any(|place| place.stops_when_decided) {
+        add(Setting::Repeat, "auto")?;
+    } else if let Some(last) = places().map(|place| place.repeat).max() {
         add(Setting::Repeat, &last.saturating_add(1).to_string())?;
     }
     let Some(place) = places().next() else {

@@ -6,26 +6,18 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::capacity::{Cost, backlog_rate};
+use super::capacity::Cost;
+use super::pace::{self, Pace};
 use super::plan::Done;
 use super::{Capacity, Plan, Task};
-use crate::answers::analysis::figure_of;
-use crate::network::link::LinkKind;
 use crate::results::RunResult;
 use crate::spec::RunSpec;
 use crate::values::failure::{Context, Failure, FailureKind, Result};
-use crate::values::units::{Rate, Size};
 
 /// Ctrl-C reaches the labs too, and one may die of it before this process hears of it.
 const SIGNAL_DELAY: Duration = Duration::from_millis(50);
 /// After Ctrl-C, how long labs get to tidy up. They die with this process.
 const GRACE: Duration = Duration::from_millis(500);
-const SET_UP_TIME: Duration = Duration::from_millis(700);
-const SET_UP_TIME_OF_A_SLICE: Duration = Duration::from_millis(30);
-const HEADROOM_RUN: Duration = Duration::from_secs(5);
-/// How much faster than real time the model runs, and how much real WAL there is. For estimates only.
-const MODEL_SPEED_UP: u32 = 1000;
-const ASSUMED_VOLUME: Size = Size::mib(1024);
 
 /// Takes the measurements.
 pub trait Lab: Send + Sync + 'static {
@@ -41,6 +33,8 @@ pub enum Progress<'a> {
         /// The metric of the task's run, unless some of its slices are still to come.
         whole: Option<Option<f64>>,
         left: usize,
+        /// How long those take, at the pace so far.
+        time_left: Duration,
     },
     Starved(Task),
 }
@@ -95,25 +89,26 @@ impl<'a, L: Lab> Runner<'a, L> {
     /// The number of runs known to be needed, and about how long they take.
     pub fn estimate(&self) -> (usize, Duration) {
         let tasks = self.plan.missing(&self.done);
-        let runs = tasks
-            .iter()
-            .map(|&task| (self.job(task).cost, self.expected_length(task)));
-        (tasks.len(), self.capacity.time_for(runs))
+        (tasks.len(), self.time_for(&tasks))
+    }
+
+    fn time_for(&self, tasks: &[Task]) -> Duration {
+        let run = |&task: &Task| (self.job(task).cost, self.expected_length(task));
+        self.capacity.time_for(tasks.iter().map(run))
     }
 
     /// A failed run is reported like any other. An error means that the sweep was interrupted, or that
     /// `report` could not go on.
     pub fn run(mut self, report: &mut dyn FnMut(Progress) -> Result<()>) -> Result<()> {
+        let mut pace = Pace::default();
         loop {
-            let mut queue: VecDeque<_> = self
-                .plan
-                .missing(&self.done)
-                .into_iter()
-                .map(|task| self.job(task))
-                .collect();
-            if queue.is_empty() {
+            let tasks = self.plan.missing(&self.done);
+            if tasks.is_empty() {
                 return Ok(());
             }
+            let lengths = tasks.iter().map(|&task| self.expected_length(task));
+            pace.begin(lengths, self.time_for(&tasks));
+            let mut queue: VecDeque<_> = tasks.into_iter().map(|task| self.job(task)).collect();
             while !(queue.is_empty() && self.running.is_empty()) {
                 self.admit(&mut queue)?;
                 let (mut job, run) = self.next_ended()?;
@@ -123,13 +118,15 @@ impl<'a, L: Lab> Runner<'a, L> {
                     (job.cost.must_be_alone, job.had_company) = (true, false);
                     queue.push_back(job);
                 } else {
-                    self.done
-                        .insert(job.task.key(), figure_of(&run, self.plan.metric));
+                    self.plan.finish(job.task, &run, &mut self.done);
+                    let taken = job.started.elapsed().unwrap_or_default();
+                    pace.note(self.expected_length(job.task), taken);
                     report(Progress::Finished {
                         task: job.task,
                         run: &run,
                         whole: self.plan.figure(job.task, &self.done),
                         left: queue.len() + self.running.len(),
+                        time_left: pace.time_left(),
                     })?;
                 }
             }
@@ -152,23 +149,8 @@ impl<'a, L: Lab> Runner<'a, L> {
 
     fn expected_length(&self, task: Task) -> Duration {
         let spec = self.plan.cells[task.cell].spec_of_a_task();
-        let (warmup, supply) = (
-            self.lab.expected_warmup(spec),
-            spec.live_load().and_then(|load| load.wal_rate.mean()),
-        );
-        let rate = supply.into_iter().fold(backlog_rate(spec), Rate::min);
-        let own = match spec.planned_length() {
-            Some(duration) => duration + warmup,
-            None => rate.time_for(spec.measuring.volume().unwrap_or(ASSUMED_VOLUME)),
-        };
-        let length = own + supply.map_or(Duration::ZERO, |_| warmup + HEADROOM_RUN);
-        let length = if spec.link == LinkKind::Model {
-            length / MODEL_SPEED_UP
-        } else if self.plan.slices() > 1 && spec.postgres_nodes().is_none() {
-            length + SET_UP_TIME_OF_A_SLICE
-        } else {
-            length + SET_UP_TIME
-        };
+        let warmup = self.lab.expected_warmup(spec);
+        let length = pace::expected_length(spec, warmup, self.plan.slices() > 1);
         length.saturating_mul(if self.verifies(task) { 2 } else { 1 })
     }
 

@@ -263,9 +263,15 @@ fn default_for(flags: &Choices) -> Result<SettingsFile> {
     let mut file = read("default")?;
     let is_local = |link: &String| matches!(link.as_str(), "loopback" | "unix");
     if flags.values(Setting::Link).iter().any(is_local) {
-        file.choices.remove(Setting::Rtt);
+        // Where a CPU is the limit, many repeats might still not decide.
+        for setting in [Setting::Rtt, Setting::Bandwidth, Setting::Repeat] {
+            file.choices.remove(setting);
+        }
     }
-    if flags.has(Setting::WalDir) {
+    if flags.has(Setting::Profile) {
+        file.choices.remove(Setting::Bandwidth);
+    }
+    if flags.has(Setting::WalDir) || flags.has(Setting::Loss) {
         file.choices.remove(Setting::Duration);
     }
     if [Setting::Postgres, Setting::Rows, Setting::Connections]
@@ -273,6 +279,7 @@ fn default_for(flags: &Choices) -> Result<SettingsFile> {
         .any(|setting| flags.has(setting))
     {
         file.choices.remove(Setting::MaxWalSend);
+        file.choices.remove(Setting::Repeat);
     }
     Ok(file)
 }

@@ -1,6 +1,10 @@
 use std::collections::HashSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
+
+use rand::{RngExt, SeedableRng};
+use rand_xoshiro::SplitMix64;
 
 use super::capacity::Cost;
 use super::plan::Done;
@@ -10,7 +14,7 @@ use crate::results::{Advice, RunResult};
 use crate::spec::{Choices, RunSpec, Scope, SettingsFile};
 use crate::values::failure::{Failure, FailureKind, Result};
 use crate::values::metric::Metric;
-use crate::values::stats::Verdict;
+use crate::values::stats::{RISK, Verdict};
 use crate::values::units::Size;
 
 /// Takes settings such as `rtt=1ms,2ms repeat=1`, on the model link unless they name another.
@@ -75,7 +79,7 @@ fn sweep(
         Vec::new(),
     );
     let ended =
-        Runner::new(plan, lab, Capacity::Jobs(jobs), true, Done::new()).run(&mut |progress| {
+        Runner::new(plan, lab, Capacity::Jobs(jobs), true, Done::default()).run(&mut |progress| {
             if let Progress::Finished { run, .. } = progress {
                 runs.push(run.clone());
             }
@@ -118,7 +122,7 @@ fn rounds_are_shuffled_by_the_seed_and_each_has_every_cell() {
         plan(&format!(
             "max_wal_send=128KiB..16MiB loss=1% repeat=4 seed={seed}"
         ))
-        .missing(&Done::new())
+        .missing(&Done::default())
     };
     let order = |round: &[Task]| round.iter().map(|task| task.cell).collect::<Vec<_>>();
     let all = tasks(7);
@@ -135,7 +139,7 @@ fn rounds_are_shuffled_by_the_seed_and_each_has_every_cell() {
 fn swept_seeds_are_more_repeats_and_never_meet() {
     let plan = plan("rtt=1ms,2ms loss=1% seed=1,2,3 repeat=5");
     let seeds: HashSet<_> = plan
-        .missing(&Done::new())
+        .missing(&Done::default())
         .iter()
         .map(|task| task.seed)
         .collect();
@@ -145,7 +149,7 @@ fn swept_seeds_are_more_repeats_and_never_meet() {
 #[test]
 fn the_model_repeats_only_what_is_random() {
     assert_eq!(
-        plan("loss=0%,1% repeat=4").missing(&Done::new()).len(),
+        plan("loss=0%,1% repeat=4").missing(&Done::default()).len(),
         1 + 4
     );
 }
@@ -247,35 +251,65 @@ fn a_lab_that_was_interrupted_is_no_failed_run() {
     assert_eq!((runs.len(), ended), (2, Err(Failure::interrupted())));
 }
 
+/// A factor around 1 that is drawn anew for each cell and seed. It is the sum of several, and so nearly normal.
+fn noise(settings: &RunSpec, spread: f64) -> f64 {
+    let mut hasher = DefaultHasher::new();
+    settings.texts().hash(&mut hasher);
+    let mut random = SplitMix64::seed_from_u64(hasher.finish());
+    1.0 + spread * (0..3).map(|_| random.random_range(-1.0..1.0)).sum::<f64>()
+}
+
 #[test]
-fn auto_repeats_a_noisy_group_to_the_cap_and_a_steady_one_five_times() {
+fn a_cell_that_is_compared_with_itself_seldom_wins_although_auto_stops_at_the_first_verdict() {
+    const SWEEPS: u32 = 150;
+    let has_winner = |seed: &u32| {
+        let plan = plan(&format!("link=unix fsync=0ms,1ms repeat=auto seed={seed}"));
+        let (runs, _) = sweep(&plan, 1, |it, _| Ok(result(it, 1000.0 * noise(it, 0.04))));
+        let study = Study::new(&runs, None).unwrap();
+        let verdict = study.cells[1].estimate(study.metric).comparison.verdict;
+        matches!(verdict, Verdict::Faster | Verdict::Slower)
+    };
+    let winners = (1..=SWEEPS).filter(has_winner).count();
+    println!("{winners} winners in {SWEEPS} sweeps");
+    assert!(winners as f64 <= RISK * f64::from(SWEEPS), "{winners}");
+}
+
+#[test]
+fn the_time_left_follows_the_pace_of_the_runs_that_have_ended() {
+    let (mut pace, second) = (super::pace::Pace::default(), Duration::from_secs(1));
+    // Ten runs go two at a time, and two of them have taken three times as long as expected.
+    pace.begin([second; 10].into_iter(), second * 5);
+    (0..2).for_each(|_| pace.note(second, second * 3));
+    assert_eq!(pace.time_left(), second * 12);
+}
+
+#[test]
+fn auto_repeats_a_noisy_group_to_the_cap_and_a_steady_one_three_times() {
     let plan = plan("link=unix max_wal_send=128KiB,1MiB fsync=0ms,1ms repeat=auto");
     let (runs, _) = sweep(&plan, 2, |settings, _| {
         let is_noisy =
             settings.texts()["fsync"] == "1ms" && settings.texts()["max_wal_send"] == "1MiB";
-        Ok(result(
-            settings,
-            1000.0 + (settings.seed() % if is_noisy { 997 } else { 3 }) as f64,
-        ))
+        let spread = if is_noisy { 0.3 } else { 0.001 };
+        Ok(result(settings, 1000.0 * noise(settings, spread)))
     });
     let with = |fsync: &str| {
         runs.iter()
             .filter(|run| run.settings.get("fsync").unwrap() == fsync)
             .count()
     };
-    assert_eq!((with("0ms"), with("1ms")), (2 * 5, 2 * 20));
+    assert_eq!((with("0ms"), with("1ms")), (2 * 3, 2 * 20));
 }
 
 #[test]
-fn auto_repeats_until_the_metric_is_narrow() {
-    for (metric, rounds) in [("throughput", 5), ("auto", 20)] {
+fn auto_repeats_until_the_metric_is_decided() {
+    for (metric, rounds) in [("throughput", 3), ("auto", 20)] {
         let plan = plan(&format!(
             "link=unix clients=1,2 repeat=auto metric={metric}"
         ));
         let (runs, _) = sweep(&plan, 2, |settings, _| {
             Ok(RunResult {
                 commits: Some(Box::new(crate::results::Commits {
-                    commits_per_second: (settings.seed() % 997) as f64,
+                    commits_per_second: 1000.0 * noise(settings, 0.3),
                     ..Default::default()
                 })),
                 ..result(settings, 1000.0)
@@ -317,7 +351,7 @@ const SLICED: &str = "link=unix rows=100,1MiB send_path=copy,bypass,unbuffered c
 #[test]
 fn compared_cells_take_turns_and_each_goes_first_as_often() {
     let plan = plan(&format!("{SLICED} slices=20"));
-    let tasks = plan.missing(&Done::new());
+    let tasks = plan.missing(&Done::default());
     assert_eq!(tasks.len(), 6 * 3 * 20);
     let mut firsts = [0; 6];
     for turn in tasks.chunks(3) {

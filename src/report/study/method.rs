@@ -41,6 +41,10 @@ pub fn in_brief(study: &Study, legend: &str) -> String {
     if study.cells.iter().any(Cell::is_modelled) {
         sentences.push("~ is modelled, and its interval is the model's known error.".to_owned());
     }
+    let has_one_pair = |cell: &Cell| cell.estimate(study.metric).comparison.pairs == Some(1);
+    if (study.cells.iter()).any(|cell| cell.is_modelled() && has_one_pair(cell)) {
+        sentences.push("Under loss one run gives no verdict: use --repeat 3 or more.".to_owned());
+    }
     if study.metric == Metric::Commits
         && study.runs.iter().any(|run| run.servers.catch_up.is_some())
     {
@@ -109,12 +113,12 @@ fn pairing(study: &Study) -> Option<String> {
         .map(|it| it.pairs);
     let fewest = pairs.clone().flatten().min()?;
     let text = format!(
-        "Compared cells took turns, and each ratio's interval comes from {fewest} pairs or more"
+        "Compared cells took turns or lost the same segments, and each ratio's interval comes from {fewest} pairs or more"
     );
     Some(match pairs.filter(Option::is_none).count() {
         0 => format!("{text}."),
         others => format!(
-            "{text}, but for {} whose runs were made apart from the baseline's.",
+            "{text}, but for {} whose runs have no partners.",
             count(others, "cell")
         ),
     })

@@ -44,14 +44,13 @@ impl Sample {
         })
     }
 
-    /// Half of Student's 95% interval of the mean, as a share of the mean.
-    pub fn margin(&self) -> Option<f64> {
-        Some(student(self.freedom(), RISK)? * self.relative_variance()?.sqrt())
+    /// Half of Student's interval of the mean, as a share of the mean. It misses with the chance `risk`.
+    pub fn margin(&self, risk: f64) -> Option<f64> {
+        Some(student(self.freedom(), risk)? * self.relative_variance()?.sqrt())
     }
 
-    /// Half of Welch's interval of the logarithm of the ratio of two means. The risk is shared among
-    /// `comparisons` (Bonferroni), so that all their intervals hold together 95% of the time.
-    pub fn ratio_margin(&self, baseline: &Self, comparisons: usize) -> Option<f64> {
+    /// Half of Welch's interval of the logarithm of the ratio of two means.
+    pub fn ratio_margin(&self, baseline: &Self, risk: f64) -> Option<f64> {
         let (ours, theirs) = (self.relative_variance()?, baseline.relative_variance()?);
         let variance = ours + theirs;
         if variance == 0.0 {
@@ -59,7 +58,7 @@ impl Sample {
         }
         let freedom = variance.powi(2)
             / (ours.powi(2) / self.freedom() + theirs.powi(2) / baseline.freedom());
-        Some(student(freedom, RISK / comparisons.max(1) as f64)? * variance.sqrt())
+        Some(student(freedom, risk)? * variance.sqrt())
     }
 
     fn freedom(&self) -> f64 {
@@ -79,12 +78,11 @@ impl Sample {
 
 /// Like [`Sample::ratio_margin`], for figures that were measured in pairs. What moves both figures of a pair alike
 /// leaves their ratio as it is, and so does not widen the interval.
-pub fn paired_ratio_margin(pairs: &[(f64, f64)], comparisons: usize) -> Option<f64> {
+pub fn paired_ratio_margin(pairs: &[(f64, f64)], risk: f64) -> Option<f64> {
     let (ours, theirs): (Vec<_>, Vec<_>) = pairs.iter().copied().unzip();
     let (our_mean, their_mean) = (Sample::of(&ours)?.mean, Sample::of(&theirs)?.mean);
     let difference = |(ours, theirs): &(f64, f64)| ours / our_mean - theirs / their_mean;
     let differences = Sample::of(&pairs.iter().map(difference).collect::<Vec<_>>())?;
-    let risk = RISK / comparisons.max(1) as f64;
     Some(student(differences.freedom(), risk)? * differences.variance_of_mean().sqrt())
 }
 
@@ -127,24 +125,37 @@ impl Verdict {
     }
 }
 
-/// When `--repeat auto` stops.
+/// When `--repeat auto` may stop.
 ///
-/// Stopping as soon as an interval is narrow would pick the moments when the runs agree by luck, and
-/// make winners of equal sides. So the rule never looks at the latest runs, which still count in the result.
+/// Stopping at the first interval that decides would pick the moments when the runs agree by luck, and make
+/// winners of equal sides. So a sweep looks only after a few set numbers of rounds, and those looks share the
+/// risk. Then the intervals of all looks hold together, and so does the one at which it stops.
 pub mod stopping {
-    use super::Sample;
+    use super::RISK;
 
-    const UNSEEN: usize = 2;
-    const NARROW: f64 = 0.015;
-    pub const FEWEST: u32 = 5;
+    /// Rounds, and their share of the risk. Few runs need the most, as Student's tails are then the widest.
+    const LOOKS: [(u32, f64); 6] = [
+        (3, 0.5),
+        (4, 0.2),
+        (6, 0.12),
+        (9, 0.08),
+        (14, 0.05),
+        (MOST, 0.05),
+    ];
     pub const MOST: u32 = 20;
 
-    /// Takes a cell's figures in the order of its repeats.
-    pub fn is_narrow(values: &[f64]) -> bool {
-        let seen = &values[..values.len().saturating_sub(UNSEEN)];
-        Sample::of(seen)
-            .and_then(|sample| sample.margin())
-            .is_some_and(|margin| margin <= NARROW)
+    fn look(rounds: u32) -> (u32, f64) {
+        let next = LOOKS.into_iter().find(|&(at, _)| at >= rounds);
+        next.unwrap_or(LOOKS[LOOKS.len() - 1])
+    }
+
+    /// The first look that has at least so many rounds, or the last of all.
+    pub fn next_look(rounds: u32) -> u32 {
+        look(rounds).0
+    }
+
+    pub fn risk_after(rounds: u32) -> f64 {
+        RISK * look(rounds).1
     }
 }
 

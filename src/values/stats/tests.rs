@@ -17,9 +17,9 @@ fn margins_match_the_tables_of_t() {
         sample(&[198.0, 200.0, 202.0]),
     );
     let error = 0.01 / 3f64.sqrt();
-    assert!((a.margin().unwrap() / error - 4.3027).abs() < 1e-3);
-    assert!((b.ratio_margin(&a, 1).unwrap() / error / 2f64.sqrt() - 2.7764).abs() < 1e-3);
-    assert!((b.ratio_margin(&a, 5).unwrap() / error / 2f64.sqrt() - 4.6041).abs() < 1e-3);
+    assert!((a.margin(RISK).unwrap() / error - 4.3027).abs() < 1e-3);
+    assert!((b.ratio_margin(&a, RISK).unwrap() / error / 2f64.sqrt() - 2.7764).abs() < 1e-3);
+    assert!((b.ratio_margin(&a, RISK / 5.0).unwrap() / error / 2f64.sqrt() - 4.6041).abs() < 1e-3);
 }
 
 #[test]
@@ -28,9 +28,9 @@ fn one_run_or_no_throughput_gives_no_interval() {
     for poor in [sample(&[5.0]), sample(&[0.0, 0.0])] {
         assert_eq!(
             (
-                poor.margin(),
-                poor.ratio_margin(&three, 1),
-                three.ratio_margin(&poor, 1)
+                poor.margin(RISK),
+                poor.ratio_margin(&three, RISK),
+                three.ratio_margin(&poor, RISK)
             ),
             (None, None, None)
         );
@@ -75,15 +75,11 @@ impl Study {
         let share = |holds: bool| f64::from(u8::from(holds)) / f64::from(Self::SWEEPS);
         for _ in 0..Self::SWEEPS {
             let cells = self.sweep(&mut random);
-            let interval = |cell: &Sample| {
-                let margin = cell.ratio_margin(&cells[0], self.comparisons).unwrap();
-                Interval::around_ratio(cell.mean / cells[0].mean, margin)
-            };
-            let ratios: Vec<_> = cells[1..].iter().map(interval).collect();
+            let (risk, ratios) = (self.risk(&cells), self.intervals(&cells));
             let covers = |ratio: &Interval| (ratio.low..=ratio.high).contains(&self.true_ratio);
             let wins = |&ratio| matches!(Verdict::of(ratio), Verdict::Faster | Verdict::Slower);
             outcome.means_covered +=
-                share((1.0 / cells[0].mean - 1.0).abs() <= cells[0].margin().unwrap());
+                share((1.0 / cells[0].mean - 1.0).abs() <= cells[0].margin(risk).unwrap());
             outcome.all_ratios_covered += share(ratios.iter().flatten().all(covers));
             outcome.any_winner += share(ratios.iter().any(wins));
         }
@@ -91,7 +87,24 @@ impl Study {
         outcome
     }
 
+    fn risk(self, cells: &[Sample]) -> f64 {
+        match self.repeats {
+            Some(_) => RISK,
+            None => stopping::risk_after(cells[0].count as u32),
+        }
+    }
+
+    fn intervals(self, cells: &[Sample]) -> Vec<Option<Interval>> {
+        let risk = self.risk(cells) / self.comparisons as f64;
+        let interval = |cell: &Sample| {
+            let margin = cell.ratio_margin(&cells[0], risk).unwrap();
+            Interval::around_ratio(cell.mean / cells[0].mean, margin)
+        };
+        cells[1..].iter().map(interval).collect()
+    }
+
     fn sweep(self, random: &mut Xoshiro256PlusPlus) -> Vec<Sample> {
+        let samples = |cells: &[Vec<f64>]| Vec::from_iter(cells.iter().map(|it| sample(it)));
         let mut cells = vec![Vec::new(); 1 + self.comparisons];
         for round in 1..=self.repeats.unwrap_or(stopping::MOST) {
             for (index, values) in cells.iter_mut().enumerate() {
@@ -102,12 +115,13 @@ impl Study {
                 };
                 values.push(mean * log_normal(random, noise));
             }
-            let may_stop = self.repeats.is_none() && round >= stopping::FEWEST;
-            if may_stop && cells.iter().all(|values| stopping::is_narrow(values)) {
+            let may_stop = self.repeats.is_none() && round == stopping::next_look(round);
+            let decides = |ratio| Verdict::of(ratio) != Verdict::Inconclusive;
+            if may_stop && self.intervals(&samples(&cells)).into_iter().all(decides) {
                 break;
             }
         }
-        cells.iter().map(|values| sample(values)).collect()
+        samples(&cells)
     }
 }
 
@@ -157,8 +171,10 @@ fn intervals_cover_the_truth_and_a_real_gain_is_found() {
                 true_ratio: 1.6,
             };
             let outcome = study.simulate();
+            // The looks that a sweep never reaches have their share of the risk too.
+            let most = if repeats.is_some() { 0.97 } else { 0.995 };
             assert!(
-                (0.935..0.97).contains(&outcome.means_covered),
+                (0.935..most).contains(&outcome.means_covered),
                 "{study:?}: {outcome:?}"
             );
             assert!(
@@ -172,10 +188,10 @@ fn intervals_cover_the_truth_and_a_real_gain_is_found() {
 #[test]
 fn a_paired_margin_matches_the_table_of_t_and_ignores_what_pairs_share() {
     // The differences are -1%, 0 and 1% of the means, and t(0.975, 2) = 4.3027.
-    let margin = paired_ratio_margin(&[(49.0, 25.0), (100.0, 50.0), (151.0, 75.0)], 1).unwrap();
+    let margin = paired_ratio_margin(&[(49.0, 25.0), (100.0, 50.0), (151.0, 75.0)], RISK).unwrap();
     assert!((margin / (0.01 / 3f64.sqrt()) - 4.3027).abs() < 1e-3);
-    assert_eq!(paired_ratio_margin(&[(1.0, 2.0)], 1), None);
-    assert_eq!(paired_ratio_margin(&[(0.0, 2.0), (0.0, 3.0)], 1), None);
+    assert_eq!(paired_ratio_margin(&[(1.0, 2.0)], RISK), None);
+    assert_eq!(paired_ratio_margin(&[(0.0, 2.0), (0.0, 3.0)], RISK), None);
 }
 
 #[test]
@@ -200,7 +216,7 @@ fn equal_sides_in_pairs_get_few_winners_on_a_machine_that_drifts() {
             };
             let pairs: Vec<_> = (0..count).map(|_| pair()).collect();
             let (ours, theirs): (Vec<_>, Vec<_>) = pairs.iter().copied().unzip();
-            let margin = paired_ratio_margin(&pairs, comparisons).unwrap();
+            let margin = paired_ratio_margin(&pairs, RISK / comparisons as f64).unwrap();
             let interval =
                 Interval::around_ratio(sample(&ours).mean / sample(&theirs).mean, margin);
             matches!(Verdict::of(interval), Verdict::Faster | Verdict::Slower)
