@@ -30,7 +30,7 @@ pub fn compare(plan: &Plan, say: &dyn Fn(String)) -> Result<Vec<Row>> {
     // Runs of like length share the machine best.
     wanted.sort_by_key(|(spec, _)| spec.measuring.duration());
     reference.complete(&wanted, plan.jobs)?;
-    reference.repeat_starved(&wanted)?;
+    reference.repeat_starved(&wanted, 1)?;
     let compare = |(scenario, modelled): (&Scenario, &Modelled)| {
         let measured = modelled
             .to_measure

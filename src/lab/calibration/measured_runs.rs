@@ -54,8 +54,8 @@ impl<'a> MeasuredRuns<'a> {
         self.measure(missing, Capacity::new(jobs))
     }
 
-    /// A run that had to wait for a core is done again alone.
-    pub fn repeat_starved(&mut self, wanted: &[(RunSpec, Rate)]) -> Result<()> {
+    /// A run that had to wait for a core is done again, with at most `jobs` at once.
+    pub fn repeat_starved(&mut self, wanted: &[(RunSpec, Rate)], jobs: u32) -> Result<()> {
         let tries = |settings: &RunSpec| {
             self.runs
                 .iter()
@@ -69,7 +69,7 @@ impl<'a> MeasuredRuns<'a> {
                 .iter()
                 .filter(|(settings, _)| is_starved(settings))
                 .collect(),
-            Capacity::Jobs(1),
+            Capacity::Jobs(jobs),
         )
     }
 

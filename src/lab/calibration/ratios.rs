@@ -20,6 +20,8 @@ use crate::values::stats::Verdict;
 use crate::values::units::Rate;
 
 const MEASURED_SEEDS: u64 = 3;
+/// These runs are light, and one at a time the lossy ones would take an hour.
+const FEW_JOBS: u32 = 4;
 const DURATION: &str = "5s";
 /// For the kernel. The model runs as long as it does in any sweep.
 const DURATION_UNDER_LOSS: &str = "60s";
@@ -126,7 +128,7 @@ pub fn compare(plan: &Plan, say: &dyn Fn(String)) -> Result<Vec<Row>> {
     // The short runs fill the gaps that the long ones leave, and a cell's repeats meet different moments.
     wanted.sort_by_key(|(spec, _)| (Reverse(spec.measuring.duration()), spec.seed()));
     reference.complete(&wanted, plan.jobs)?;
-    reference.repeat_starved(&wanted)?;
+    reference.repeat_starved(&wanted, FEW_JOBS)?;
     let measured = |runs: &Runs| {
         let found = runs.to_measure.iter().map(|(spec, _)| reference.find(spec));
         found.flatten().collect()

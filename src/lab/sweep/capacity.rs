@@ -11,6 +11,9 @@ use crate::values::units::{Rate, Size};
 const USABLE_SHARE_OF_CORES: f64 = 0.6;
 const CORES_AT_REST: f64 = 0.02;
 const CORES_PER_GBIT: f64 = 0.33;
+/// A slow link that is full wakes the emulator for each packet, until they come so fast that it takes several.
+const CORES_PER_GBIT_OF_WAKING: f64 = 1.1;
+const MOST_CORES_FOR_WAKING: f64 = 0.1;
 /// The cost of handling single packets in place of batches, and of encrypting.
 const WITHOUT_OFFLOAD: f64 = 4.0;
 const WITH_TLS: f64 = 1.5;
@@ -57,9 +60,15 @@ impl Cost {
                 1.0
             };
         let commits = expected_commits(spec) / 1e3 * CORES_PER_THOUSAND_COMMITS;
-        let cores = CORES_AT_REST
-            + rate.map_or(0.0, |rate| rate.as_mbit_per_second() / 1e3) * per_gbit
-            + commits;
+        let gbit = rate.map_or(0.0, |rate| rate.as_mbit_per_second() / 1e3);
+        let is_full = rate
+            .zip(bandwidth)
+            .is_some_and(|(rate, all)| rate.bytes_per_second() > 0.9 * all);
+        let waking = match is_full {
+            true => (gbit * CORES_PER_GBIT_OF_WAKING).min(MOST_CORES_FOR_WAKING),
+            false => 0.0,
+        };
+        let cores = CORES_AT_REST + (gbit * per_gbit).max(waking) + commits;
         let chunk = spec
             .wal()
             .map_or(Size::ZERO, |wal| wal.sender.rule.size.size());
