@@ -21,6 +21,7 @@ pub struct ReceiverGauge {
     pub progress: Progress,
     pub disk: DiskUse,
     pub flush_position: Lsn,
+    pub last_fsync: Duration,
     pub process: Option<Process>,
     /// A walsender says that WAL is gone only after it has begun to stream. So a new connection counts from its
     /// first flush, and not before.
@@ -37,6 +38,7 @@ impl ReceiverGauge {
             progress: Progress::default(),
             disk: DiskUse::default(),
             flush_position: origin,
+            last_fsync: Duration::ZERO,
             process: None,
             may_be_refused: false,
             is_restoring: false,
@@ -96,6 +98,7 @@ impl ReceiverGauge {
         }
         self.disk.fsyncs += 1;
         self.disk.syncing += flush.took;
+        self.last_fsync = flush.took;
         progress.messages += flush.messages;
         progress.largest_message = progress.largest_message.max(flush.largest_message);
         // Each connection starts its segment again.
@@ -113,6 +116,30 @@ impl ReceiverGauge {
             progress.deliver(at);
         }
     }
+}
+
+/// The view's times, without the pauses between commits.
+///
+/// Every reply makes `LagTrackerRead` work out all three times anew. For a stage that has not moved, it gives the age
+/// of the WAL which that stage has already passed. So while an fsync is under way, `flush_lag` reaches back to the
+/// commit before, however long ago that was. Such a stage is only an fsync behind the one before it.
+pub fn times_of_waiting_wal(row: &Follower, fsync: Duration) -> Stages<Option<Duration>> {
+    let (positions, mut times) = (row.positions, row.lags);
+    let is_syncing = positions.flush < positions.write;
+    let further = if is_syncing { fsync } else { Duration::ZERO };
+    let at_most = |time: Option<Duration>, before: Option<Duration>, more| {
+        time.map(|time| before.map_or(time, |before| time.min(before + more)))
+    };
+    if is_syncing {
+        times.flush = at_most(times.flush, times.write, further);
+    }
+    if positions.apply < positions.flush {
+        // Replay is reported only between fsyncs. If it is further behind, the age of its WAL shows that.
+        times.apply = at_most(times.apply, times.flush, further);
+    } else if is_syncing {
+        times.apply = at_most(times.apply, times.flush, Duration::ZERO);
+    }
+    times
 }
 
 /// A standby's lag, from `pg_stat_replication`.
@@ -218,6 +245,33 @@ mod tests {
         assert_eq!(add(30, 0, true), (2, 400, 400, 20));
         assert_eq!(add(40, 450, true), (2, 400, 400, 20));
         assert_eq!(add(50, 600, true), (2, 500, 500, 50));
+    }
+
+    #[test]
+    fn the_pause_before_a_commit_is_no_lag() {
+        let stages = |[write, flush, apply]: [u32; 3]| Stages {
+            sent: None,
+            write: Some(write),
+            flush: Some(flush),
+            apply: Some(apply),
+        };
+        for (positions, shown, right) in [
+            // A commit 50 ms after the last is being synced.
+            ([2, 1, 1], [88, 138, 138], [88, 98, 98]),
+            // It has been synced, and replay has yet to wake.
+            ([2, 2, 1], [98, 98, 148], [98, 98, 98]),
+            // One fsync follows another, so replay's reply waits for the next.
+            ([3, 2, 1], [88, 98, 108], [88, 98, 108]),
+            ([2, 2, 2], [88, 98, 120], [88, 98, 120]),
+        ] {
+            let times = |millis| stages(millis).map(|it| Some(MILLISECOND * it?));
+            let row = Follower {
+                positions: stages(positions).map(|it| Some(Lsn(it?.into()))),
+                lags: times(shown),
+                ..Follower::default()
+            };
+            assert_eq!(times_of_waiting_wal(&row, MILLISECOND * 10), times(right));
+        }
     }
 
     #[test]

@@ -16,7 +16,7 @@ use crash::PrimaryState;
 
 use super::clients::PgbenchClients;
 use super::data_sets::WrittenBacklog;
-use super::gauges::{LagGauge, ReceiverGauge};
+use super::gauges::{LagGauge, ReceiverGauge, times_of_waiting_wal};
 use super::process::Process;
 use super::setup::ServerSetup;
 use super::watch::{ServerWatch, Watches};
@@ -343,8 +343,7 @@ impl Servers<'_> {
             }
             // A standby's view counts from its own flushes, and not from the primary's.
             let behind_primary = row.map(|row| Follower {
-                lags: row
-                    .lags
+                lags: times_of_waiting_wal(row, standby.receiver.last_fsync)
                     .map(|lag| Some(lag? + upstream_lag.unwrap_or_default())),
                 ..row.clone()
             });
