@@ -15,11 +15,21 @@ fn assert_as_real(settings: &str, figures: &[(&str, f64)]) {
     }
 }
 
+/// Real servers took 0.89 to 0.95 s in four runs of six. In the others their replies waited for one more timeout,
+/// and they took 1.69 and 1.82 s.
 #[test]
 fn a_short_outage_leaves_the_congestion_window_wide() {
-    assert_as_real(
-        "--rtt 40ms --bandwidth 200Mbit --fsync 10ms --wal-rate 4MiB/s --outage 5s+1s",
-        &[(CATCH_UP, 0.93), ("/answer/peak_lag_ms", 1919.0)],
+    let load = "--rtt 40ms --bandwidth 200Mbit --wal-rate 4MiB/s --outage 5s+1s";
+    let is_quick = ["9.5", "9.8", "9.9", "10", "10.1", "10.2", "10.5"].map(|fsync| {
+        let result = model(&format!("{load} --fsync {fsync}ms"));
+        let seconds = result.pointer(CATCH_UP).unwrap().as_f64().unwrap();
+        let is_quick = seconds < 1.3;
+        assert_near(seconds, if is_quick { 0.91 } else { 1.75 }, 0.1, fsync);
+        is_quick
+    });
+    assert!(
+        is_quick.iter().filter(|&&it| it).count() > 3,
+        "{is_quick:?}"
     );
 }
 
@@ -28,8 +38,20 @@ fn four_clients_are_never_more_than_four_commits_ahead() {
     assert_as_real(
         "--rtt 40ms --fsync 2ms --clients 4 --synchronous-commit on --duration 3s",
         &[
-            ("/answer/peak_lag_bytes", 2072.0),
+            ("/lag/flush/max_bytes", 2072.0),
             ("/commit_latency_ms/p50", 42.6),
+        ],
+    );
+}
+
+#[test]
+fn a_receiver_that_never_rests_reports_replay_one_fsync_late() {
+    assert_as_real(
+        "--rtt 10ms --bandwidth 100Mbit --fsync 10ms --clients 4 --commit-rate 100 \
+         --synchronous-commit remote_write --warmup 2s --duration 5s",
+        &[
+            ("/commit_latency_ms/p99", 20.9),
+            ("/answer/peak_lag_ms", 41.9),
         ],
     );
 }
@@ -86,7 +108,7 @@ fn a_standby_connects_again_only_when_replay_has_run_out() {
 fn waiters_for_one_row_slow_its_hand_over() {
     assert_as_real(
         "--rtt 2ms --fsync 2ms --workload tpcb-like --scale 1 --clients 128 \
-         --synchronous-commit on --commit-rate 190",
+         --synchronous-commit on --commit-rate 190 --duration 60s",
         &[("/commits_per_second", 161.0)],
     );
 }

@@ -32,7 +32,7 @@ pub use stages::Stages;
 use syncrep::SyncRep;
 pub use syncrep::{SenderSlot, SyncMethod, SyncRule};
 pub use transaction_wal::MOST_FOR_NEW_PAGES;
-pub use transactions::Outline;
+pub use transactions::{HAND_OVER, Outline};
 pub use wal_rate::{Step, WalRate};
 
 use crate::network::shaper::Outages;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{MessageRules, ReceiverFlush};
-use crate::replication::primary::SendFrom;
+use crate::replication::primary::{HAND_OVER, SendFrom};
 use crate::values::units::RateLimit;
 use crate::wal::lsn::Lsn;
 
@@ -49,4 +49,13 @@ pub struct Config {
     pub reconnect: Reconnect,
     /// The receiver stops once the WAL before this position is flushed.
     pub end: Lsn,
+}
+
+impl Config {
+    /// For a loop that takes no time. A process must wake after each fsync, so fsyncs never quite keep step with
+    /// commits that come just as often.
+    pub fn charging_for_waking(mut self) -> Self {
+        self.fsync_time += HAND_OVER.min(self.fsync_time);
+        self
+    }
 }

@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::Config;
 use crate::network::shaper::Outages;
+use crate::replication::primary::HAND_OVER;
 use crate::replication::streaming::Leapt;
 use crate::values::units::{Moment, Rate, RateLimit};
 use crate::wal::lsn::Lsn;
@@ -15,6 +17,8 @@ const COMMIT_REPORT_INTERVAL: Duration = Duration::from_millis(1);
 pub struct Replay {
     rate: RateLimit,
     reports_commits: bool,
+    /// From a flush until an idle replay takes it up.
+    wake_time: Duration,
     /// Where replay stood when it last had to wait for WAL.
     resumed_from: Lsn,
     /// When that wait ended.
@@ -29,11 +33,14 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub fn new(start: Lsn, rate: RateLimit, reports_commits: bool, pauses: &Outages) -> Self {
+    pub fn new(start: Lsn, config: &Config, pauses: &Outages) -> Self {
         let switches = pauses.iter().flat_map(|it| [it.start, it.end()]);
         Self {
-            rate,
-            reports_commits,
+            rate: config.apply_rate,
+            reports_commits: config.commits_wait_for_replay,
+            // A busy receiver has begun its next fsync before the startup process wakes, so it reports replay one
+            // fsync late. Without fsyncs that changes nothing, and is not worth a timer.
+            wake_time: HAND_OVER.min(config.fsync_time),
             resumed_from: start,
             resumed_at: Moment::START,
             target: start,
@@ -59,7 +66,7 @@ impl Replay {
     }
 
     pub fn position(&self, now: Moment) -> Lsn {
-        if self.is_paused {
+        if self.is_paused || now < self.resumed_at {
             return self.resumed_from;
         }
         self.rate.rate().map_or(self.target, |rate| {
@@ -72,7 +79,7 @@ impl Replay {
     pub fn advance_target(&mut self, flushed: Lsn, now: Moment) {
         if self.position(now) == self.target {
             self.resumed_from = self.target;
-            self.resumed_at = now;
+            self.resumed_at = now + self.wake_time;
         }
         self.target = flushed;
         self.next_reply = self.reply_after(now);

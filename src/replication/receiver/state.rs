@@ -52,12 +52,7 @@ impl StandbyState {
             },
             flusher: Flusher::new(config.fsync_time, config.disk_rate),
             needs_segment: false,
-            replay: Replay::new(
-                start,
-                config.apply_rate,
-                config.commits_wait_for_replay,
-                &stalls.replay,
-            ),
+            replay: Replay::new(start, config, &stalls.replay),
             last_message: Moment::START,
             pinged: false,
             last_reply: Moment::START,

@@ -93,7 +93,7 @@ impl<'a> ModelNodes<'a> {
                 journal: stats.journal.clone(),
             },
             receiver: Receiver {
-                config: wal.receiver(standby, source.end()),
+                config: wal.receiver(standby, source.end()).charging_for_waking(),
                 latch: Latch::default(),
                 stats: stats.receiver.clone(),
                 journal: stats.journal.clone(),
