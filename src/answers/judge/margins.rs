@@ -6,11 +6,10 @@
 use super::observed::Observed;
 use super::standbys::{Conclusion, conclude};
 use super::what_if::{Play, WhatIf};
-use crate::network::shaper::Impairments;
 use crate::replication::primary::WalRate;
 use crate::results::{LoadVerdict, Margins};
 use crate::spec::{RunSpec, STEADY_DURATION, Setting};
-use crate::values::failure::{Failure, Result};
+use crate::values::failure::Result;
 use crate::values::units::{Rate, Spelling};
 
 /// The costs that have a margin, those that take longest to search first.
@@ -50,13 +49,6 @@ fn ladder(digits: &[u32], from: f64, to: f64) -> Vec<f64> {
     };
     let all = (-8..6).flat_map(of_power);
     all.filter(|it| (from..=to).contains(it)).collect()
-}
-
-/// The loss at which TCP still carries `rate`, by the response functions of CUBIC and of Reno in RFC 9438.
-fn bearable_loss(link: &Impairments, rate: Rate) -> f64 {
-    let rtt = link.rtt.as_secs_f64();
-    let segments = (rate.bytes_per_second() * rtt / f64::from(link.mtu)).max(1.0);
-    (rtt / (segments / 1.054).powf(4.0 / 3.0)).max((1.22 / segments).powi(2))
 }
 
 /// The values to try for one cost, from the best to the worst.
@@ -141,9 +133,9 @@ impl Ladder {
                 } else {
                     load.demand
                 };
-                let likely = least(&|id| bearable_loss(spec.topology.link_to(id), rate)) * 100.0;
+                let likely = least(&|id| spec.topology.link_to(id).bearable_loss(rate)) * 100.0;
                 // Minutes of a lossy stream take long to play, so the search stays near that.
-                let proposed = [1.0, 1.5, 0.66, 3.0, 0.33].map(|factor| likely * factor);
+                let proposed = [0.7, 1.0, 1.5, 0.5, 3.0, 0.25].map(|factor| likely * factor);
                 Self::rising(
                     with_zero(coarse(1e-5, 10.0)),
                     "%",
@@ -206,10 +198,10 @@ pub fn margin(cost: Setting, base: &Conclusion, play: Play) -> Result<Option<Str
             .is_some_and(|it| it.commits.per_second.is_none());
         Ok(match play(kind, &spec)? {
             Ok(run) if sets_its_pace && commits(&run) < least => false,
-            // Each lossy capacity takes minutes to play, so only the confirming run has one.
+            // Each lossy capacity takes minutes to play, so in the search that is rough too.
             Ok(run) if kind == WhatIf::RoughMargin && cost == Setting::Loss => {
-                let without = &mut |_, _: &RunSpec| Ok(Err(Failure::failed("it was not played")));
-                conclude(&run, without)?.verdict() == Some(LoadVerdict::Yes)
+                let roughly = &mut |_, spec: &RunSpec| play(kind, spec);
+                conclude(&run, roughly)?.verdict() == Some(LoadVerdict::Yes)
             }
             Ok(run) => conclude(&run, play)?.verdict() == Some(LoadVerdict::Yes),
             Err(_) => false,

@@ -191,4 +191,11 @@ impl Impairments {
             .rate()
             .map(|rate| Rate::from_bytes_per_second(rate.bytes_per_second() * share))
     }
+
+    /// The loss at which TCP still carries `rate`, by the response functions of CUBIC and of Reno in RFC 9438.
+    pub fn bearable_loss(&self, rate: Rate) -> f64 {
+        let rtt = self.rtt.as_secs_f64();
+        let segments = (rate.bytes_per_second() * rtt / f64::from(self.mtu)).max(1.0);
+        (rtt / (segments / 1.054).powf(4.0 / 3.0)).max((1.22 / segments).powi(2))
+    }
 }

@@ -21,6 +21,8 @@ const FEWEST_POINTS: u64 = 4;
 const BBR_CYCLE: Duration = Duration::from_millis(10_400);
 /// Mean lags may also differ by this many bytes.
 const FEW_RECORDS: f64 = 2048.0;
+/// A step is light if the busiest is this many times as high, and the stream would carry that much.
+const LIGHT_STEP: f64 = 3.0;
 /// A few keepalives.
 const IDLE_TRAFFIC: Size = Size(256);
 
@@ -130,7 +132,7 @@ impl<'a> Rules<'a> {
             let upstream = self.topology.upstream_standby(standby);
             let upstream = upstream.map(|it| streams[it.standby_index()]);
             let is_synchronous = now[&standby].load.is_some_and(|it| it.is_synchronous);
-            let flow = self.flow(standby, pair, is_synchronous)?;
+            let flow = self.flow(standby, pair, is_synchronous, load)?;
             let is_supplied = upstream.map_or(load > Rate::ZERO, |it| it.flow.carries_wal());
             if flow == Flow::Idle && is_supplied {
                 return None;
@@ -169,7 +171,13 @@ impl<'a> Rules<'a> {
         })
     }
 
-    fn flow(&self, standby: NodeId, pair: [&Stretch; 2], is_synchronous: bool) -> Option<Flow> {
+    fn flow(
+        &self,
+        standby: NodeId,
+        pair: [&Stretch; 2],
+        is_synchronous: bool,
+        load: Rate,
+    ) -> Option<Flow> {
         let streams = pair.map(|it| &it.streams[standby.standby_index()]);
         let both = |holds: fn(&StreamStretch) -> bool| streams.into_iter().all(holds);
         if both(|it| it.messages == 0 && it.flushed == Size::ZERO && it.wire_bytes <= IDLE_TRAFFIC)
@@ -201,7 +209,8 @@ impl<'a> Rules<'a> {
             let is_even = is_random
                 || (before - after).abs() <= EVEN_LATENCY * after + FEW_RECORDS
                 || pair[0].length >= self.shortest * 8;
-            return (has_seen_losses && is_even).then_some(Flow::KeepingUp);
+            let knows_losses = has_seen_losses || !self.feels_losses(standby, load);
+            return (knows_losses && is_even).then_some(Flow::KeepingUp);
         }
         (is_behind && has_seen_losses && self.has_even_rate(standby, pair)).then_some(Flow::Behind)
     }
@@ -319,6 +328,16 @@ impl<'a> Rules<'a> {
 
     pub fn is_lossy(&self, standby: NodeId) -> bool {
         self.topology.link_to(standby).loss.fraction() > 0.0
+    }
+
+    /// A light step of the load shrugs off its rare losses, and the worst moments come in a heavier one. Commits
+    /// are another matter, since a thin stream repairs a loss more slowly, and so is Reno, which bears less.
+    pub fn feels_losses(&self, standby: NodeId, load: Rate) -> bool {
+        let (link, ample) = (self.topology.link_to(standby), load.times(LIGHT_STEP));
+        let is_light = self.wal.load.wal_rate.busiest() >= Some(ample)
+            && link.loss.fraction() <= link.bearable_loss(ample)
+            && self.topology.sender_tcp(standby).congestion != Congestion::Reno;
+        self.is_lossy(standby) && (self.clients() > 0 || !is_light)
     }
 
     fn clients(&self) -> u64 {

@@ -85,7 +85,9 @@ impl Rules<'_> {
             .standbys_on(self.topology.uplink(standby).link);
         let is_undisturbed = sharing == 1 && !self.is_lossy(standby);
         match state.of(standby).flow {
-            Flow::KeepingUp if self.is_lossy(standby) && losses < self.care.enough_losses => {
+            Flow::KeepingUp
+                if self.feels_losses(standby, load) && losses < self.care.enough_losses =>
+            {
                 Doubt::Figures
             }
             // A queue that overflows does so evenly, and soon shows all that it does.
