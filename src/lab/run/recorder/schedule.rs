@@ -43,6 +43,8 @@ pub struct Schedule<'a> {
     pub recovery: Recovery,
     /// When the standby had recovered, and the commits until then.
     recovered: Option<(Moment, u64)>,
+    /// TCP's count of retransmissions in the warm-up, and when it last rose.
+    retransmitted: (u64, Moment),
 }
 
 impl<'a> Schedule<'a> {
@@ -58,6 +60,7 @@ impl<'a> Schedule<'a> {
             gave_up: false,
             recovery: Recovery::new(spec),
             recovered: None,
+            retransmitted: (0, Moment::START),
         }
     }
 
@@ -95,6 +98,7 @@ impl<'a> Schedule<'a> {
 
     fn warm_up(&mut self, stream: &StreamRecord, started: Moment) -> Result<Step> {
         let lag = stream.events.lag(&stream.last).map(|it| it.bytes);
+        let has_a_hole = self.has_a_hole(stream);
         let Some(ended) = self.warmup.end(started, &stream.timeline, lag) else {
             return Ok(Step::Wait);
         };
@@ -104,13 +108,27 @@ impl<'a> Schedule<'a> {
             period.filter(|&it| it <= SHORT_PERIOD && self.spec.measuring.warmup.is_none());
         let is_in_a_burst =
             may_wait.is_some_and(|period| now < ended + period) && !stream.is_idle();
-        if now >= self.warmup.deadline || !is_in_a_burst && (ended == started || delivered >= ended)
-        {
+        let is_unsteady = is_in_a_burst || has_a_hole && now < ended + stream.link().rtt * 10;
+        if now >= self.warmup.deadline || !is_unsteady && (ended == started || delivered >= ended) {
             return Ok(Step::OpenWindow {
                 at_start: ended == started,
             });
         }
         self.wait_for_delivery(stream, ended)
+    }
+
+    /// TCP is repairing an overflow of the queue. What has crossed behind the hole would count in a window that
+    /// opened now, which could then read more than the link carries.
+    fn has_a_hole(&mut self, stream: &StreamRecord) -> bool {
+        let (Some(tcp), now) = (stream.last.tcp, stream.last.at) else {
+            return false;
+        };
+        if tcp.retransmitted_segments != self.retransmitted.0 {
+            self.retransmitted = (tcp.retransmitted_segments, now);
+        }
+        self.spec.measuring.warmup.is_none()
+            && stream.link().loss.fraction() == 0.0
+            && now < self.retransmitted.1 + tcp.rtt * 2
     }
 
     /// The end of the duration, or of the last event if that is later.
