@@ -446,3 +446,43 @@ fn a_margin_leaves_clients_most_of_their_commits() {
     // A tenth of the commits is lost at 44.4 ms.
     assert_eq!(result["answer"]["margins"]["fsync"], "4ms");
 }
+
+#[test]
+fn an_outage_that_ends_at_a_retry_gets_no_flat_verdict() {
+    // Real servers missed the retransmission that the model meets by 2 ms, and were 1.98 s behind.
+    let load =
+        "--link model --rtt 40ms --bandwidth 10Mbit --wal-rate 122KiB/s --warmup 2s --duration 5s";
+    let verdict = |outage: &str| {
+        let result = run(&format!("{load} --max-lag 1500ms --outage {outage}"));
+        result["answer"]["verdict"].clone()
+    };
+    assert_eq!(
+        ["4s+700ms", "4s+1022ms", "4s+1050ms", "4s+1600ms"].map(verdict),
+        ["yes", "marginal", "marginal", "no"]
+    );
+}
+
+#[test]
+fn a_stall_is_marginal_only_where_a_retry_decides() {
+    let load = "--link model --rtt 2ms --clients 4 --synchronous-commit on --commit-rate 50";
+    let verdicts = ["3s+5s", "3s+6500ms", "3s+8s", "3s+10100ms"]
+        .map(|outage| run(&format!("{load} --outage {outage}"))["answer"]["verdict"].clone());
+    // Linux retransmits after about 3.3, 6.7 and 13.5 s.
+    assert_eq!(verdicts, ["yes", "marginal", "no", "no"]);
+}
+
+#[test]
+fn a_stall_without_end_is_not_given_a_length() {
+    let result = run("--link model --clients 2 --synchronous-commit remote_apply --apply-rate 0");
+    assert!(
+        reason(&result).contains("still waiting"),
+        "{}",
+        reason(&result)
+    );
+}
+
+#[test]
+fn a_window_does_not_open_on_a_hole_in_the_stream() {
+    let result = run("--link model --rtt 300ms --tcp-wmem 128MiB --tcp-rmem 128MiB");
+    assert_near(&result, "/bytes_per_second", 125e6 * 1448.0 / 1500.0, 0.01);
+}

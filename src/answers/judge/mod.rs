@@ -25,6 +25,7 @@ mod probe;
 mod quorum;
 mod real_servers;
 mod retention;
+mod retries;
 mod seeding;
 mod standbys;
 mod traffic;

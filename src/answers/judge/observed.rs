@@ -45,6 +45,15 @@ impl Behind {
         }
     }
 
+    /// Its size grows with its time.
+    pub fn lasting(self, time: Duration) -> Self {
+        let factor = time.div_duration_f64(self.time.max(Duration::from_micros(1)));
+        Self {
+            time,
+            ..self.times(factor)
+        }
+    }
+
     pub fn exceeds(self, target: LagTarget) -> bool {
         match target {
             LagTarget::Time(time) => self.time > time,
@@ -207,6 +216,10 @@ impl Observed {
         let latency =
             (worst.map(|it| &it.latency_ms)).or(self.measurement.commit_latency_ms.as_ref());
         Some(Duration::from_secs_f64(latency?.p99 / 1e3))
+    }
+
+    pub(super) fn longest_stall(&self) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.measurement.longest_stall?.seconds).ok()
     }
 
     /// The apply lag of whichever standby that is judged with this one had the most. A server that reports no

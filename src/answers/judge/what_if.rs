@@ -7,7 +7,7 @@ use super::limits;
 use super::load::LoadBalance;
 use super::observed::Observed;
 use super::retention::{Retention, with_all_wal_kept};
-use super::waits;
+use super::{retries, waits};
 use crate::network::link::LinkKind;
 use crate::replication::receiver::Fsync;
 use crate::results::Limit;
@@ -30,6 +30,8 @@ pub enum WhatIf {
     LongBacklog,
     /// A load that is heavier by the error of the capacity, or lighter if a target was missed.
     OtherLoad,
+    /// Outages that end a little sooner or later, so that another retry may be the first to get through.
+    OtherRetry,
     /// A backlog that the standby neither syncs nor answers, which is how a base backup crosses the link.
     BaseBackup,
     /// The story with no limit on what the primary keeps, on the model. It shows how much is enough.
@@ -86,12 +88,14 @@ fn for_the_load(evidence: &Evidence) -> Option<(WhatIf, Result<RunSpec>)> {
         (WhatIf::LongBacklog, needs_capacity && is_erratic),
         (WhatIf::Backlog, needs_capacity && saturated.is_none()),
         (WhatIf::OtherLoad, rests_on_the_capacity(main, &load)),
+        (WhatIf::OtherRetry, retries::may_turn_the_verdict(main)),
     ];
     let (kind, _) = wanted
         .into_iter()
         .find(|&(kind, is_wanted)| is_wanted && !evidence.has_tried(kind))?;
     let spec = match kind {
         WhatIf::OtherLoad => other_load(main, &load),
+        WhatIf::OtherRetry => retries::with_other_timing(main),
         _ => backlog(main, Vec::new(), kind == WhatIf::LongBacklog),
     };
     Some((kind, spec))

@@ -7,11 +7,15 @@ use super::{Finding, against_a_target, and_its_target};
 use crate::answers::judge::evidence::Evidence;
 use crate::answers::judge::figure::Figure;
 use crate::answers::judge::load::LoadBalance;
+use crate::answers::judge::observed::Observed;
 use crate::answers::judge::waits;
 use crate::results::LoadVerdict;
 use crate::spec::Setting;
 use crate::values::units::Spelling;
 use crate::values::words;
+
+/// Real servers' p99 may be this many times the model's, and that of their own last run.
+const SPREAD_OF_A_P99: f64 = 1.2;
 
 pub struct CommitLatency {
     most: Duration,
@@ -36,9 +40,14 @@ impl CommitLatency {
             _ if piles_up => (Seen::EverLonger, LoadVerdict::No),
             None => (Seen::NoCommit, LoadVerdict::Marginal),
             Some(p99) => {
-                let other = evidence.under_another_load().and_then(|it| it.p99());
-                let other = other.filter(|&it| (it > most) != (p99 > most));
-                let again = other.unwrap_or(p99.mul_f64(run.spread_of_peaks()));
+                let others = [
+                    evidence.under_another_load().and_then(|it| it.p99()),
+                    evidence.after_another_retry(Observed::p99),
+                ];
+                let mut others = others.into_iter().flatten();
+                let other = others.find(|&it| (it > most) != (p99 > most));
+                let spread = run.spread_of_peaks().max(SPREAD_OF_A_P99);
+                let again = other.unwrap_or(p99.mul_f64(spread));
                 let part = run.measurement.worst_commits.as_ref();
                 let part = part.map(|part| Duration::from_secs_f64(part.seconds));
                 (

@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::{Finding, and_its_target};
+use crate::answers::judge::evidence::Evidence;
 use crate::answers::judge::figure::Figure;
 use crate::answers::judge::limits::crash::Downtime;
 use crate::answers::judge::limits::outage::Stall;
@@ -16,6 +17,10 @@ use crate::values::words;
 
 pub struct CommitStall {
     length: Duration,
+    /// The run ended first.
+    is_unfinished: bool,
+    /// Its length if another retry is the first to get through, where that turns the verdict.
+    other: Option<Duration>,
     /// The crash or the outage that caused it, as a clause.
     event: Option<String>,
     most: Option<Duration>,
@@ -23,14 +28,27 @@ pub struct CommitStall {
     hidden_from: Option<Duration>,
 }
 
+/// A run ends with a sample, which no commit's return meets exactly.
+fn lasts_to_the_end(run: &Observed) -> bool {
+    const ROUNDING: f64 = 0.002;
+    let (stall, last) = (run.measurement.longest_stall, run.stream().series.last());
+    (stall.zip(last))
+        .is_some_and(|(it, last)| it.at_seconds + it.seconds + ROUNDING >= last.seconds)
+}
+
 impl CommitStall {
     /// None unless it is too long, or a crash or an outage caused it.
-    pub fn of(run: &Observed) -> Option<Self> {
-        let length = Duration::try_from_secs_f64(run.measurement.longest_stall?.seconds).ok()?;
-        let targets = run.targets();
+    pub fn of(evidence: &Evidence) -> Option<Self> {
+        let run = &evidence.main;
+        let (length, targets) = (run.longest_stall()?, run.targets());
+        let turns = |&other: &Duration| {
+            (targets.max_commit_stall).is_some_and(|most| (other > most) != (length > most))
+        };
         let is_hidden = |&most: &Duration| length > most && run.p99().is_some_and(|it| it <= most);
         let stall = Self {
             length,
+            is_unfinished: lasts_to_the_end(run),
+            other: (evidence.after_another_retry(Observed::longest_stall)).filter(turns),
             event: match Downtime::behind_the_commits(run) {
                 Some(_) => Some("the primary crashed".to_owned()),
                 None => Stall::of(run).map(|stall| format!("{} went silent", stall.name)),
@@ -49,6 +67,7 @@ impl CommitStall {
 impl Finding for CommitStall {
     fn verdict(&self) -> LoadVerdict {
         match self.hidden_from {
+            _ if self.other.is_some() => LoadVerdict::Marginal,
             _ if self.is_too_long() => LoadVerdict::No,
             Some(_) => LoadVerdict::Marginal,
             None => LoadVerdict::Yes,
@@ -65,16 +84,32 @@ impl Finding for CommitStall {
 
     fn target(&self) -> Option<(Setting, String)> {
         self.most
-            .filter(|_| self.verdict() != LoadVerdict::Marginal)?;
+            .filter(|_| self.other.is_some() || self.verdict() != LoadVerdict::Marginal)?;
         Some((Setting::MaxCommitStall, words::time(self.length)))
     }
 }
 
 impl fmt::Display for CommitStall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Commits stood still for {}", words::time(self.length))?;
-        if let Some(event) = &self.event {
-            write!(f, " when {event}")?;
+        let length = words::time(self.length);
+        match self.is_unfinished {
+            true => write!(f, "Commits were still waiting at the run's end, {length}")?,
+            false => write!(f, "Commits stood still for {length}")?,
+        }
+        match (&self.event, self.is_unfinished) {
+            (Some(event), true) => write!(f, " after {event}")?,
+            (Some(event), false) => write!(f, " when {event}")?,
+            (None, true) => f.write_str(" after the last had returned")?,
+            (None, false) => {}
+        }
+        if let Some((other, most)) = self.other.zip(self.most) {
+            return write!(
+                f,
+                ". The outage ends close to one of TCP's retries, so it could as well be {}, \
+                 and the max_commit_stall is {}.",
+                words::time(other),
+                most.spell()
+            );
         }
         match (self.most.filter(|_| self.is_too_long()), self.hidden_from) {
             (Some(most), _) => {

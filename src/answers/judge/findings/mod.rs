@@ -69,7 +69,7 @@ impl Findings {
             boxed((!load.was_cut_short()).then(|| KeepsUp::of(main, load))),
         ];
         let all = [
-            boxed(for_commits.and_then(|_| CommitStall::of(main))),
+            boxed(for_commits.and_then(CommitStall::of)),
             boxed(commit_rate),
             boxed(for_commits.and_then(|it| CommitLatency::of(it, load, commits_pile_up))),
             boxed(PeakLag::of(evidence, load)),

@@ -16,12 +16,14 @@ use crate::values::words;
 
 /// A lag that peaks above this is worth explaining, even where no target was set.
 const NOTABLE_LAG: Duration = Duration::from_secs(1);
+/// The worst of many lags includes the longest that a real host kept one of the processes waiting for a core.
+const SCHEDULING: Duration = Duration::from_millis(5);
 
 pub struct PeakLag {
     /// None if it grows without end.
     peak: Option<Behind>,
     target: Option<LagTarget>,
-    /// The peak if the stream is as much slower or faster as its error allows, where that turns the verdict.
+    /// The peak if the stream or its retries differ as much as their error allows, where that turns the verdict.
     other: Option<Behind>,
     catch_up: Option<Duration>,
     /// What it catches up after.
@@ -59,9 +61,15 @@ impl PeakLag {
             }
             (Some(peak), Some(target)) => {
                 let is_missed = peak.exceeds(target);
-                let other = evidence.under_another_load().and_then(|it| it.peak_lag());
-                finding.other = other.filter(|it| it.exceeds(target) != is_missed);
-                let again = finding.other.unwrap_or(peak.times(run.spread_of_the_lag()));
+                let retried = evidence.after_another_retry(|it| Some(it.peak_lag()?.time));
+                let others = [
+                    evidence.under_another_load().and_then(|it| it.peak_lag()),
+                    retried.map(|time| peak.lasting(time)),
+                ];
+                let mut others = others.into_iter().flatten();
+                finding.other = others.find(|it| it.exceeds(target) != is_missed);
+                let usual = peak.time.mul_f64(run.spread_of_the_lag()) + SCHEDULING;
+                let again = finding.other.unwrap_or(peak.lasting(usual));
                 finding.verdict = against_a_target(is_missed, again.exceeds(target));
             }
         }
