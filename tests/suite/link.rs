@@ -156,7 +156,7 @@ fn link_refuses_a_link_that_carries_no_packets() {
 }
 
 #[test]
-#[ignore = "needs root, or user namespaces and TUN"]
+#[ignore = "needs root, or user namespaces and TUN; it measures in real time"]
 fn the_emulator_loses_queues_and_orders_as_asked() {
     for (trial, settings) in [
         ("loss", "loss=1% rtt=0"),
@@ -169,7 +169,7 @@ fn the_emulator_loses_queues_and_orders_as_asked() {
 }
 
 #[test]
-#[ignore = "needs iperf3, and root or user namespaces and TUN"]
+#[ignore = "needs iperf3, and root or user namespaces and TUN; it measures in real time"]
 fn tcp_settings_reach_programs_that_know_nothing_of_them() {
     for congestion in ["cubic", "reno"] {
         let settings = format!("--rtt 10ms --congestion {congestion}");
@@ -329,7 +329,7 @@ fn a_stalled_emulator_warns() {
 }
 
 #[test]
-#[ignore = "needs iperf3, and root or user namespaces and TUN"]
+#[ignore = "needs iperf3, and root or user namespaces and TUN; it measures in real time"]
 fn a_drop_that_nobody_asked_for_warns() {
     let flood = "iperf3 -c $WALSIM_SERVER -u -b 0 -l 32 -t 60";
     // Once the flood has begun, the emulator stands still until the device's queue has overflowed.

@@ -145,7 +145,7 @@ fn a_result_with_a_warning_that_is_no_longer_given_still_opens() {
 }
 
 #[test]
-#[ignore = "needs PostgreSQL"]
+#[ignore = "needs PostgreSQL; it measures in real time"]
 fn a_load_that_a_real_primary_cannot_write_gives_no_figure() {
     let bin = newest_installation().bin;
     finish(walsim(&format!(

@@ -205,7 +205,7 @@ fn it_shows_each_stage_to_those_who_may_see_it() {
 }
 
 #[test]
-#[ignore = "needs PostgreSQL"]
+#[ignore = "needs PostgreSQL; it measures in real time"]
 fn an_interrupted_watch_leaves_a_scenario_that_replays_the_wal() {
     let mut primary = Cluster::create(&postgres_installations()[0]);
     primary.start();
@@ -240,7 +240,7 @@ fn an_interrupted_watch_leaves_a_scenario_that_replays_the_wal() {
 }
 
 #[test]
-#[ignore = "needs PostgreSQL"]
+#[ignore = "needs PostgreSQL; it measures in real time"]
 fn it_reports_slots_receivers_and_commits_that_wait() {
     let primary = newest_primary("max_slot_wal_keep_size = 1GB");
     primary.sql("select pg_create_physical_replication_slot('forgotten', true)");

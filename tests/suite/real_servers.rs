@@ -72,7 +72,7 @@ fn a_synchronous_commit_waits_for_the_link_and_both_disks() {
 }
 
 #[test]
-#[ignore = "needs PostgreSQL"]
+#[ignore = "needs PostgreSQL; it measures in real time"]
 fn a_slow_disk_sets_the_rate_and_a_volume_arrives_whole() {
     let result = run(&on(
         &any(),

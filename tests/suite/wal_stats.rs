@@ -124,7 +124,7 @@ fn counts_equal_pg_waldumps_and_estimates_match_what_a_server_writes() {
 }
 
 #[test]
-#[ignore = "needs PostgreSQL"]
+#[ignore = "needs PostgreSQL; it measures in real time"]
 fn a_scenario_has_the_servers_rate_and_advice_has_the_counted_figure() {
     let newest = postgres_installations()
         .into_iter()

@@ -69,7 +69,7 @@ fn a_script_of_the_user_s_own_runs_on_its_tables_in_a_cascade() {
 }
 
 #[test]
-#[ignore = "needs PostgreSQL"]
+#[ignore = "needs PostgreSQL; it measures in real time"]
 fn replay_that_waits_for_reads_is_named_and_a_sweep_prepares_once() {
     let (home, installation) = (scratch(), newest_installation());
     let results = home.path().join("results.jsonl");
@@ -330,7 +330,7 @@ fn a_script_that_commits_twice_waits_for_two_round_trips() {
 }
 
 #[test]
-#[ignore = "needs PostgreSQL"]
+#[ignore = "needs PostgreSQL; it measures in real time"]
 fn a_tiny_backlog_is_not_replayed_faster_than_it_was_caught_up_with() {
     let result = run(&on(
         &newest_installation(),

@@ -125,7 +125,7 @@ fn variable(name: &str) -> Option<u64> {
 }
 
 #[test]
-#[ignore = "needs PostgreSQL"]
+#[ignore = "needs PostgreSQL; it measures in real time"]
 fn each_fault_is_named_and_its_advice_ends_it() {
     let template = site::template(&newest_installation());
     let only = std::env::var("WALSIM_FAULTS").ok();
@@ -164,7 +164,7 @@ fn each_fault_is_named_and_its_advice_ends_it() {
 }
 
 #[test]
-#[ignore = "needs PostgreSQL"]
+#[ignore = "needs PostgreSQL; it measures in real time"]
 fn a_healthy_site_has_no_incident_and_a_row_for_each_consumer() {
     let template = site::template(&newest_installation());
     let mut site = Site::new(&template, 1);
@@ -180,7 +180,7 @@ fn a_healthy_site_has_no_incident_and_a_row_for_each_consumer() {
 }
 
 #[test]
-#[ignore = "needs PostgreSQL"]
+#[ignore = "needs PostgreSQL; it measures in real time"]
 fn a_watch_remembers_an_incident_that_has_ended() {
     let template = site::template(&newest_installation());
     let mut site = Site::new(&template, 1);
@@ -227,7 +227,7 @@ struct Counts {
 }
 
 #[test]
-#[ignore = "needs PostgreSQL"]
+#[ignore = "needs PostgreSQL; it measures in real time"]
 fn drawn_sites_are_judged_rightly() {
     // CI draws one of each, so that the measurement keeps working.
     let count = variable("WALSIM_INCIDENTS").unwrap_or(1);

@@ -144,7 +144,7 @@ fn try_plant(plant: &Plant, templates: &[Cluster], seed: u64) -> Option<[Grade; 
 }
 
 #[test]
-#[ignore = "needs PostgreSQL, TUN and util-linux"]
+#[ignore = "needs PostgreSQL, TUN and util-linux; it measures in real time"]
 fn observe_names_the_planted_causes() {
     let installations = postgres_installations();
     let supported = installations.iter().filter(|it| it.major() >= 10);
