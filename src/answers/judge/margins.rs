@@ -3,6 +3,8 @@
 //! Each cost has a ladder of round values, from harmless to hopeless. The load proposes where on it to look, and
 //! bisection does the rest. Every value that is given has been played, and judged `yes`.
 
+use std::ops::Range;
+
 use super::observed::Observed;
 use super::standbys::{Conclusion, conclude};
 use super::what_if::{Play, WhatIf};
@@ -50,6 +52,9 @@ fn ladder(digits: &[u32], from: f64, to: f64) -> Vec<f64> {
     let all = (-8..6).flat_map(of_power);
     all.filter(|it| (from..=to).contains(it)).collect()
 }
+
+/// Plays one value of a cost, and says whether the verdict is `yes`.
+type Holds<'a> = &'a mut dyn FnMut(WhatIf, &str) -> Result<bool>;
 
 /// The values to try for one cost, from the best to the worst.
 struct Ladder {
@@ -146,24 +151,35 @@ impl Ladder {
         })
     }
 
-    /// The last rung that `holds`, or none if they all do. The search is rough, and its end is confirmed in full.
-    fn search(&self, holds: &mut dyn FnMut(WhatIf, &str) -> Result<bool>) -> Result<Option<&str>> {
-        let first = self.known.saturating_sub(1);
-        let (mut good, mut bad) = (first, self.rungs.len());
+    /// The last rung of `open` that holds, and the one after it. Its start is known to hold.
+    fn bisect(&self, open: Range<usize>, kind: WhatIf, holds: Holds) -> Result<(usize, usize)> {
+        let (mut good, mut bad) = (open.start, open.end);
         let mut proposed = self.proposed.iter().copied();
         while bad - good > 1 {
             let rung = proposed.find(|&it| good < it && it < bad);
             let rung = rung.unwrap_or(good.midpoint(bad));
-            if holds(WhatIf::RoughMargin, &self.rungs[rung])? {
+            if holds(kind, &self.rungs[rung])? {
                 good = rung;
             } else {
                 bad = rung;
             }
         }
-        while good > first && !holds(WhatIf::Margin, &self.rungs[good])? {
-            (good, bad) = (good - 1, good);
+        Ok((good, bad))
+    }
+
+    /// The last rung that `holds`, or none if they all do. The search is rough, and its end is confirmed in full.
+    /// Where runs are quick, so is the rung that it found not to hold.
+    fn search(&self, is_quick: bool, holds: Holds) -> Result<Option<&str>> {
+        let (first, end) = (self.known.saturating_sub(1), self.rungs.len());
+        let (mut good, mut bad) = self.bisect(first..end, WhatIf::RoughMargin, holds)?;
+        if is_quick && bad < end && holds(WhatIf::Margin, &self.rungs[bad])? {
+            (good, bad) = self.bisect(bad..end, WhatIf::Margin, holds)?;
+        } else {
+            while good > first && !holds(WhatIf::Margin, &self.rungs[good])? {
+                (good, bad) = (good - 1, good);
+            }
         }
-        Ok((bad < self.rungs.len()).then(|| &*self.rungs[good]))
+        Ok((bad < end).then(|| &*self.rungs[good]))
     }
 }
 
@@ -207,7 +223,12 @@ pub fn margin(cost: Setting, base: &Conclusion, play: Play) -> Result<Option<Str
             Err(_) => false,
         })
     };
-    Ok(ladder.search(&mut holds)?.map(str::to_owned))
+    Ok(ladder
+        .search(
+            cost != Setting::Loss && !base.of(base.deciding).run.is_lossy(),
+            &mut holds,
+        )?
+        .map(str::to_owned))
 }
 
 /// From each of [`COSTS`] with its margin.
@@ -237,7 +258,18 @@ mod tests {
             (0.0, None),
         ] {
             let mut holds = |_, text: &str| Ok(Rate::parse(text).unwrap() >= mib(least));
-            assert_eq!(ladder.search(&mut holds).unwrap(), expected);
+            assert_eq!(ladder.search(true, &mut holds).unwrap(), expected);
+            // Long leaps may take a stream that is still speeding up for one that falls behind.
+            let mut errs_roughly = |kind, text: &str| {
+                let least = least
+                    * if kind == WhatIf::RoughMargin {
+                        2.0
+                    } else {
+                        1.0
+                    };
+                Ok(Rate::parse(text).unwrap() >= mib(least))
+            };
+            assert_eq!(ladder.search(true, &mut errs_roughly).unwrap(), expected);
         }
     }
 }
