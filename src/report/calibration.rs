@@ -72,14 +72,11 @@ impl Sheet {
     pub fn of_ratios(rows: &[ratios::Row]) -> Self {
         let side = |side: &ratios::Side| {
             let ratio = side.ratio.map(|it| format!("{it:.3}"));
-            let interval = side
-                .interval
-                .map(|[low, high]| format!("{low:.3}-{high:.3}"));
-            [ratio, interval, Some(side.verdict.word().to_owned())].map(Option::unwrap_or_default)
+            [ratio.unwrap_or_default(), side.verdict.word().to_owned()]
         };
         let cells = |row: &ratios::Row| {
-            let names = [row.baseline.clone(), row.change.clone()];
-            [&names[..], &side(&row.measured), &side(&row.modelled)].concat()
+            let name = [format!("{}, against {}", row.change, row.baseline)];
+            [&name[..], &side(&row.measured), &side(&row.modelled)].concat()
         };
         let count = |what: &str, holds: fn(&ratios::Row) -> bool| {
             let count = rows.iter().filter(|row| holds(row)).count();
@@ -95,9 +92,14 @@ impl Sheet {
                 ratios::Row::is_covered,
             ),
         ];
-        let headings =
-            "baseline,change,measured,interval,verdict,modelled,its interval,its verdict";
-        let headings = headings.split(',').map(String::from).collect();
+        let headings = [
+            "comparison",
+            "measured",
+            "its verdict",
+            "modelled",
+            "its verdict",
+        ];
+        let headings = headings.map(String::from).into();
         Self {
             rows: [headings]
                 .into_iter()

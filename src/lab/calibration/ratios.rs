@@ -19,7 +19,9 @@ use crate::values::metric::Metric;
 use crate::values::stats::Verdict;
 use crate::values::units::Rate;
 
-const MEASURED_SEEDS: u64 = 3;
+/// The kernel's side has the first number of seeds, and the second where those leave it inconclusive. The two looks
+/// share one risk.
+const LOOKS: [u64; 2] = [3, 9];
 /// These runs are light, and one at a time the lossy ones would take an hour.
 const FEW_JOBS: u32 = 4;
 const DURATION: &str = "5s";
@@ -46,7 +48,7 @@ impl Side {
         let cell = |runs: Vec<_>| Some(Cell::new(Setup::of(*runs.first()?), runs));
         let cells = cell(changed).zip(cell(baseline));
         let comparison = cells.map_or(Comparison::NONE, |(changed, baseline)| {
-            Comparison::new(&changed, &baseline, Metric::Throughput, 1)
+            Comparison::new(&changed, &baseline, Metric::Throughput, LOOKS.len())
         });
         Self {
             ratio: comparison.ratio,
@@ -80,8 +82,8 @@ impl Row {
 /// One side of a comparison.
 struct Runs {
     modelled: Vec<RunResult>,
-    /// Each with the rate that it is expected to have.
-    to_measure: Vec<(RunSpec, Rate)>,
+    real: RunSpec,
+    seeds: u64,
 }
 
 impl Runs {
@@ -98,15 +100,28 @@ impl Runs {
         let (real, model) = (on(link, duration[0])?, on(LinkKind::Model, duration[1])?);
         let play = |seed| measure(&DataSets::default(), &model.with_seed(seed));
         let modelled: Vec<_> = (1..=seeds.into()).map(play).collect::<Result<_>>()?;
-        let rate = modelled[0].throughput().unwrap_or(Rate::ZERO);
-        let to_measure = (1..=MEASURED_SEEDS)
-            .map(|seed| (real.with_seed(seed), rate))
-            .collect();
         Ok(Self {
             modelled,
-            to_measure,
+            real,
+            seeds: 0,
         })
     }
+
+    /// Each with the rate that it is expected to have.
+    fn to_measure(&self) -> impl Iterator<Item = (RunSpec, Rate)> {
+        let rate = self.modelled[0].throughput().unwrap_or(Rate::ZERO);
+        (1..=self.seeds).map(move |seed| (self.real.with_seed(seed), rate))
+    }
+}
+
+fn measured(sides: &[Runs; 2], reference: &MeasuredRuns) -> Side {
+    let found = |runs: &Runs| {
+        (runs
+            .to_measure()
+            .filter_map(|(spec, _)| reference.find(&spec)))
+        .collect()
+    };
+    Side::of(sides.each_ref().map(found))
 }
 
 pub fn compare(plan: &Plan, say: &dyn Fn(String)) -> Result<Vec<Row>> {
@@ -122,21 +137,24 @@ pub fn compare(plan: &Plan, say: &dyn Fn(String)) -> Result<Vec<Row>> {
             Runs::of(&changed, plan.link)?,
         ])
     };
-    let sides: Vec<_> = drawn.iter().map(sides_of).collect::<Result<_>>()?;
-    let all = sides.iter().flatten();
-    let mut wanted: Vec<_> = all.flat_map(|it| it.to_measure.clone()).collect();
-    // The short runs fill the gaps that the long ones leave, and a cell's repeats meet different moments.
-    wanted.sort_by_key(|(spec, _)| (Reverse(spec.measuring.duration()), spec.seed()));
-    reference.complete(&wanted, plan.jobs)?;
-    reference.repeat_starved(&wanted, FEW_JOBS)?;
-    let measured = |runs: &Runs| {
-        let found = runs.to_measure.iter().map(|(spec, _)| reference.find(spec));
-        found.flatten().collect()
-    };
+    let mut sides: Vec<_> = drawn.iter().map(sides_of).collect::<Result<_>>()?;
+    for seeds in LOOKS {
+        let mut wanted = Vec::new();
+        let is_open =
+            |it: &&mut [Runs; 2]| measured(it, &reference).verdict == Verdict::Inconclusive;
+        for runs in sides.iter_mut().filter(is_open).flatten() {
+            runs.seeds = seeds;
+            wanted.extend(runs.to_measure());
+        }
+        // The short runs fill the gaps that the long ones leave, and a cell's repeats meet different moments.
+        wanted.sort_by_key(|(spec, _)| (Reverse(spec.measuring.duration()), spec.seed()));
+        reference.complete(&wanted, plan.jobs)?;
+        reference.repeat_starved(&wanted, FEW_JOBS)?;
+    }
     let row = |((baseline, change), sides): (&(Scenario, Scenario), &[Runs; 2])| Row {
         baseline: baseline.label(),
         change: change.label(),
-        measured: Side::of(sides.each_ref().map(measured)),
+        measured: measured(sides, &reference),
         modelled: Side::of(sides.each_ref().map(|it| it.modelled.iter().collect())),
     };
     Ok(drawn.iter().zip(&sides).map(row).collect())

@@ -179,7 +179,10 @@ impl Plan {
     pub fn finish(&self, task: Task, run: &RunResult, done: &mut Done) {
         done.figures.insert(task.key(), figure_of(run, self.metric));
         if self.place.stops_when_decided {
-            done.runs.push(run.clone());
+            done.runs.push(RunResult {
+                recordings: Vec::new(),
+                ..run.clone()
+            });
         }
     }
 
