@@ -79,8 +79,10 @@ impl<'a> Warmup<'a> {
                 Some(length) => Some(started + length).filter(|&end| end <= now),
                 None if self.has_settled(started, timeline) => Some(now),
                 None => {
-                    self.was_cut_short =
-                        now - started >= LONGEST.max(shortest_warmup(self.rtt) * 4);
+                    // The model can wait for rare losses.
+                    let for_losses = self.spec.story.time_for_losses.unwrap_or_default() / 3;
+                    let longest = LONGEST.max(shortest_warmup(self.rtt) * 4).max(for_losses);
+                    self.was_cut_short = now - started >= longest;
                     self.was_cut_short.then_some(now)
                 }
             };
