@@ -63,8 +63,7 @@ pub struct StandbyFlags {
     #[arg(
         long,
         value_name = "NAMES|NAME.SETTING=VALUE",
-        help_heading = "Receiver",
-        hide_short_help = true
+        help_heading = "Receiver"
     )]
     standby: Vec<String>,
 }
@@ -144,57 +143,12 @@ pub fn suggest_by_meaning(error: &mut clap::Error, program: Command) {
     }
 }
 
-/// What `-h` shows. `--help` shows every setting.
-fn is_everyday(setting: Setting, scope: Scope) -> bool {
-    use Setting as S;
-    let of_a_run = [
-        S::Rtt,
-        S::Bandwidth,
-        S::Loss,
-        S::TcpWmem,
-        S::TcpRmem,
-        S::MaxWalSend,
-        S::Fsync,
-        S::WalRate,
-        S::Clients,
-        S::SynchronousCommit,
-        S::Postgres,
-        S::Duration,
-    ];
-    let everyday: &[Setting] = match scope {
-        Scope::Run => &of_a_run,
-        Scope::Sweep if of_a_run.contains(&setting) => return true,
-        Scope::Sweep => &[S::Repeat, S::Output],
-        Scope::Link => &[
-            S::Rtt,
-            S::Jitter,
-            S::Loss,
-            S::Bandwidth,
-            S::TcpWmem,
-            S::TcpRmem,
-        ],
-        Scope::Sender => &[
-            S::MaxWalSend,
-            S::Records,
-            S::WalDir,
-            S::WalRate,
-            S::Volume,
-            S::PgVersion,
-            S::Tls,
-        ],
-        Scope::Receiver => &[S::Directory, S::Fsync],
-        _ => return true,
-    };
-    everyday.contains(&setting)
-}
-
-fn flag(setting: &'static Declaration, scope: Scope) -> Arg {
+fn flag(setting: &'static Declaration) -> Arg {
     let flag = Arg::new(setting.name)
         .long(setting.flag())
         .value_name(setting.placeholder)
         .help(format!("{} [default: {}]", setting.help, setting.default))
         .help_heading(setting.group)
-        .hide_short_help(!is_everyday(setting.setting, scope))
         .allow_negative_numbers(true)
         .action(ArgAction::Append);
     let flag = if setting.name.contains('_') {
@@ -211,7 +165,7 @@ fn flag(setting: &'static Declaration, scope: Scope) -> Arg {
 
 impl<S: Scoped> clap::Args for SettingFlags<S> {
     fn augment_args(command: Command) -> Command {
-        command.args(Self::declarations().map(|setting| flag(setting, S::SCOPE)))
+        command.args(Self::declarations().map(flag))
     }
 
     fn augment_args_for_update(command: Command) -> Command {

@@ -1,5 +1,6 @@
 //! Arguments, progress and exit statuses.
 
+mod brief_help;
 mod calibrate;
 mod calibrate_model;
 mod check_client;
@@ -29,7 +30,7 @@ mod wal_stats;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use clap::{ArgAction, CommandFactory, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::Level;
 
 use crate::values::failure::Result;
@@ -99,7 +100,14 @@ enum Command {
 /// assert_eq!(walsim::main(), std::process::ExitCode::from(2));
 /// ```
 pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let program = match std::env::args_os().any(|word| word == "-h") {
+        true => brief_help::shortened(Cli::command()),
+        false => Cli::command(),
+    };
+    let parse = |matches| {
+        Cli::from_arg_matches(&matches).map_err(|error| error.format(&mut Cli::command()))
+    };
+    let cli = match program.try_get_matches().and_then(parse) {
         Ok(cli) => cli,
         Err(mut answer) => {
             flags::suggest_by_meaning(&mut answer, Cli::command());

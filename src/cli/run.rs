@@ -16,17 +16,11 @@ use crate::values::words;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Without --wal-rate or --clients, the standby starts far behind, and the run measures how fast it catches up. \
-With either, the primary writes during the run, and the result says whether the standby keeps up. \
-The verdict no exits with status 4. \
-Both ends are simulated unless you give --postgres.
+Without --wal-rate or --clients, it measures how fast a standby catches up. A no exits with 4.
 
 Examples:
-  walsim run --rtt 80ms --max-wal-send 16MiB
-  walsim run --profile europe-singapore --wal-rate 30MiB/s --verify-advice
-  walsim run --clients 16 --synchronous-commit on --fsync 2ms
-  walsim run three-sites --standby virginia.outage=10s+20s --html cluster.html
-  walsim run --postgres /usr/lib/postgresql/15/bin")]
+  walsim run --profile europe-singapore --wal-rate 30MiB/s --max-lag 1min
+  walsim run --clients 16 --synchronous-commit on --fsync 2ms")]
 pub struct Args {
     /// Settings to start from: a TOML file, a built-in scenario's name, or the saved result of a run. It must
     /// have one value for each setting. Flags override it

@@ -29,15 +29,12 @@ use crate::values::failure::{Context, Failure, FailureKind, Result};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Any setting of a run takes a list, such as 0ms,80ms. A size also takes a range, such as 128KiB..16MiB, which \
-doubles at each step. Each combination of values is a cell. A cell is compared with its baseline, which is the \
-same cell with the first value of the --compare setting. --format json gives one line for each run.
+Any setting takes a list, such as 0ms,80ms. A size also takes a range, such as 128KiB..16MiB, which \
+doubles at each step. Each combination of values is compared with its baseline.
 
 Examples:
   walsim sweep --max-wal-send 128KiB..16MiB --rtt 20ms,80ms
-  walsim sweep max-wal-send --output study.jsonl --html study.html
-  walsim sweep --postgres OLD/bin,NEW/bin --rtt 0ms,80ms,160ms
-  walsim sweep study.jsonl --postgres OLD/bin,NEWER/bin")]
+  walsim sweep --postgres OLD/bin,NEW/bin --rtt 0ms,80ms --output study.jsonl")]
 pub struct Args {
     /// Settings to start from: a TOML file, a built-in scenario's name, or a results file to run again. Flags
     /// override it. If you give neither this nor a list of values, the scenario named default runs

@@ -122,21 +122,6 @@ fn completions_and_manual_pages_come_from_the_binary() {
 }
 
 #[test]
-fn short_help_has_a_dozen_settings_and_long_help_has_all() {
-    let settings = |words: &str| succeed(walsim(words)).stdout.matches("[default:").count();
-    for command in ["run", "sweep"] {
-        let (short, long) = (
-            settings(&format!("{command} -h")),
-            settings(&format!("{command} --help")),
-        );
-        assert!(
-            (12..=16).contains(&short) && long > 70,
-            "{command}: {short}, {long}"
-        );
-    }
-}
-
-#[test]
 fn every_path_of_a_list_may_start_with_a_tilde() {
     let mut command = walsim("sweep --link unix --postgres '/,~/new/bin' --print");
     command.env("HOME", "/home/me");
