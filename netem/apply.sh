@@ -29,6 +29,8 @@ option() {
 }
 
 # shape DEVICE BITS_PER_SECOND LOSS SEED_OFFSET
+#
+# The device is the router's. On the sender's own, TCP would see netem's drops and its queue directly.
 # shellcheck disable=SC2046 # The arguments are lists of plain words.
 shape() {
     # Changing netem in place keeps whatever the new command leaves out, and the tbf under it.

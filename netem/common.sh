@@ -304,6 +304,7 @@ netem_arguments() {
     if [ "$1" != 0 ] && [ "$loss_burst" = 1 ]; then
         calculate ' loss random %.7f%%' "$1 / 1e7"
     elif [ "$1" != 0 ]; then
+        # netem's `loss` with a correlation drops almost nothing, so bursts take its Gilbert-Elliott model.
         calculate ' loss gemodel %.9f%% %.9f%%' "100 * $1 / (1e9 - $1) / $loss_burst, 100 / $loss_burst"
     fi
     if [ -n "$seed" ] && tc qdisc add netem help 2>&1 | grep -q seed; then

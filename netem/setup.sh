@@ -13,7 +13,8 @@ Makes three network namespaces in a row, replacing any lab of the same name:
 Run a program at one end with \`ip netns exec walsim-sender COMMAND\`.
 
 With --standby it makes a cluster instead: walsim:primary, a namespace such as walsim:virginia for
-each standby, and a router on each standby's link. It prints their addresses.
+each standby, and a router on each standby's link. It prints their addresses; the primary
+has one for each standby. net.ipv4.ip_forward=0 in walsim:virginia:router cuts that site off.
 
   --standby NAMES      up to 16, as in virginia,singapore
   --standby NAME.SETTING=VALUE
@@ -104,6 +105,7 @@ add_host() {
     add_namespace "$1"
     set_sysctl "$1" net/ipv4/tcp_wmem "4096 $(($2 < 16384 ? $2 : 16384)) $2"
     set_sysctl "$1" net/ipv4/tcp_rmem "4096 $(($3 < 131072 ? $3 : 131072)) $3"
+    # Otherwise TCP starts from what earlier connections learned.
     set_sysctl "$1" net/ipv4/tcp_no_metrics_save 1
 }
 

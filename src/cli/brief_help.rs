@@ -47,6 +47,7 @@ const LINES: &[(&str, &str)] = &[
     ("synchronous_commit", "What a commit waits for"),
     ("tcp_rmem", "The standby's TCP buffer"),
     ("tcp_wmem", "The primary's TCP buffer"),
+    ("timeline", "Also write each millisecond, for Perfetto"),
     ("variant", "A named set of settings; the first is the baseline"),
     ("verifies", "The client must notice damaged WAL"),
     ("wal_dir", "Send the real WAL in this pg_wal or archive"),
@@ -66,7 +67,7 @@ const SHOWN: &[(&str, &str)] = &[
         "sweep",
         "scenario list variant postgres link rtt bandwidth loss tcp_wmem tcp_rmem max_wal_send fsync wal_rate \
          clients synchronous_commit workload duration repeat compare metric dry_run output allow_programs \
-         format details html",
+         format details html timeline",
     ),
     (
         "check-client",

@@ -9,7 +9,8 @@ use crate::values::failure::Result;
   walsim explain headroom
   walsim explain max_wal_send")]
 pub struct Args {
-    /// A limit, cause, incident, warning, rule, setting or other term. Without one, all are listed
+    /// A limit, cause, incident, warning, rule, setting, JSON field or other term. Without one, all but the
+    /// fields are listed
     word: Vec<String>,
     /// The format on standard output
     #[arg(long, value_enum, default_value_t, ignore_case = true)]

@@ -63,10 +63,28 @@ enum Command {
     /// Show saved results again, as a table or a page, without measuring
     Report(report::Args),
     /// Serve WAL as a stand-alone primary
+    ///
+    /// Clients log in by SCRAM, with any user name, and can then read the host's TCP settings. pg_receivewal
+    /// refuses a newer server, so give its version as --pg-version. A standby that is not named walreceiver may log
+    /// that it is ahead, and stream only at its second attempt.
+    ///
+    /// On SIGHUP, the values of max_wal_send, boundary, read_latency and wal_sender_timeout in --config apply from
+    /// the next message. The --port-file is not removed, so use a new name for each run.
     Sender(sender::Args),
     /// Receive and verify WAL as a stand-alone standby
     Receiver(receiver::Args),
     /// Run a replication client through trials, and give a verdict on each
+    ///
+    /// A client that fails after an interruption, or exits after a shutdown, is started again in the same
+    /// directory. Status 0 after a lost connection is a failure. It is ended with SIGTERM, and a second later with
+    /// SIGKILL.
+    ///
+    /// A physical reader finds no slot. It may compress its files, report no flush position, and resume at the
+    /// start of a segment. A logical reader's standard output is ignored if any of its files holds rows, and order
+    /// is judged only in files that are appended to.
+    ///
+    /// --format json prints a line for each trial, with trial, verdict, reason and seconds. A failure also has
+    /// rule, position, repeat and client_output, and with --keep it has directory.
     CheckClient(check_client::Args),
     /// Write synthetic WAL segments, or verify and count any
     Wal(wal::Args),
@@ -76,9 +94,19 @@ enum Command {
     Calibrate(calibrate::Args),
     /// Set up a long link with the kernel's netem, or export the scripts that do
     Netem(netem::Args),
-    /// Tell why a real standby lags, read-only
+    /// Tell what is wrong with replication on live servers, read-only
+    ///
+    /// It holds one read-only session on each server, with a statement_timeout of 10 s. A look is one SELECT, and
+    /// holds a snapshot while it runs. Times are those of this machine's clock, in UTC. A standby that is watched
+    /// alone knows only of the WAL that has reached it, so its lag is a lower bound.
+    ///
+    /// --format csv has a row for each standby and stage, each other slot and each incident.
     Observe(observe::Args),
     /// Measure the real path to a standby that does not exist yet
+    ///
+    /// With a disk it makes two streams, each for half of the time: one that discards its WAL and shows the path,
+    /// and one that stores it. --max-rate caps what the sender writes into its socket, so after a pause TCP may
+    /// send a whole buffer at once.
     Probe(probe::Args),
     /// Say what a word in a report means
     Explain(explain::Args),

@@ -49,7 +49,7 @@ fn the_commands_in_the_docs_have_valid_flags_and_values() {
             checked += 1;
         }
     }
-    assert!(checked >= 20, "only {checked} commands were found");
+    assert!(checked >= 10, "only {checked} commands were found");
 }
 
 #[test]

@@ -2,10 +2,11 @@
 //!
 //! A module declares its words beside their code, as a list of [`Entry`], and [`topics`] names the list. A
 //! page of the manual holds each list between `<!-- explain: KIND -->` and `<!-- end -->`, which
-//! `WALSIM_UPDATE_DOCS=1 cargo test manual` rewrites. Settings come from their declarations, and general
-//! terms from the manual's page of them.
+//! `WALSIM_UPDATE_DOCS=1 cargo test manual` rewrites. Settings and fields come from their declarations in the
+//! same way, and general terms from the manual's page of them.
 
 use super::document::Document;
+use super::fields;
 use crate::answers::diagnosis;
 use crate::answers::judge::limit_glossary;
 use crate::replication::judge::Rule;
@@ -65,16 +66,28 @@ pub fn all_meanings() -> Vec<Meaning> {
         );
         meaning("setting", setting.name, &text)
     }));
-    let rows = include_str!("../../docs/reference/terms.md").lines();
-    let rows = rows.filter_map(|row| {
-        row.strip_prefix("| ")?
-            .strip_suffix(" |")?
-            .split_once(" | ")
-    });
-    // The rows that start with a backtick are those of a topic.
-    let terms = rows.filter(|&(term, text)| text != "Meaning" && !term.starts_with('`'));
+    let lines = include_str!("../../docs/reference/terms.md").lines();
+    let terms = lines.filter_map(|line| line.strip_prefix("- **")?.split_once("**: "));
     all.extend(terms.map(|(term, text)| meaning("term", &term.to_lowercase(), text)));
     all
+}
+
+/// The fields of that name, each under its whole path.
+fn fields_named(name: &str) -> Vec<Meaning> {
+    let mut found = Vec::new();
+    for (path, object) in fields::objects() {
+        let members = fields::members(object).into_iter();
+        found.extend(
+            members
+                .filter(|(field, _)| field.name == name)
+                .map(|(_, text)| Meaning {
+                    word: format!("{path}.{name}"),
+                    kind: "field",
+                    text: without_markup(text),
+                }),
+        );
+    }
+    found
 }
 
 /// Every meaning of `word`, in any letter case, as a flag or a key.
@@ -86,7 +99,10 @@ pub fn meanings(word: &str) -> Result<Vec<Meaning>> {
     let wanted = fold(word);
     let is_wanted =
         |it: &Meaning| [wanted.as_str(), wanted.trim_end_matches('s')].contains(&&*fold(&it.word));
-    let (found, others): (Vec<_>, Vec<_>) = all_meanings().into_iter().partition(is_wanted);
+    let (mut found, others): (Vec<_>, Vec<_>) = all_meanings().into_iter().partition(is_wanted);
+    if found.is_empty() {
+        found = fields_named(word.rsplit('.').next().unwrap_or(word));
+    }
     if !found.is_empty() {
         return Ok(found);
     }
@@ -140,8 +156,22 @@ mod tests {
         }
         let text = &meanings("Profiles").unwrap().pop().unwrap().text;
         assert_eq!(text, "A named link, such as transatlantic.");
+        let field = &meanings("answer.falls_behind").unwrap()[0];
+        assert_eq!(field.word, "run.answer.falls_behind");
         let error = meanings("hedroom").unwrap_err().message;
         assert!(error.contains("the nearest is headroom"), "{error}");
+    }
+
+    fn settings_in_markdown() -> String {
+        let mut page = String::new();
+        for group in DECLARATIONS.chunk_by(|a, b| a.group == b.group) {
+            page += &format!("\n## {}\n\n", group[0].group);
+            page += "| Setting | Default | Meaning |\n|---|---|---|\n";
+            for it in group {
+                page += &format!("| `{}` | `{}` | {} |\n", it.name, it.default, it.help);
+            }
+        }
+        page
     }
 
     #[test]
@@ -149,13 +179,24 @@ mod tests {
         let docs = walkdir::WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/docs"));
         let mut pages: Vec<_> = docs.into_iter().map(|it| it.unwrap().into_path()).collect();
         pages.retain(|path| path.extension().is_some_and(|it| it == "md"));
+        let figures: Vec<_> = crate::report::optional::FIGURES
+            .iter()
+            .map(|it| it.key)
+            .collect();
+        let mut lists = vec![
+            ("setting", settings_in_markdown()),
+            ("field", fields::manual()),
+            ("figure", format!("\n`{}`\n", figures.join("`, `"))),
+        ];
         for (kind, entries) in topics() {
+            let item = |it: &Entry| format!("- `{}`: {}\n", it.word, it.paragraph());
+            lists.push((
+                kind,
+                "\n".to_owned() + &entries.iter().map(item).collect::<String>(),
+            ));
+        }
+        for (kind, list) in lists {
             let mark = format!("<!-- explain: {kind} -->\n");
-            let heading = kind[..1].to_uppercase() + &kind[1..];
-            let mut table = format!("| {heading} | Meaning |\n|---|---|\n");
-            for entry in entries {
-                table += &format!("| `{}` | {} |\n", entry.word, entry.paragraph());
-            }
             let mut found = 0;
             for path in &pages {
                 let page = std::fs::read_to_string(path).unwrap();
@@ -164,7 +205,7 @@ mod tests {
                 };
                 found += 1;
                 let (_, after) = rest.split_once("<!-- end -->").unwrap();
-                let right = format!("{before}{mark}\n{table}\n<!-- end -->{after}");
+                let right = format!("{before}{mark}{list}\n<!-- end -->{after}");
                 if std::env::var_os("WALSIM_UPDATE_DOCS").is_some() {
                     std::fs::write(path, right).unwrap();
                 } else {

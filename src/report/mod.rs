@@ -9,6 +9,7 @@ mod csv;
 pub mod document;
 pub mod explain;
 mod failover;
+mod fields;
 mod json;
 mod metrics;
 pub mod observation;

@@ -16,47 +16,61 @@ const SHORTEST_STEP: Duration = Duration::from_millis(1);
 objects! {
     /// Up to ten seconds after the warm-up. Sizes are means over that time.
     pub struct CloseUp {
-        /// That of the run which was recorded.
+        /// Means over up to ten seconds after the warm-up.
         pub bytes_per_second: f64,
+        /// See above.
         pub in_flight_bytes: f64,
-        /// How long a byte stays in flight. Null if none was acknowledged.
+        /// How long a byte stays in flight.
         pub ack_wait_ms: Option<f64>,
         /// What the send buffer holds, sent or not.
         pub queued_bytes: f64,
+        /// Means over up to ten seconds after the warm-up.
         pub send_buffer_bytes: f64,
+        /// See above.
         pub cwnd_bytes: f64,
+        /// See above.
         pub receive_window_bytes: Option<f64>,
-        /// The shares of the time in which each window was smaller than the other, and than what was queued.
+        /// The shares of the time in which each window was the bound.
         pub held_by_cwnd: f64,
+        /// See above.
         pub held_by_receive_window: f64,
+        /// The rate of fsyncs, and their share of the time.
         pub fsyncs_per_second: f64,
-        /// The share of the time in which an fsync ran.
+        /// See above.
         pub syncing: f64,
-        /// A real walsender's loop cannot be seen.
+        /// It is null for a real walsender.
         pub sender: Option<SenderFigures>,
+        /// A few typical round trips.
         pub excerpt: Excerpt,
     }
 
     pub struct SenderFigures {
+        /// How often it woke, and got a reply.
         pub wakes_per_second: f64,
+        /// See above.
         pub replies_per_second: f64,
         /// The most that the socket took in one call.
         pub largest_send_bytes: f64,
-        /// The bytes on the wire for each byte of WAL. Null if no message was made.
+        /// The bytes on the wire for each byte of WAL.
         pub wire_share: Option<f64>,
     }
 
     /// The few round trips that were most like the whole, with a figure for each step. A size is given as its
     /// change since the step before, which is mostly 0 and so is short.
     pub struct Excerpt {
+        /// The length of a step.
         pub step_ms: f64,
+        /// The change in each step.
         pub in_flight_kib: Vec<i64>,
+        /// See above.
         pub queued_kib: Vec<i64>,
+        /// See above.
         pub cwnd_kib: Vec<i64>,
+        /// See above.
         pub receive_window_kib: Vec<i64>,
-        /// How many times the sender woke in the step.
+        /// How often the sender woke in each step.
         pub wakes: Vec<i64>,
-        /// When each fsync began and ended, in milliseconds. Those that follow within a step are one.
+        /// When each fsync began and ended.
         pub fsyncs_ms: Vec<(f32, f32)>,
     }
 }

@@ -8,73 +8,90 @@ use super::{Advice, Answer, FailoverOutcome, Lag, Limit, Percentiles, Second, St
 objects! {
     /// One standby. A field that a result has too means the same here.
     pub struct StandbyResult {
+        /// The standby, the node that it streams from, and the round trip that was set between them.
         pub name: String,
-        /// `primary`, or the name of the standby that it streams from.
+        /// See above.
         pub upstream: String,
-        /// The round trip of its link, as it was set.
+        /// See above.
         pub rtt_ms: f64,
+        /// As in a run. Its lag counts from the primary, and its series is empty outside a cluster.
         pub bytes_per_second: Option<f64>,
+        /// See above.
         pub applied_bytes_per_second: Option<f64>,
-        /// Behind the primary, whichever node it streams from.
+        /// See above.
         pub lag: Option<Lag>,
+        /// See above.
         pub answer: Option<Answer>,
+        /// See above.
         pub limit: Limit,
+        /// See above.
         pub evidence: String,
+        /// See above.
         pub advice: Option<Advice>,
         #[serde(flatten, serialize_with = "StandbyOutlook::write", deserialize_with = "StandbyOutlook::read")]
         pub outlook: Option<Box<StandbyOutlook>>,
+        /// See above.
         pub reconnects: Option<u64>,
+        /// What it lacked at its worst.
         pub failover: Option<Failover>,
-        /// What the run's failover would cost if this standby were promoted.
+        /// What the run's failover would cost if it were promoted.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub if_promoted: Option<Box<FailoverOutcome>>,
-        /// Across its link, under a live load.
+        /// The WAL across its link, and its price.
         pub bytes_per_month: Option<u64>,
+        /// See above.
         pub cost_per_month: Option<f64>,
-        /// Empty outside a cluster, where the result's own serves.
+        /// As in a run. Its lag counts from the primary, and its series is empty outside a cluster.
         pub series: Vec<Second>,
     }
 
     /// The most committed WAL that a standby had not flushed at any sample. A failover to it would have lost that.
     pub struct Failover {
+        /// The most committed WAL that it had not flushed at any sample.
         pub lacked_bytes: u64,
-        /// The longest that it lacked a commit, rounded up by at most 20 ms.
+        /// The longest time for which it lacked a commit.
         pub lacked_seconds: f64,
     }
 
     pub struct ClusterResult {
-        /// The standby whose limit and advice explain the answer: the worst off, or the one that commits wait for.
+        /// The standby that is worst off, or that commits wait for.
         pub deciding_standby: String,
-        /// The standby whose outage stalled the commits for a second or more.
+        /// The standby whose outage stalled commits for a second or more.
         pub stalled_by: Option<String>,
-        /// Null where commits wait for no standby.
+        /// It is null if commits wait for no standby.
         pub commits: Option<SynchronousCommits>,
     }
 
     pub struct SynchronousCommits {
-        /// Over the whole run, the largest share first.
+        /// The standbys that commits waited for.
         pub waited_for: Vec<WaitedFor>,
-        /// The longest time in which commits were waiting and none returned.
+        /// The longest time in which none returned, and its start.
         pub longest_stall_ms: f64,
-        /// When that began, from the start of the run.
+        /// See above.
         pub longest_stall_at_seconds: f64,
-        /// Null unless some link has an outage, and a commit fell in that part of the run.
+        /// The commits in each phase of the outages.
         pub before_outage: Option<CommitPhase>,
+        /// See above.
         pub during_outage: Option<CommitPhase>,
-        /// The link is back, but its standby is still behind.
+        /// See above.
         pub while_catching_up: Option<CommitPhase>,
+        /// See above.
         pub after_outage: Option<CommitPhase>,
     }
 
     pub struct CommitPhase {
+        /// Their number, their latency, and whom they waited for.
         pub commits: u64,
+        /// See above.
         pub latency_ms: Percentiles,
+        /// See above.
         pub waited_for: Vec<WaitedFor>,
     }
 
     pub struct WaitedFor {
+        /// A standby, and how much of the time its reply was the last one needed.
         pub standby: String,
-        /// The share of the time in which its reply was the last that commits needed.
+        /// See above.
         pub share: f64,
     }
 }

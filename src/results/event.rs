@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::values::fields::documented;
 use crate::values::glossary::explained;
 
 explained! {
@@ -45,10 +46,14 @@ explained! {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Event {
-    /// From the start of the run.
-    pub at_seconds: f64,
-    pub kind: EventKind,
-    pub standby: String,
+documented! {
+    #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+    pub struct Event {
+        /// When, what, and to which standby.
+        pub at_seconds: f64,
+        /// See above.
+        pub kind: EventKind,
+        /// See above.
+        pub standby: String,
+    }
 }

@@ -7,26 +7,27 @@ use super::details::objects;
 objects! {
     /// With `failover = worst`, each figure is the greatest of the run, and the names are those at `at_seconds`.
     pub struct FailoverOutcome {
-        /// With `worst`, the moment at which the oldest commit would be lost.
+        /// When the primary was lost, and whether `worst` chose that. If so, each figure is the run's greatest.
         pub at_seconds: f64,
+        /// See above.
         pub is_worst: bool,
         /// The one that is promoted.
         pub standby: String,
-        /// The committed WAL that it lacks.
+        /// The RPO: the committed WAL that it lacks, its age, and the commits in it.
         pub lost_bytes: u64,
-        /// How long before the failover the first of that was committed.
+        /// See above.
         pub lost_seconds: f64,
-        /// Those that clients had been told of. Null without clients.
+        /// See above.
         pub lost_commits: Option<u64>,
-        /// What it has, and must replay before it takes writes.
+        /// What it must replay first.
         pub unreplayed_bytes: u64,
-        /// From the order to promote it.
+        /// The RTO, from the order to promote it.
         pub writable_after_seconds: f64,
-        /// The standbys that lack nothing which was committed.
+        /// The standbys that lack no commit.
         pub safe_to_promote: Vec<String>,
-        /// The other standbys that can follow the new timeline.
+        /// Those that can follow the new timeline, and those that cannot.
         pub following: Vec<String>,
-        /// Those that have WAL from beyond its start.
+        /// See above.
         pub needing_rewind: Vec<String>,
     }
 

@@ -2,17 +2,24 @@ use serde::{Deserialize, Serialize};
 
 use super::Build;
 use crate::sys;
+use crate::values::fields::documented;
 
-/// Where a run took place.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Host {
-    pub kernel: String,
-    pub cores: usize,
-    pub walsim: String,
-    /// The real servers' major version, if they ran.
-    pub postgres: Option<String>,
-    pub postgres_build: Option<Box<Build>>,
+documented! {
+    /// Where a run took place.
+    #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+    #[serde(default)]
+    pub struct Host {
+        /// The machine, and walsim's version.
+        pub kernel: String,
+        /// See above.
+        pub cores: usize,
+        /// See above.
+        pub walsim: String,
+        /// The real servers' major version and build.
+        pub postgres: Option<String>,
+        /// See above.
+        pub postgres_build: Option<Box<Build>>,
+    }
 }
 
 impl Host {

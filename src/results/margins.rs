@@ -9,12 +9,17 @@ objects! {
     /// Each is the worst value that was played and judged `yes`, as text that its flag accepts. It is null if no
     /// value turns the verdict.
     pub struct Margins {
-        /// A factor on the load.
+        /// The highest factor on the load that is still a `yes`.
         pub wal_rate: Option<String>,
+        /// The worst value that is, or null if none turns the verdict.
         pub apply_rate: Option<String>,
+        /// See above.
         pub disk_rate: Option<String>,
+        /// See above.
         pub fsync: Option<String>,
+        /// See above.
         pub loss: Option<String>,
+        /// See above.
         pub bandwidth: Option<String>,
     }
 }

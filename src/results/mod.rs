@@ -57,6 +57,7 @@ use crate::network::topology::NodeId;
 use crate::replication::streaming::Recording;
 use crate::spec::RunSpec;
 use crate::values::failure::Failure;
+use crate::values::fields::documented;
 use crate::values::units::{Rate, Size, Spelling, keywords};
 
 pub const FORMAT: u32 = 2;
@@ -102,101 +103,115 @@ keywords! {
     }
 }
 
-/// Large parts that most runs lack are boxed, because a report holds all its runs in memory.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct RunResult {
-    pub format: u32,
-    /// Every setting, resolved. `seed` is this run's own.
-    pub settings: SharedTexts,
-    pub link: String,
-    /// Set when the run failed; then it has no figures.
-    pub error: Option<Failure>,
+documented! {
+    /// Large parts that most runs lack are boxed, because a report holds all its runs in memory.
+    #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+    #[serde(default)]
+    pub struct RunResult {
+        /// The version of this layout, which is 2.
+        pub format: u32,
+        /// Every setting, as text that its flag accepts.
+        pub settings: SharedTexts,
+        /// The kind of link that was used.
+        pub link: String,
+        /// Why the run failed. It then has no figures.
+        pub error: Option<Failure>,
 
-    /// Bytes that the receiver flushed, a second, from one flush to another after the warm-up.
-    pub bytes_per_second: Option<f64>,
-    /// WAL that the standby replayed, a second.
-    pub applied_bytes_per_second: Option<f64>,
-    #[serde(
-        flatten,
-        serialize_with = "Window::write",
-        deserialize_with = "Window::read"
-    )]
-    pub window: Option<Box<Window>>,
-    #[serde(
-        flatten,
-        serialize_with = "Received::write",
-        deserialize_with = "Received::read"
-    )]
-    pub received: Option<Box<Received>>,
+        /// The throughput: the WAL that the standby flushed.
+        pub bytes_per_second: Option<f64>,
+        /// The WAL that it replayed.
+        pub applied_bytes_per_second: Option<f64>,
+        #[serde(
+            flatten,
+            serialize_with = "Window::write",
+            deserialize_with = "Window::read"
+        )]
+        pub window: Option<Box<Window>>,
+        #[serde(
+            flatten,
+            serialize_with = "Received::write",
+            deserialize_with = "Received::read"
+        )]
+        pub received: Option<Box<Received>>,
 
-    /// Under a live load.
-    pub answer: Option<Answer>,
-    pub limit: Limit,
-    /// Another limit that is so close that it would take over.
-    pub second_limit: Option<Limit>,
-    /// Why that is the limit, in a sentence.
-    pub evidence: String,
-    pub advice: Option<Advice>,
+        /// The verdict on a live load.
+        pub answer: Option<Answer>,
+        /// The thing whose relief would help.
+        pub limit: Limit,
+        /// A limit so close that it would take over.
+        pub second_limit: Option<Limit>,
+        /// How the limit was recognised.
+        pub evidence: String,
+        /// What to change.
+        pub advice: Option<Advice>,
 
-    /// In order of time.
-    pub events: Vec<Event>,
-    #[serde(
-        flatten,
-        serialize_with = "Commits::write",
-        deserialize_with = "Commits::read"
-    )]
-    pub commits: Option<Box<Commits>>,
-    pub lag: Option<Box<Lag>>,
-    pub standby: Option<Box<StandbyOutlook>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub failover: Option<Box<FailoverOutcome>>,
-    /// With a base backup.
-    pub seeding: Option<Box<Seeding>>,
-    /// These two are there where WAL is finite.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub peak_pg_wal_bytes: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub retention: Option<Box<Retention>>,
-    pub round_trips: Option<Box<RoundTrips>>,
+        /// What happened, in order.
+        pub events: Vec<Event>,
+        #[serde(
+            flatten,
+            serialize_with = "Commits::write",
+            deserialize_with = "Commits::read"
+        )]
+        pub commits: Option<Box<Commits>>,
+        /// How far the standby was behind the primary's flush position.
+        pub lag: Option<Box<Lag>>,
+        /// A live load against what the standby can take.
+        pub standby: Option<Box<StandbyOutlook>>,
+        /// What a `failover` costs.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub failover: Option<Box<FailoverOutcome>>,
+        /// The times for a `base_backup`.
+        pub seeding: Option<Box<Seeding>>,
+        /// The most that `pg_wal` held, where WAL is finite.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub peak_pg_wal_bytes: Option<u64>,
+        /// The sizes that would get through.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub retention: Option<Box<Retention>>,
+        /// The figures for `connections`.
+        pub round_trips: Option<Box<RoundTrips>>,
 
-    /// Every standby that streams WAL. The other figures describe the one that decides the answer.
-    pub standbys: Vec<StandbyResult>,
-    /// Null where the standbys are all alike.
-    pub cluster: Option<Box<ClusterResult>>,
+        /// Every standby. The other fields describe the deciding one.
+        pub standbys: Vec<StandbyResult>,
+        /// It is null outside a cluster.
+        pub cluster: Option<Box<ClusterResult>>,
 
-    #[serde(flatten)]
-    pub servers: RealServers,
-    /// On the model link.
-    pub model: Option<ModelFacts>,
+        #[serde(flatten)]
+        pub servers: RealServers,
+        /// It is null unless the link is the model.
+        pub model: Option<ModelFacts>,
 
-    /// Empty when the figure can be trusted.
-    pub warnings: Vec<String>,
-    /// A word for each warning, the same whatever its figures.
-    pub warning_kinds: Vec<String>,
-    /// The lab waited for a core so much that the run is worth redoing alone.
-    pub starved: bool,
+        /// The reasons to doubt the figures, and a fixed word for each.
+        pub warnings: Vec<String>,
+        /// See above.
+        pub warning_kinds: Vec<String>,
+        /// The run lacked a core, and is worth redoing alone.
+        pub starved: bool,
 
-    #[serde(flatten)]
-    pub connection: Connection,
-    pub series: Vec<Second>,
-    /// Of a measured run in a sweep.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub close_up: Option<Box<CloseUp>>,
-    /// For `--timeline`, in the order of the standbys.
-    #[serde(skip)]
-    pub recordings: Vec<Recording>,
+        #[serde(flatten)]
+        pub connection: Connection,
+        /// The run second by second, or more coarsely beyond 34 minutes.
+        pub series: Vec<Second>,
+        /// In a measured run of a sweep, the means of [its timeline](timeline.md) and a few round trips for the page.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub close_up: Option<Box<CloseUp>>,
+        /// For `--timeline`, in the order of the standbys.
+        #[serde(skip)]
+        pub recordings: Vec<Recording>,
 
-    pub host: Host,
-    /// RFC 3339. Null on the model link, whose results repeat byte for byte.
-    pub started_at: Option<String>,
-    pub sweep: Option<SweepPlace>,
-    /// Its `title` and `description`, if it has them.
-    #[serde(skip_serializing_if = "SharedTexts::is_empty")]
-    pub scenario: SharedTexts,
-    /// The settings that were typed otherwise than `settings` spells them.
-    #[serde(skip_serializing_if = "SharedTexts::is_empty")]
-    pub typed: SharedTexts,
+        /// Where it ran.
+        pub host: Host,
+        /// When it started. It is null on the model, whose results repeat exactly.
+        pub started_at: Option<String>,
+        /// Its place in a sweep.
+        pub sweep: Option<SweepPlace>,
+        /// The scenario's `title` and `description`.
+        #[serde(skip_serializing_if = "SharedTexts::is_empty")]
+        pub scenario: SharedTexts,
+        /// The settings that were typed otherwise than `settings` spells them.
+        #[serde(skip_serializing_if = "SharedTexts::is_empty")]
+        pub typed: SharedTexts,
+    }
 }
 
 impl RunResult {

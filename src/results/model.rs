@@ -38,19 +38,22 @@ impl Regime {
 
 objects! {
     pub struct ModelFacts {
+        /// The kind of set-up, and its usual error in throughput, as a share.
         pub regime: Regime,
-        /// How far throughput may be from a measured link's, as a share. It covers `outcomes`.
+        /// See above.
         pub error: f64,
-        /// Null unless the set-up is one in which chance may decide.
+        /// The range of the capacity, where chance decides it.
         pub outcomes: Option<Outcomes>,
-        /// The time that the model leapt over, in regimes that it had found steady.
+        /// The time that the model leapt over.
         pub skipped_seconds: f64,
     }
 
     /// The range of the capacity, over runs that differ only in small accidents of timing.
     #[derive(Copy)]
     pub struct Outcomes {
+        /// The ends of the range.
         pub low_bytes_per_second: f64,
+        /// See above.
         pub high_bytes_per_second: f64,
     }
 }

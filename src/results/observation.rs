@@ -6,6 +6,7 @@ use serde::{Serialize, Serializer};
 
 use super::Advice;
 use crate::spec::Setting;
+use crate::values::fields::{Fields, documented};
 use crate::values::glossary::explained;
 use crate::values::units::{Size, keywords};
 
@@ -215,39 +216,54 @@ impl TimeOfDay {
     }
 }
 
+impl Fields for TimeOfDay {}
+
 impl Serialize for TimeOfDay {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         to.serialize_str(&self.with_date())
     }
 }
 
-#[derive(Debug, Clone, Serialize)]
-pub struct Observation {
-    pub server: String,
-    pub began_at: TimeOfDay,
-    pub version: String,
-    pub role: &'static str,
-    pub seconds: f64,
-    /// These three are null if the server refuses to give its position.
-    pub bytes: Option<u64>,
-    pub wal_bytes_per_second: Option<f64>,
-    pub peak_wal_bytes_per_second: Option<f64>,
-    /// The worst first.
-    pub incidents: Vec<Incident>,
-    /// Each server's together, the largest first.
-    pub wal_holders: Vec<WalHolder>,
-    pub standbys: Vec<ObservedStandby>,
-    /// How the server follows its own upstream, if it is a standby.
-    pub upstream: Option<Diagnosis>,
-    pub slots: Vec<ObservedSlot>,
-    /// Null if the user may not see them.
-    pub waiting_commits: Option<CommitWaits>,
-    pub intervals: Vec<WalInterval>,
-    pub notes: Vec<String>,
-    /// Something may be wrong that the watch could not see.
-    pub is_partial: bool,
-    /// Those that do not answer, or hide their processes from this user.
-    pub unseen_servers: Vec<String>,
+documented! {
+    #[derive(Debug, Clone, Serialize)]
+    pub struct Observation {
+        /// The first server, the start of the watch, and its length.
+        pub server: String,
+        /// See above.
+        pub began_at: TimeOfDay,
+        /// See above.
+        pub version: String,
+        /// See above.
+        pub role: &'static str,
+        /// See above.
+        pub seconds: f64,
+        /// The WAL that it wrote.
+        pub bytes: Option<u64>,
+        /// See above.
+        pub wal_bytes_per_second: Option<f64>,
+        /// See above.
+        pub peak_wal_bytes_per_second: Option<f64>,
+        /// Those that go on come first, and among them the gravest.
+        pub incidents: Vec<Incident>,
+        /// What keeps each server's WAL. They overlap, so they do not add up.
+        pub wal_holders: Vec<WalHolder>,
+        /// Each standby and subscriber.
+        pub standbys: Vec<ObservedStandby>,
+        /// The first server's own diagnosis, if it is a standby.
+        pub upstream: Option<Diagnosis>,
+        /// Each slot.
+        pub slots: Vec<ObservedSlot>,
+        /// The commits that waited for a standby.
+        pub waiting_commits: Option<CommitWaits>,
+        /// The WAL between each look and the next.
+        pub intervals: Vec<WalInterval>,
+        /// What limits the answer.
+        pub notes: Vec<String>,
+        /// Something may be wrong that could not be seen.
+        pub is_partial: bool,
+        /// Those that do not answer, or hide their processes.
+        pub unseen_servers: Vec<String>,
+    }
 }
 
 impl Observation {
@@ -256,42 +272,54 @@ impl Observation {
     }
 }
 
-#[derive(Debug, Clone, Serialize)]
-pub struct Incident {
-    pub kind: IncidentKind,
-    /// The server whose views show it.
-    pub server: String,
-    pub subject: String,
-    /// At the latest.
-    pub began_at: TimeOfDay,
-    pub ended_at: Option<TimeOfDay>,
-    #[serde(flatten)]
-    pub found: Found,
-}
+documented! {
+    #[derive(Debug, Clone, Serialize)]
+    pub struct Incident {
+        /// What is wrong, which server shows it, and what it concerns.
+        pub kind: IncidentKind,
+        /// See above.
+        pub server: String,
+        /// See above.
+        pub subject: String,
+        /// Its start at the latest, and its end or null.
+        pub began_at: TimeOfDay,
+        /// See above.
+        pub ended_at: Option<TimeOfDay>,
+        #[serde(flatten)]
+        pub found: Found,
+    }
 
-#[derive(Debug, Clone, Serialize)]
-pub struct WalHolder {
-    pub server: String,
-    pub kind: HolderKind,
-    /// A slot's name.
-    pub subject: Option<String>,
-    pub bytes: u64,
-    /// The size of all of that server's `pg_wal`.
-    pub pg_wal_bytes: Option<u64>,
-    pub evidence: String,
-}
+    #[derive(Debug, Clone, Serialize)]
+    pub struct WalHolder {
+        /// Whose WAL, what holds it, any slot's name, and how much.
+        pub server: String,
+        /// See above.
+        pub kind: HolderKind,
+        /// See above.
+        pub subject: Option<String>,
+        /// See above.
+        pub bytes: u64,
+        /// The size of that server's `pg_wal`.
+        pub pg_wal_bytes: Option<u64>,
+        /// The same in words.
+        pub evidence: String,
+    }
 
-/// A cause, with its evidence and what to do about it.
-#[derive(Debug, Clone, Default, Serialize)]
-pub struct Found {
-    pub cause: Cause,
-    /// Those that the evidence leaves, when it does not get to the bottom.
-    pub possible_causes: Vec<Cause>,
-    pub evidence: String,
-    pub advice: Option<Advice>,
-    /// What was learned of a standby's link, buffers, disk and replay, as settings of the lab.
-    #[serde(skip)]
-    pub learned: Vec<(Setting, String)>,
+    /// A cause, with its evidence and what to do about it.
+    #[derive(Debug, Clone, Default, Serialize)]
+    pub struct Found {
+        /// The cause, or those that the evidence leaves.
+        pub cause: Cause,
+        /// See above.
+        pub possible_causes: Vec<Cause>,
+        /// As in a run.
+        pub evidence: String,
+        /// See above.
+        pub advice: Option<Advice>,
+        /// What was learned of a standby's link, buffers, disk and replay, as settings of the lab.
+        #[serde(skip)]
+        pub learned: Vec<(Setting, String)>,
+    }
 }
 
 impl Found {
@@ -315,42 +343,58 @@ impl Found {
     }
 }
 
-#[derive(Debug, Clone, Copy, Serialize)]
-pub struct WalInterval {
-    pub seconds: f64,
-    pub bytes: u64,
-}
+documented! {
+    #[derive(Debug, Clone, Copy, Serialize)]
+    pub struct WalInterval {
+        /// Its length and its WAL.
+        pub seconds: f64,
+        /// See above.
+        pub bytes: u64,
+    }
 
-#[derive(Debug, Clone, Default, Serialize)]
-pub struct ObservedStandby {
-    pub name: String,
-    /// The server that its lag counts from.
-    pub server: Option<String>,
-    pub address: Option<String>,
-    pub state: Option<String>,
-    pub sync_state: Option<String>,
-    pub kind: StandbyKind,
-    pub slot: Option<String>,
-    pub lag: LagByStage,
-    /// `network`, `disk` or `replay`, if it is behind and the evidence points to one of them.
-    pub waits_for: Option<&'static str>,
-    pub reply_age_seconds: Option<f64>,
-    #[serde(flatten)]
-    pub diagnosis: Diagnosis,
-    /// A base backup or a table's first copy, which ends when it is done.
-    #[serde(skip)]
-    pub is_temporary: bool,
-    /// Times in the watch, each with the most that each stage was behind until the next.
-    #[serde(skip)]
-    pub series: Vec<(Duration, [Option<Size>; 4])>,
-}
+    #[derive(Debug, Clone, Default, Serialize)]
+    pub struct ObservedStandby {
+        /// What `pg_stat_replication` shows, and on which server.
+        pub name: String,
+        /// See above.
+        pub server: Option<String>,
+        /// See above.
+        pub address: Option<String>,
+        /// See above.
+        pub state: Option<String>,
+        /// See above.
+        pub sync_state: Option<String>,
+        /// `physical` or `logical`.
+        pub kind: StandbyKind,
+        /// What `pg_stat_replication` shows, and on which server.
+        pub slot: Option<String>,
+        /// See above.
+        pub lag: LagByStage,
+        /// `network`, `disk`, `replay` or null.
+        pub waits_for: Option<&'static str>,
+        /// What `pg_stat_replication` shows, and on which server.
+        pub reply_age_seconds: Option<f64>,
+        #[serde(flatten)]
+        pub diagnosis: Diagnosis,
+        /// A base backup or a table's first copy, which ends when it is done.
+        #[serde(skip)]
+        pub is_temporary: bool,
+        /// Times in the watch, each with the most that each stage was behind until the next.
+        #[serde(skip)]
+        pub series: Vec<(Duration, [Option<Size>; 4])>,
+    }
 
-#[derive(Debug, Clone, Copy, Default, Serialize)]
-pub struct LagByStage {
-    pub sent: SeenLag,
-    pub write: SeenLag,
-    pub flush: SeenLag,
-    pub apply: SeenLag,
+    #[derive(Debug, Clone, Copy, Default, Serialize)]
+    pub struct LagByStage {
+        /// The stages, as in `pg_stat_replication`.
+        pub sent: SeenLag,
+        /// See above.
+        pub write: SeenLag,
+        /// See above.
+        pub flush: SeenLag,
+        /// See above.
+        pub apply: SeenLag,
+    }
 }
 
 impl LagByStage {
@@ -368,34 +412,45 @@ impl LagByStage {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
-pub struct SeenLag {
-    pub mean_bytes: Option<f64>,
-    pub max_bytes: Option<u64>,
-    pub mean_ms: Option<f64>,
-    pub max_ms: Option<f64>,
-}
+documented! {
+    #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+    pub struct SeenLag {
+        /// The mean and the largest lag.
+        pub mean_bytes: Option<f64>,
+        /// See above.
+        pub max_bytes: Option<u64>,
+        /// See above.
+        pub mean_ms: Option<f64>,
+        /// See above.
+        pub max_ms: Option<f64>,
+    }
 
-#[derive(Debug, Clone, Default, Serialize)]
-pub struct Diagnosis {
-    pub verdict: Health,
-    #[serde(flatten)]
-    pub found: Found,
-    /// The WAL that it had not applied at the last look, and how long the oldest of it had waited at least.
-    pub lag_bytes: Option<u64>,
-    pub lag_seconds: Option<f64>,
-    /// Its upstream is not watched, so only the WAL that it knows of is counted.
-    pub lag_bytes_is_lower_bound: bool,
-    /// The WAL had waited since before the watch, and nothing told for how long.
-    pub lag_seconds_is_lower_bound: bool,
-    pub peak_lag_bytes: Option<u64>,
-    pub peak_lag_seconds: Option<f64>,
-    /// Negative while it catches up.
-    pub lag_growth_bytes_per_second: Option<f64>,
-    pub catch_up_seconds: Option<f64>,
-    /// The settings that were learned include the cause of its lag.
-    #[serde(skip)]
-    pub is_reproducible: bool,
+    #[derive(Debug, Clone, Default, Serialize)]
+    pub struct Diagnosis {
+        /// Its health.
+        pub verdict: Health,
+        #[serde(flatten)]
+        pub found: Found,
+        /// What it had not applied at the last look, and the age of that.
+        pub lag_bytes: Option<u64>,
+        /// See above.
+        pub lag_seconds: Option<f64>,
+        /// Its upstream was not watched, or that WAL is older than the watch.
+        pub lag_bytes_is_lower_bound: bool,
+        /// See above.
+        pub lag_seconds_is_lower_bound: bool,
+        /// The most at any look.
+        pub peak_lag_bytes: Option<u64>,
+        /// See above.
+        pub peak_lag_seconds: Option<f64>,
+        /// The trend, and the time to catch up.
+        pub lag_growth_bytes_per_second: Option<f64>,
+        /// See above.
+        pub catch_up_seconds: Option<f64>,
+        /// The settings that were learned include the cause of its lag.
+        #[serde(skip)]
+        pub is_reproducible: bool,
+    }
 }
 
 impl Diagnosis {
@@ -408,28 +463,43 @@ impl Diagnosis {
     }
 }
 
-#[derive(Debug, Clone, Serialize)]
-pub struct ObservedSlot {
-    pub name: String,
-    pub server: String,
-    pub kind: StandbyKind,
-    pub active: bool,
-    pub wal_status: Option<String>,
-    pub invalidation_reason: Option<String>,
-    pub retained_bytes: Option<u64>,
-    pub growth_bytes_per_second: Option<f64>,
-    /// Until it exceeds `max_slot_wal_keep_size`, if it keeps growing as it did.
-    pub seconds_until_limit: Option<f64>,
-    pub evidence: String,
-    pub advice: Option<Advice>,
-}
+documented! {
+    #[derive(Debug, Clone, Serialize)]
+    pub struct ObservedSlot {
+        /// What `pg_replication_slots` shows, and on which server.
+        pub name: String,
+        /// See above.
+        pub server: String,
+        /// See above.
+        pub kind: StandbyKind,
+        /// See above.
+        pub active: bool,
+        /// See above.
+        pub wal_status: Option<String>,
+        /// See above.
+        pub invalidation_reason: Option<String>,
+        /// The WAL that it keeps, its growth, and the time until `max_slot_wal_keep_size`.
+        pub retained_bytes: Option<u64>,
+        /// See above.
+        pub growth_bytes_per_second: Option<f64>,
+        /// See above.
+        pub seconds_until_limit: Option<f64>,
+        /// As in a run.
+        pub evidence: String,
+        /// See above.
+        pub advice: Option<Advice>,
+    }
 
-/// The commits that waited for a synchronous standby.
-#[derive(Debug, Clone, Serialize)]
-pub struct CommitWaits {
-    pub mean: f64,
-    pub max: u32,
-    pub longest_seconds: Option<f64>,
-    /// Null if none waited.
-    pub evidence: Option<String>,
+    /// The commits that waited for a synchronous standby.
+    #[derive(Debug, Clone, Serialize)]
+    pub struct CommitWaits {
+        /// How many waited, the longest wait, and that in words.
+        pub mean: f64,
+        /// See above.
+        pub max: u32,
+        /// See above.
+        pub longest_seconds: Option<f64>,
+        /// See above.
+        pub evidence: Option<String>,
+    }
 }

@@ -7,52 +7,69 @@ use serde::Serialize;
 use super::{Advice, Limit, TcpSummary, Warning};
 use crate::spec::Texts;
 use crate::values::failure::Failure;
+use crate::values::fields::documented;
 use crate::values::units::Rate;
 use crate::values::words::percent;
 
-#[derive(Debug, Clone, Default, Serialize)]
-pub struct ProbeResult {
-    /// The median, on the idle path.
-    pub measured_rtt_ms: f64,
-    pub jitter_ms: f64,
-    pub loaded_rtt_ms: Option<f64>,
-    /// Segments sent again, for any reason, over those sent.
-    pub loss_share: f64,
-    /// The part of that which the stream did not cause by overflowing a queue.
-    pub random_loss_share: f64,
-    /// IP bytes. Null unless the stream filled the path.
-    pub bandwidth_bytes_per_second: Option<f64>,
-    /// One stream's throughput, with the disk if there is one.
-    pub bytes_per_second: f64,
-    /// Null without a disk.
-    pub bytes_per_second_without_disk: Option<f64>,
-    pub measured_seconds: f64,
-    /// All the WAL that crossed the path.
-    pub bytes: u64,
-    pub cap_bytes_per_second: Option<f64>,
-    /// The stream ran at its cap, so the limit is unknown.
-    pub capped: bool,
+documented! {
+    #[derive(Debug, Clone, Default, Serialize)]
+    pub struct ProbeResult {
+        /// The idle path's median round trip, and its jitter each way.
+        pub measured_rtt_ms: f64,
+        /// See above.
+        pub jitter_ms: f64,
+        /// As in a run.
+        pub loaded_rtt_ms: Option<f64>,
+        /// The segments that were sent again.
+        pub loss_share: f64,
+        /// Those of them that no full queue explains.
+        pub random_loss_share: f64,
+        /// It counts IP bytes, and is null unless the stream filled the path.
+        pub bandwidth_bytes_per_second: Option<f64>,
+        /// The throughput with any disk, and without it.
+        pub bytes_per_second: f64,
+        /// See above.
+        pub bytes_per_second_without_disk: Option<f64>,
+        /// As in a run.
+        pub measured_seconds: f64,
+        /// See above.
+        pub bytes: u64,
+        /// The cap, and whether the stream reached it.
+        pub cap_bytes_per_second: Option<f64>,
+        /// See above.
+        pub capped: bool,
 
-    /// Of the sender's host.
-    pub congestion: String,
-    pub tcp_wmem_bytes: u64,
-    /// Of the probe's host.
-    pub tcp_rmem_bytes: u64,
-    pub fsync_ms: Option<f64>,
-    pub disk_bytes_per_second: Option<f64>,
+        /// The hosts' settings.
+        pub congestion: String,
+        /// See above.
+        pub tcp_wmem_bytes: u64,
+        /// See above.
+        pub tcp_rmem_bytes: u64,
+        /// The disk's speed.
+        pub fsync_ms: Option<f64>,
+        /// See above.
+        pub disk_bytes_per_second: Option<f64>,
 
-    pub limit: Limit,
-    pub second_limit: Option<Limit>,
-    pub evidence: String,
-    pub advice: Option<Advice>,
+        /// As in a run.
+        pub limit: Limit,
+        /// See above.
+        pub second_limit: Option<Limit>,
+        /// See above.
+        pub evidence: String,
+        /// See above.
+        pub advice: Option<Advice>,
 
-    /// The settings that make the lab like the path.
-    pub scenario: Texts,
-    /// What the model link gives with them.
-    pub predicted_bytes_per_second: Option<f64>,
-    pub warnings: Vec<String>,
-    pub warning_kinds: Vec<&'static str>,
-    pub tcp: Option<TcpSummary>,
+        /// The settings that imitate the path, and what the model gives with them.
+        pub scenario: Texts,
+        /// See above.
+        pub predicted_bytes_per_second: Option<f64>,
+        /// As in a run.
+        pub warnings: Vec<String>,
+        /// See above.
+        pub warning_kinds: Vec<&'static str>,
+        /// See above.
+        pub tcp: Option<TcpSummary>,
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

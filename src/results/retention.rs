@@ -22,14 +22,17 @@ pub struct KeptWal {
 objects! {
     /// Of the deciding standby.
     pub struct Retention {
-        /// The smallest `max_slot_wal_keep_size`, or without a slot `wal_keep_size`, that gets through the story.
+        /// The least `max_slot_wal_keep_size`, or without a slot `wal_keep_size`.
         pub least_keep_size_bytes: Option<u64>,
-        /// The smallest `pg_wal_size` that does.
+        /// The least `pg_wal_size`.
         pub least_pg_wal_bytes: Option<u64>,
+        /// The most WAL that waited for the archive, and the WAL restored from it.
         pub peak_unarchived_bytes: u64,
+        /// See above.
         pub restored_bytes: u64,
+        /// Whether the standby can stream again.
         pub streams_again: bool,
-        /// With `data_size`, for a standby that needs one.
+        /// If not, the time to copy `data_size`.
         pub new_copy_seconds: Option<f64>,
     }
 }

@@ -32,52 +32,56 @@ keywords! {
 objects! {
     #[derive(Eq)]
     pub struct Build {
-        /// As `postgres --version` gives it.
+        /// What identifies the `postgres` program.
         pub version: String,
-        /// Of the `postgres` program.
+        /// See above.
         pub sha256: String,
-        /// It was configured with `--enable-cassert`.
+        /// It was built with `--enable-cassert`.
         pub has_assertions: bool,
     }
 
     /// Shares of one process's time. It was idle for the rest.
     pub struct ProcessTime {
+        /// The shares of its time in which the process ran, lacked a core, or slept at its work.
         pub cpu: f64,
-        /// Ready to run, but with no core.
+        /// See above.
         pub waiting_for_core: f64,
-        /// Asleep in a wait that is part of its work, such as a read.
+        /// See above.
         pub waiting: f64,
-        /// The commonest wait event of those.
+        /// The commonest wait event of that sleep.
         pub wait_event: Option<String>,
+        /// What took most: `cpu`, `reads`, `writes`, `wal-flush`, `other` or `unreported`.
         pub waits_for: Work,
     }
 
     /// The startup process of a standby, or the apply worker of a subscriber.
     pub struct Replay {
-        /// The WAL that it takes a second while WAL is waiting for it. This is the value for `apply_rate`.
+        /// The value to give as `apply_rate`.
         pub capacity_bytes_per_second: Option<f64>,
-        /// Replay was seldom behind, so the capacity is worked out from how busy it was. Or it lacked a core. The
-        /// truth is seldom less.
+        /// The true rate may be higher, as replay was seldom behind or lacked a core.
         pub is_estimate: bool,
-        /// Null before version 10.
+        /// How the replaying process spent its time.
         pub time: Option<ProcessTime>,
     }
 
     /// A standby that starts with a workload's WAL waiting for it.
     pub struct CatchUp {
-        /// From the start of streaming until all was replayed.
+        /// The time until all was replayed, and how much that was.
         pub seconds: f64,
+        /// See above.
         pub wal_bytes: u64,
+        /// See above.
         pub commits: u64,
     }
 
     pub struct LogicalReplication {
-        /// From `CREATE SUBSCRIPTION` until every table was copied.
+        /// The first copy of the tables, without their indexes.
         pub initial_copy_seconds: f64,
-        /// The size of the published tables, without their indexes.
+        /// See above.
         pub initial_copy_bytes: u64,
-        /// The decoded changes that crossed the link. The result's own rates count WAL.
+        /// The decoded changes. The other rates count WAL.
         pub wire_bytes_per_second: Option<f64>,
+        /// How it spent its time.
         pub walsender: Option<ProcessTime>,
     }
 

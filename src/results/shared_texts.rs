@@ -16,6 +16,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::spec::Texts;
+use crate::values::fields::Fields;
 
 const SEED: &str = "seed";
 
@@ -257,6 +258,9 @@ impl<'de> Visitor<'de> for TextsVisitor {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(from = "Vec<(String, Vec<String>)>")]
 pub struct SweptAxes(Arc<[(String, Vec<String>)]>);
+
+impl Fields for SharedTexts {}
+impl Fields for SweptAxes {}
 
 impl SweptAxes {
     pub fn iter(&self) -> impl Iterator<Item = &(String, Vec<String>)> {

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use crate::values::fields::{Fields, documented};
 use crate::values::units::BadValue;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
@@ -20,11 +21,17 @@ pub enum FailureKind {
     Interrupted,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
-#[error("{message}")]
-pub struct Failure {
-    pub kind: FailureKind,
-    pub message: String,
+impl Fields for FailureKind {}
+
+documented! {
+    #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
+    #[error("{message}")]
+    pub struct Failure {
+        /// `failed`, `input` or `invariant`, and the cause in words.
+        pub kind: FailureKind,
+        /// See above.
+        pub message: String,
+    }
 }
 
 impl Failure {

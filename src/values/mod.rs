@@ -1,6 +1,7 @@
 //! Sizes, rates, times, intervals and errors: the values that every other part uses.
 
 pub mod failure;
+pub mod fields;
 pub mod glossary;
 pub mod metric;
 pub mod progress;

@@ -1,4 +1,4 @@
-//! Every `walsim` command in a guide is run, in the guide's order, with the files that the guide gives.
+//! The commands in a guide's `sh` blocks are run, in the guide's order, with the files that the guide gives.
 //!
 //! Builds, servers and archives that a guide only names are replaced by the tests' own. Measured runs are cut
 //! short, unless `WALSIM_TEST_WHOLE_GUIDES` is set.
@@ -8,7 +8,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::docs::{code_blocks, pages};
+use crate::docs::{code_blocks, page, save_if_a_file};
 use crate::support::*;
 
 const BUILDS: [&str; 7] = [
@@ -59,17 +59,10 @@ impl Reader {
     }
 
     fn follows(mut self, guide: &str) {
-        let (_, text) = pages()
-            .into_iter()
-            .find(|(path, _)| path.ends_with(format!("guides/{guide}.md")))
-            .unwrap();
+        let text = page(&format!("guides/{guide}"));
         let mut ran = 0;
         for block in code_blocks(&text) {
-            let first = block.lines().next().unwrap_or_default();
-            let name = first.strip_prefix("# ").or(first.strip_prefix("-- "));
-            if let Some(name) = name.filter(|name| name.contains('.') && !name.contains(' ')) {
-                std::fs::write(self.home.path().join(name), block).unwrap();
-            }
+            save_if_a_file(block, self.home.path());
             for arguments in block
                 .lines()
                 .filter_map(|line| line.strip_prefix("walsim "))
@@ -158,14 +151,15 @@ fn every_guide_has_a_test_here() {
     let guides: Vec<_> = file_names(&Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/guides"));
     assert!(guides.len() > 5);
     for guide in guides.iter().filter_map(|name| name.strip_suffix(".md")) {
-        assert!(tests.contains(&format!(".follows({guide:?})")), "{guide}");
+        // The commands in `console` blocks are run by `examples`.
+        let has_commands = page(&format!("guides/{guide}")).contains("\nwalsim ");
+        let has_test = tests.contains(&format!(".follows({guide:?})"));
+        assert_eq!(has_test, has_commands, "{guide}");
     }
 }
 
 #[test]
 fn the_guides_to_planning_work() {
-    Reader::new().follows("standby");
-    Reader::new().follows("clusters");
     Reader::new().follows("seeding");
 }
 
@@ -173,7 +167,6 @@ fn the_guides_to_planning_work() {
 #[ignore = "needs the tun link"]
 fn the_guides_to_the_send_path_work() {
     Reader::new().follows("max-wal-send");
-    Reader::new().follows("patches");
 }
 
 #[test]
@@ -191,14 +184,7 @@ fn the_guide_to_workloads_works() {
 #[test]
 #[ignore = "needs PostgreSQL and python3"]
 fn the_guide_to_testing_a_reader_works() {
-    let version = format!(
-        "--pg-version {} --format junit",
-        newest_installation().major()
-    );
-    Reader::new()
-        .with_builds()
-        .with("--format junit", version)
-        .follows("testing-clients");
+    Reader::new().follows("testing-clients");
 }
 
 #[test]

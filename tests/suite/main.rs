@@ -12,6 +12,7 @@ mod connections;
 mod crashes;
 mod docs;
 mod events;
+mod examples;
 mod experiments;
 mod failovers;
 mod finite_wal;

@@ -5,29 +5,41 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::network::LinkWarning;
+use crate::values::fields::documented;
 
-/// The counts of one direction. Segments and bytes are those of the wire, however the kernel
-/// batched them.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Tally {
-    pub offered_segments: u64,
-    pub offered_bytes: u64,
-    pub delivered_segments: u64,
-    pub delivered_bytes: u64,
-    pub loss_drops: u64,
-    pub queue_drops: u64,
-    pub outage_drops: u64,
-    /// Drops that no setting asked for.
-    pub unintended_drops: u64,
-    /// Segments released later than [`Counters::tolerance_us`].
-    pub late_segments: u64,
-    /// Segments released later than [`Tally::STALL`].
-    pub stalled_segments: u64,
-    /// Summed over the delivered segments.
-    pub total_lateness_us: u64,
-    pub worst_lateness_us: u64,
-    pub peak_queue_bytes: u64,
+documented! {
+    /// The counts of one direction. Segments and bytes are those of the wire, however the kernel
+    /// batched them.
+    #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+    #[serde(default)]
+    pub struct Tally {
+        /// What entered the link, and what left it.
+        pub offered_segments: u64,
+        /// See above.
+        pub offered_bytes: u64,
+        /// See above.
+        pub delivered_segments: u64,
+        /// See above.
+        pub delivered_bytes: u64,
+        /// The dropped segments, by cause.
+        pub loss_drops: u64,
+        /// See above.
+        pub queue_drops: u64,
+        /// See above.
+        pub outage_drops: u64,
+        /// See above.
+        pub unintended_drops: u64,
+        /// Those released later than the tolerance, and over 100 ms late.
+        pub late_segments: u64,
+        /// See above.
+        pub stalled_segments: u64,
+        /// The sum of the lateness, and its most.
+        pub total_lateness_us: u64,
+        /// See above.
+        pub worst_lateness_us: u64,
+        /// The longest queue.
+        pub peak_queue_bytes: u64,
+    }
 }
 
 impl Tally {
@@ -70,14 +82,17 @@ impl Tally {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Counters {
-    /// From the sender to the receiver.
-    pub forward: Tally,
-    pub back: Tally,
-    /// See [`Counters::tolerance`].
-    pub tolerance_us: u64,
+documented! {
+    #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+    #[serde(default)]
+    pub struct Counters {
+        /// The WAL's direction, and that of the replies.
+        pub forward: Tally,
+        /// See above.
+        pub back: Tally,
+        /// The lateness that changes no result.
+        pub tolerance_us: u64,
+    }
 }
 
 impl Counters {

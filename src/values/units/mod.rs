@@ -52,6 +52,8 @@ macro_rules! keywords {
             }
         }
 
+        impl $crate::values::fields::Fields for $name {}
+
         impl $name {
             pub const fn word(self) -> &'static str {
                 match self { $(Self::$variant => $word,)+ }

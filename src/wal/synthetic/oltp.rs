@@ -1,6 +1,8 @@
 //! The `oltp` mix: the record sizes of pgbench, with bodies that repeat and vary as pgbench's do.
 //!
-//! `docs/reference/wal.md` says how the sizes were measured and how well the bodies' compression matches.
+//! PostgreSQL 18 with default WAL settings ran `pgbench -i -s 10`, a checkpoint, and 100,000 transactions from four
+//! clients. The mix has one record for every fifty of the 628,332 that they wrote, and full-page images are 78% of
+//! its bytes. `docs/reference/accuracy.md` says how well the bodies' compression matches.
 
 use super::rng::StableRng;
 use crate::wal::record::{HEADER, padded};

@@ -32,7 +32,7 @@ explained! {
     pub enum Trial {
         /// Two segments of ordinary WAL, in messages of 128KiB.
         Plain = "plain",
-        /// Eight segments with [every awkward place for a record](wal.md#the-boundary-mix), in
+        /// Eight segments with [every awkward place for a record](wal.md#synthetic-wal), in
         /// messages that cross segments.
         Boundaries = "boundaries",
         /// Messages of one page.
