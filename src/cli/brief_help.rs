@@ -43,6 +43,7 @@ const LINES: &[(&str, &str)] = &[
     ("repeat", "Runs of each cell"),
     ("rtt", "Round-trip time"),
     ("scenario", "A TOML file, a built-in scenario's name or a results file. Flags override it"),
+    ("slices", "Pair the compared runs, against noise"),
     ("stores_nothing", "Judge the client on the protocol alone"),
     ("synchronous_commit", "What a commit waits for"),
     ("tcp_rmem", "The standby's TCP buffer"),
@@ -66,7 +67,7 @@ const SHOWN: &[(&str, &str)] = &[
     (
         "sweep",
         "scenario list variant postgres link rtt bandwidth loss tcp_wmem tcp_rmem max_wal_send fsync wal_rate \
-         clients synchronous_commit workload duration repeat compare metric dry_run output allow_programs \
+         clients synchronous_commit workload duration repeat slices compare metric dry_run output allow_programs \
          format details html timeline",
     ),
     (
