@@ -76,6 +76,11 @@ objects! {
 }
 
 impl CloseUp {
+    /// The share of the time in which both windows had room for all that was queued.
+    pub fn held_by_send_buffer(&self) -> f64 {
+        1.0 - self.held_by_cwnd - self.held_by_receive_window
+    }
+
     /// None if the socket was seen for less than a few round trips.
     pub fn of(recording: &Recording, rtt: Duration, bytes_per_second: f64) -> Option<Self> {
         let gauges = &recording.gauges[..];

@@ -130,7 +130,7 @@ fn the_sentences_tell_the_mechanisms_apart() {
     let fill = loss.split_once("% full").unwrap().0.rsplit(' ').next();
     assert!((67..90).contains(&fill.unwrap().parse().unwrap()), "{loss}");
     let page = std::fs::read_to_string(home.path().join("r.html")).unwrap();
-    assert_eq!(page.matches("A few round trips at").count(), 2);
+    assert_eq!(page.matches("A few round trips with").count(), 2);
 
     for (flags, cause) in [
         (
@@ -167,8 +167,9 @@ fn the_study_of_2017_fits_in_a_mail() {
     assert!(mail.lines().all(|line| line.len() <= 72));
     let text = Vec::from_iter(mail.split_whitespace()).join(" ");
     for words in [
-        "Catching up: With 16MiB chunks in place of master, throughput is higher in 2",
-        "gains most is big buffers",
+        "Catching up: With 16MiB chunks in place of master, throughput is 2.",
+        "x at the usual settings",
+        "best variant is big buffers",
         "Under a live load:",
         "overruns",
         "in fsync",

@@ -1,6 +1,7 @@
 //! The largest gain and the largest loss, each laid over its baseline for a few round trips.
 
 use super::difference;
+use super::ranking::at_group;
 use crate::answers::analysis::{Cell, Study, figure_of};
 use crate::lab::run::close_up_of;
 use crate::report::document::{Chart, Document, Event, Line, Panel, Shown, Unit};
@@ -11,7 +12,7 @@ use crate::spec::VARIANT_KEY;
 use crate::values::metric::Metric;
 use crate::values::stats::Verdict;
 
-/// A window gets a panel if it held either run back for this share of the time.
+/// A window or the send buffer gets a panel if it held either run back for this share of the time.
 const HELD_OFTEN: f64 = 0.2;
 /// Shorter fsyncs would only stripe the chart.
 const MUCH_SYNCING: f64 = 0.1;
@@ -98,20 +99,21 @@ fn add_change(document: &mut Document, study: &Study, change: &Change) {
         _ => None,
     };
     let ratio = times(change.cell.estimate(study.metric).comparison);
-    let place = study.label(change.cell);
+    let (name, group) = (compared.shown(change.cell), at_group(study, change.cell));
+    let place = match compared.name.as_str() {
+        VARIANT_KEY => format!("{name}{group}"),
+        setting => format!("{setting} {name}{group}"),
+    };
     if let Some(text) = difference::sentence(&variant, &baseline, is_faster) {
         let label = capitalised(verdict_word(change.verdict, study.metric));
-        document.fact(label, format!("{ratio}x at {place}: {text}."));
+        document.fact(label, format!("{ratio}x with {place}: {text}."));
     }
     let runs = [
         (compared.shown(change.baseline), &*baseline),
-        (compared.shown(change.cell), &*variant),
+        (name, &*variant),
     ];
     document.part(Shown::OnlyOnPage, |page| {
-        page.chart(chart(
-            format!("A few round trips at {place}, over its baseline"),
-            runs,
-        ));
+        page.chart(chart(format!("A few round trips with {place}"), runs));
     });
 }
 
@@ -151,17 +153,20 @@ fn chart(title: String, runs: [(&str, &CloseUp); 2]) -> Chart {
     };
     let [first, second] = runs.map(|it| it.1.send_buffer_bytes);
     queued.level = (first == second).then(|| (first, "the buffer's size".to_owned()));
+    let wakes = panel("The sender's wake-ups so far", Unit::Count, |it| &it.wakes);
+    let (by_buffer, by_receiver) = (
+        is_often(CloseUp::held_by_send_buffer),
+        is_often(|it| it.held_by_receive_window),
+    );
     let panels = [
-        Some(queued),
-        has_unsent.then(|| sizes("In flight", |it| &it.in_flight_kib)),
+        by_buffer.then_some(queued),
+        (has_unsent || !by_buffer).then(|| sizes("In flight", |it| &it.in_flight_kib)),
         is_often(|it| it.held_by_cwnd).then(|| sizes("Congestion window", |it| &it.cwnd_kib)),
-        is_often(|it| it.held_by_receive_window)
-            .then(|| sizes("Receive window", |it| &it.receive_window_kib)),
-        Some(panel("The sender's wake-ups so far", Unit::Count, |it| {
-            &it.wakes
-        })),
+        by_receiver.then(|| sizes("Receive window", |it| &it.receive_window_kib)),
+        by_buffer.then_some(wakes),
     ];
-    let syncing = runs.iter().filter(|it| it.1.syncing >= MUCH_SYNCING);
+    // Fsyncs act on the stream through the receive window.
+    let syncing = (runs.iter()).filter(|it| by_receiver && it.1.syncing >= MUCH_SYNCING);
     let fsyncs = syncing.flat_map(|(name, run)| {
         run.excerpt.fsyncs_ms.iter().map(move |&(from, to)| Event {
             label: format!("fsync with {name}"),

@@ -27,7 +27,7 @@ impl<'a> Tally<'a> {
         Self { metric, cells }
     }
 
-    fn with(&self, verdict: Verdict) -> Vec<&'a Cell<'a>> {
+    pub fn with(&self, verdict: Verdict) -> Vec<&'a Cell<'a>> {
         let has = |cell: &&Cell| cell.estimate(self.metric).comparison.verdict == verdict;
         self.cells.iter().copied().filter(has).collect()
     }
@@ -85,7 +85,7 @@ pub const VERDICTS: [Verdict; 4] = [
     Verdict::Inconclusive,
 ];
 
-fn adjective(verdict: Verdict, metric: Metric) -> &'static str {
+pub fn adjective(verdict: Verdict, metric: Metric) -> &'static str {
     match (verdict, metric.is_better_when_lower()) {
         (Verdict::Faster, false) => "higher",
         (Verdict::Slower, false) => "lower",

@@ -45,7 +45,7 @@ impl Pair<'_> {
                 ratio.ln() / least.ln() >= 1.0
             })
         };
-        let held_by_buffer = 1.0 - slower.held_by_cwnd - slower.held_by_receive_window;
+        let held_by_buffer = slower.held_by_send_buffer();
         let causes = if slower.held_by_cwnd > held_by_buffer.max(slower.held_by_receive_window) {
             vec![favours(self.cwnd(), OF_A_MEAN)]
         } else if slower.held_by_receive_window > held_by_buffer {

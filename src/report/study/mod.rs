@@ -59,7 +59,7 @@ pub fn document(whole: &Study) -> Document {
         latency::add_chart(&mut document, live);
     }
     document.part(Shown::HandedOn, |part| {
-        part.table(answer::targets(whole));
+        part.table(answer::targets(live.unwrap_or(study)));
     });
     provenance::add(&mut document, whole);
 

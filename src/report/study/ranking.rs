@@ -4,12 +4,16 @@
 
 use std::cmp::Reverse;
 
-use super::comparison::{CHANGES, Tally, VERDICTS, other_changed_metrics};
+use super::comparison::{CHANGES, Tally, VERDICTS, adjective, other_changed_metrics};
 use crate::answers::analysis::{Axis, Cell, Study};
+use crate::report::metrics::{times, wording};
 use crate::report::text::{count, listed};
 use crate::spec::VARIANT_KEY;
 use crate::values::metric::Metric;
 use crate::values::stats::Verdict;
+
+/// More changes are counted, not named.
+const MOST_NAMED: usize = 4;
 
 /// The axis of the variants, if there is more than one to rank against the baseline.
 pub fn variants<'a>(study: &'a Study) -> Option<&'a Axis> {
@@ -31,13 +35,51 @@ pub fn subject(study: &Study) -> Option<String> {
     let others = other_changed_metrics(study).into_iter();
     let others = others.filter(|it| !is_rate(it)).map(of_subject);
     let others = others.filter(Tally::has_change);
-    let mut clauses = vec![own.clause(&VERDICTS, true)];
+    let mut clauses = vec![each_change(study, &own).unwrap_or_else(|| own.clause(&VERDICTS, true))];
     clauses.extend(others.map(|it| it.clause(&CHANGES, true)));
     let (baseline, subject) = (&axis.names[0], &axis.names[1]);
     Some(format!(
         "With {subject} in place of {baseline}, {}.",
         clauses.join("; ")
     ))
+}
+
+/// As in `throughput is 2.4x at tcp_wmem 256KiB and 0.73x at rtt 80ms, and the same in the other 2`. None unless
+/// there are a few changes.
+fn each_change(study: &Study, tally: &Tally) -> Option<String> {
+    let change = |cell: &Cell| {
+        let ratio = times(cell.estimate(study.metric).comparison);
+        format!("{ratio}x{}", at_group(study, cell))
+    };
+    let changed = CHANGES.into_iter().flat_map(|verdict| tally.with(verdict));
+    let mut parts: Vec<_> = changed.map(change).collect();
+    if !(1..=MOST_NAMED).contains(&parts.len()) || tally.cells.len() == 1 {
+        return None;
+    }
+    for verdict in [Verdict::NoDifference, Verdict::Inconclusive] {
+        let (word, others) = (adjective(verdict, study.metric), tally.with(verdict).len());
+        parts.extend((others > 0).then(|| format!("{word} in {}", count(others, "other set-up"))));
+    }
+    Some(format!(
+        "{} is {}",
+        wording(study.metric).noun,
+        listed(&parts)
+    ))
+}
+
+/// As in ` at rtt 80ms with fsync 2ms`. Empty where there is only one group.
+pub fn at_group(study: &Study, cell: &Cell) -> String {
+    let axes = study.group_axes().iter();
+    let axes = axes.filter(|axis| !study.is_usual(axis, axis.rank(&cell.setup)));
+    let values: Vec<_> = axes
+        .map(|it| format!("{} {}", it.name, it.shown(cell)))
+        .collect();
+    match &values[..] {
+        [] if study.group_axes().is_empty() => String::new(),
+        [] => " at the usual settings".to_owned(),
+        [only] => format!(" at {only}"),
+        [first, others @ ..] => format!(" at {first} with {}", listed(others)),
+    }
 }
 
 /// Which variant gains most, in how many groups.
@@ -65,5 +107,5 @@ pub fn winners(study: &Study) -> Option<String> {
         _ => format!("{name} in {wins}"),
     };
     let places: Vec<_> = wins.iter().enumerate().map(place).collect();
-    (!places.is_empty()).then(|| format!("The variant that gains most is {}.", listed(&places)))
+    (!places.is_empty()).then(|| format!("The best variant is {}.", listed(&places)))
 }
