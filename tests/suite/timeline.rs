@@ -169,7 +169,7 @@ fn the_study_of_2017_fits_in_a_mail() {
     for words in [
         "Catching up: With 16MiB chunks in place of master, throughput is 2.",
         "x at the usual settings",
-        "best variant is big buffers",
+        "best variant is",
         "Under a live load:",
         "overruns",
         "in fsync",

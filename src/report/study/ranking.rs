@@ -8,7 +8,7 @@ use super::comparison::{CHANGES, Tally, VERDICTS, adjective, other_changed_metri
 use crate::answers::analysis::{Axis, Cell, Study};
 use crate::report::metrics::{times, wording};
 use crate::report::text::{count, listed};
-use crate::spec::VARIANT_KEY;
+use crate::spec::{Setting, VARIANT_KEY};
 use crate::values::metric::Metric;
 use crate::values::stats::Verdict;
 
@@ -31,7 +31,13 @@ pub fn subject(study: &Study) -> Option<String> {
     };
     let own = Some(of_subject(study.metric)).filter(|it| !it.cells.is_empty())?;
     // A second rate would only repeat the first, or the load's own.
-    let is_rate = |metric: &Metric| [Metric::Throughput, Metric::Replay].contains(metric);
+    let is_rate = |metric: &Metric| match metric {
+        Metric::Commits => study
+            .cells
+            .iter()
+            .all(|it| it.setup.has(Setting::CommitRate)),
+        _ => [Metric::Throughput, Metric::Replay].contains(metric),
+    };
     let others = other_changed_metrics(study).into_iter();
     let others = others.filter(|it| !is_rate(it)).map(of_subject);
     let others = others.filter(Tally::has_change);
