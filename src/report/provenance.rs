@@ -49,7 +49,12 @@ pub fn add(document: &mut Document, study: &Study) {
             .map(|(name, value)| format!("{name} {value}"))
             .collect();
         part.fact("Settings", fixed.join(", "));
-        for (name, settings) in study.variants() {
+        let variants = study.variants();
+        for (index, (name, settings)) in variants.iter().enumerate() {
+            // The others are told by what they change.
+            let is_news = |it: &&String| index == 0 || !variants[0].1.contains(it);
+            let mut settings: Vec<_> = settings.iter().filter(is_news).cloned().collect();
+            settings.extend(settings.is_empty().then(|| "no change".to_owned()));
             part.fact("Variant", format!("{name}: {}", settings.join(", ")));
         }
         part.fact("Assumed", assumptions(study).unwrap_or_default());

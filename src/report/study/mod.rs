@@ -21,7 +21,8 @@ use super::cluster::ClusterSection;
 use super::document::{Document, Shown, Tone};
 use super::metrics::subject;
 use super::{provenance, servers, warnings};
-use crate::answers::analysis::Study;
+use crate::answers::analysis::{Cell, Study};
+use crate::results::LoadVerdict;
 
 /// More cells go in a grid.
 const MOST_ROWS: usize = 12;
@@ -59,7 +60,11 @@ pub fn document(whole: &Study) -> Document {
         latency::add_chart(&mut document, live);
     }
     document.part(Shown::HandedOn, |part| {
-        part.table(answer::targets(live.unwrap_or(study)));
+        // The answer already says that all keep up.
+        let is_met = |it: &Cell| it.verdict() <= Some(LoadVerdict::Yes);
+        if live.is_none_or(|live| !live.cells.iter().all(is_met)) {
+            part.table(answer::targets(live.unwrap_or(study)));
+        }
     });
     provenance::add(&mut document, whole);
 

@@ -51,7 +51,7 @@ pub fn subject(study: &Study) -> Option<String> {
 }
 
 /// As in `throughput is 2.4x at tcp_wmem 256KiB and 0.73x at rtt 80ms, and the same in the other 2`. None unless
-/// there are a few changes.
+/// there are few to name.
 fn each_change(study: &Study, tally: &Tally) -> Option<String> {
     let change = |cell: &Cell| {
         let ratio = times(cell.estimate(study.metric).comparison);
@@ -59,18 +59,20 @@ fn each_change(study: &Study, tally: &Tally) -> Option<String> {
     };
     let changed = CHANGES.into_iter().flat_map(|verdict| tally.with(verdict));
     let mut parts: Vec<_> = changed.map(change).collect();
-    if !(1..=MOST_NAMED).contains(&parts.len()) || tally.cells.len() == 1 {
+    let noun = wording(study.metric).noun;
+    let has_interval = |it: &&Cell| it.estimate(study.metric).comparison.interval.is_some();
+    if parts.is_empty() && tally.cells.len() <= MOST_NAMED && tally.cells.iter().all(has_interval) {
+        let all = listed(&Vec::from_iter(tally.cells.iter().copied().map(change)));
+        return Some(format!("{noun} is {all}, which is within the error"));
+    }
+    if !(1..=MOST_NAMED).contains(&parts.len()) {
         return None;
     }
     for verdict in [Verdict::NoDifference, Verdict::Inconclusive] {
         let (word, others) = (adjective(verdict, study.metric), tally.with(verdict).len());
         parts.extend((others > 0).then(|| format!("{word} in {}", count(others, "other set-up"))));
     }
-    Some(format!(
-        "{} is {}",
-        wording(study.metric).noun,
-        listed(&parts)
-    ))
+    Some(format!("{noun} is {}", listed(&parts)))
 }
 
 /// As in ` at rtt 80ms with fsync 2ms`. Empty where there is only one group.

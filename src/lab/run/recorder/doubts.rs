@@ -4,6 +4,7 @@ use super::schedule::{ENOUGH_DELIVERIES, Schedule};
 use super::stream::{StreamRecord, Window};
 use super::warmup::expected_losses;
 use crate::results::{Outcomes, Payload, StreamMeasurement, Warning};
+use crate::spec::STEADY_DURATION;
 use crate::values::units::Rate;
 
 /// The halves of a steady window differ by less than this; under loss, by less than three times this.
@@ -59,7 +60,10 @@ pub fn why_unsettled(
     schedule: &Schedule,
     window: &Window,
 ) -> Option<Warning> {
-    if schedule.warmup.was_cut_short {
+    // Under loss the window saws for ever, and a run that spans many of its teeth needs no steady start.
+    let for_losses = (stream.spec.story.time_for_losses).filter(|&it| it > STEADY_DURATION);
+    let spans_losses = for_losses.is_some() && stream.spec.measuring.duration() >= for_losses;
+    if schedule.warmup.was_cut_short && !spans_losses {
         return Some(Warning::NeverSettled);
     }
     let link = stream.link();
