@@ -101,7 +101,7 @@ fn announce_link(choices: &Choices, scope: Scope, is_modelled: bool) -> Result<(
     let links = choices.values(Setting::Link);
     let is_auto = links.is_empty() || links.iter().any(|kind| kind == "auto");
     if is_auto && Setting::Link.declaration().applies_to(scope) {
-        let needs_tun = choices.has(Setting::Uplink) || choices.has_setting_for_keeping_wal();
+        let needs_tun = choices.has(Setting::Uplink);
         let choice = link::choose_for_links(link::LinkKind::Auto, needs_tun)?;
         if is_modelled && choice.kind != link::LinkKind::Model {
             output::say(format_args!(

@@ -91,9 +91,6 @@ pub fn run(args: Args) -> Result<()> {
             Event::Second(second) => output::say(progress_line(second)),
             Event::Preparing(step) => output::say(step),
             Event::Playing(WhatIf::Advice) => output::say("running again with the advice"),
-            Event::Playing(WhatIf::BaseBackup) => {
-                output::say("running with a backlog and no replies, for the rate of the copy")
-            }
             Event::Playing(_) => output::say("running with a backlog, for the headroom"),
         },
     )?;

@@ -77,6 +77,7 @@ struct Link {
     /// The host at the near end, if it is not the upstream's own.
     sending_host: Option<HostId>,
     downstream: HostId,
+    is_on_primary_line: bool,
 }
 
 /// An id means something only in the topology that gave it. With another id, a method may panic.
@@ -86,7 +87,7 @@ pub struct Topology {
     links: Vec<Link>,
     /// The TCP settings of each host.
     hosts: Vec<TcpSettings>,
-    /// What every link from the primary begins on. Only its bandwidth and its queue act on packets.
+    /// What links from the primary begin on. Only its bandwidth and its queue act on packets.
     primary_line: Option<Impairments>,
 }
 
@@ -129,6 +130,7 @@ impl Topology {
             upstream,
             sending_host: None,
             downstream,
+            is_on_primary_line: false,
         });
         link
     }
@@ -140,10 +142,19 @@ impl Topology {
         self.hosts.push(tcp);
     }
 
-    /// Call once the primary has all its links. Without a `queue`, it gets that of the longest of them.
-    pub fn share_primary_line(&mut self, bandwidth: Rate, queue: Option<Size>) {
-        let from_primary = self.links().filter(|&link| self.leaves_primary(link));
-        let longest = from_primary.map(|it| self.link(it)).max_by_key(|it| it.rtt);
+    /// The links to `standbys` begin on one line. Without a `queue`, it gets that of the longest of them.
+    pub fn share_primary_line(
+        &mut self,
+        standbys: &[NodeId],
+        bandwidth: Rate,
+        queue: Option<Size>,
+    ) {
+        for &standby in standbys {
+            let link = self.uplink(standby).link;
+            self.links[link.index()].is_on_primary_line = true;
+        }
+        let links = standbys.iter().map(|&it| self.link_to(it));
+        let longest = links.max_by_key(|it| it.rtt);
         self.primary_line = longest.map(|longest| Impairments {
             rtt: longest.rtt,
             mtu: longest.mtu,
@@ -157,8 +168,19 @@ impl Topology {
         self.primary_line.as_ref()
     }
 
-    pub fn leaves_primary(&self, link: LinkId) -> bool {
-        self.links[link.index()].upstream == NodeId::PRIMARY
+    pub fn is_on_primary_line(&self, link: LinkId) -> bool {
+        self.links[link.index()].is_on_primary_line
+    }
+
+    /// The primary's line, if the link to `standby` begins on it.
+    pub fn line_to(&self, standby: NodeId) -> Option<&Impairments> {
+        let link = self.uplink(standby).link;
+        self.primary_line()
+            .filter(|_| self.is_on_primary_line(link))
+    }
+
+    pub fn standbys_on_primary_line(&self) -> impl Iterator<Item = NodeId> {
+        self.standbys().filter(|&it| self.line_to(it).is_some())
     }
 
     /// From `start` on, nothing gets to or from the primary.

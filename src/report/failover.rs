@@ -2,7 +2,7 @@
 
 use super::document::{Column, Document, Table};
 use super::text::{count, seconds, size};
-use crate::results::{FailoverOutcome, RunResult, StandbyResult};
+use crate::results::{FailoverOutcome, Limit, RunResult, StandbyResult};
 use crate::spec::Setting;
 use crate::values::words;
 
@@ -11,46 +11,107 @@ const GIB: f64 = 1024.0 * 1024.0 * 1024.0;
 pub fn add(document: &mut Document, run: &RunResult) {
     if let Some(failover) = &run.failover {
         document.fact("Failover", describe(run, failover));
+        if let Some(given) = &failover.at_given_time {
+            document.fact("Failover", describe(run, given));
+        }
+        document.table(to_each_standby(run, failover));
+        document.note(caveats(run));
     }
     document.fact("A month", traffic(run).unwrap_or_default());
-    let columns = ["loses", "of WAL", "commits", "writable after"].map(Column::number);
-    let columns = [Column::key("failover to")].into_iter().chain(columns);
+}
+
+fn caveats(run: &RunResult) -> String {
+    let archive = run.settings.get(Setting::ArchiveRate.name());
+    let standbys = run.cluster_standbys();
+    let sentences = [
+        (
+            archive.is_some_and(|it| it != Setting::ArchiveRate.declaration().default),
+            "The archive counts as lost with the primary.",
+        ),
+        (
+            standbys.len() > 1 && standbys.iter().any(|it| it.limit == Limit::Uplink),
+            "Chance decides each standby's share of a full uplink, so one may lose twice as much.",
+        ),
+    ];
+    let told = sentences
+        .into_iter()
+        .filter_map(|(holds, text)| holds.then_some(text));
+    Vec::from_iter(told).join(" ")
+}
+
+fn to_each_standby(run: &RunResult, chosen: &FailoverOutcome) -> Table {
+    let headings = match chosen.is_worst {
+        true => ["RPO", "of WAL", "commits", "RTO"],
+        false => ["loses", "of WAL", "commits", "writable after"],
+    };
+    let given = chosen.at_given_time.as_deref();
+    let given = format!("loses {}", when(run, given.unwrap_or(chosen)));
+    let columns = [Column::key("failover to")]
+        .into_iter()
+        .chain(headings.map(Column::number));
     let row = |it: &FailoverOutcome| {
+        let finite = |text: String| {
+            if it.grows_without_end {
+                String::new()
+            } else {
+                text
+            }
+        };
         [
             it.standby.clone(),
-            seconds(it.lost_seconds),
-            size(it.lost_bytes as f64),
-            it.lost_commits.map(|it| it.to_string()).unwrap_or_default(),
+            if it.grows_without_end {
+                "endless".to_owned()
+            } else {
+                seconds(it.lost_seconds)
+            },
+            finite(size(it.lost_bytes as f64)),
+            finite(it.lost_commits.map(|it| it.to_string()).unwrap_or_default()),
             seconds(it.writable_after_seconds),
+            (it.at_given_time.as_deref())
+                .map(|it| lost(it).unwrap_or("nothing".to_owned()))
+                .unwrap_or_default(),
         ]
     };
     let each = run.cluster_standbys().iter();
     let each = each.filter_map(|it| it.if_promoted.as_deref());
-    document.table(Table::new(columns).with_rows(each.map(row)));
+    Table::new(columns.chain([Column::text(&given)])).with_rows(each.map(row))
+}
+
+/// A time that was given by the clock is told by it.
+fn when(run: &RunResult, failover: &FailoverOutcome) -> String {
+    let given = run.settings.get(Setting::Failover.name());
+    let clock = given.and_then(|it| it.split('/').find(|it| it.contains(':')));
+    match clock.filter(|_| !failover.is_worst) {
+        Some(clock) => format!("at {clock}"),
+        None => format!("after {}", seconds(failover.at_seconds)),
+    }
+}
+
+/// As in `4.0 s (32.0 MiB, 2000 commits)`. None if nothing is lost.
+fn lost(failover: &FailoverOutcome) -> Option<String> {
+    let commits = failover.lost_commits.map(|it| count(it as usize, "commit"));
+    (failover.lost_bytes > 0 || failover.lost_commits > Some(0)).then(|| {
+        format!(
+            "{} ({}{})",
+            seconds(failover.lost_seconds),
+            size(failover.lost_bytes as f64),
+            commits.map(|it| format!(", {it}")).unwrap_or_default()
+        )
+    })
 }
 
 fn describe(run: &RunResult, failover: &FailoverOutcome) -> String {
-    let typed = run.settings.get(Setting::Failover.name());
-    let time = match typed.filter(|it| it.contains(':')) {
-        Some(clock) => format!("at {clock}"),
-        None => format!("after {}", seconds(failover.at_seconds)),
-    };
+    let time = when(run, failover);
     let (name, up_to) = (
         &failover.standby,
         if failover.is_worst { "up to " } else { "" },
     );
-    let commits = failover.lost_commits.map(|it| count(it as usize, "commit"));
-    let lost = match (failover.lost_bytes, failover.lost_commits) {
-        (0, None | Some(0)) => "nothing that was committed".to_owned(),
-        (bytes, _) => format!(
-            "{up_to}the last {} ({}{})",
-            seconds(failover.lost_seconds),
-            size(bytes as f64),
-            commits.map(|it| format!(", {it}")).unwrap_or_default()
-        ),
-    };
+    let lost = lost(failover).map_or("nothing that was committed".to_owned(), |lost| {
+        format!("{up_to}the last {lost}")
+    });
     let loss = match (failover.is_worst, failover.lost_bytes) {
-        (true, 0) => format!("One at any time loses {lost}."),
+        _ if failover.grows_without_end => format!("One to {name} loses ever more."),
+        (true, 0) => format!("One at any time loses {lost}, so the RPO is 0."),
         (true, _) => format!("The worst is {time}, to {name}. It loses {lost}."),
         (false, _) => format!("One {time}, to {name}, loses {lost}."),
     };
@@ -70,6 +131,11 @@ fn describe(run: &RunResult, failover: &FailoverOutcome) -> String {
     let groups = [
         ("Safe to promote", &failover.safe_to_promote, has_quorum),
         ("Can follow it", &failover.following, true),
+        (
+            "Too far behind to follow it without the archive",
+            &failover.too_far_behind,
+            true,
+        ),
         ("In need of pg_rewind", &failover.needing_rewind, true),
     ];
     let groups = groups

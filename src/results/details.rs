@@ -149,7 +149,7 @@ objects! {
         pub max_ms: Option<f64>,
     }
 
-    /// Copying a base backup, and catching up afterwards. It is computed from rates, not run.
+    /// Copying a base backup, and catching up afterwards.
     pub struct Seeding {
         /// The time and the rate of the base backup.
         pub copy_seconds: f64,
@@ -161,12 +161,8 @@ objects! {
         pub catch_up_seconds: Option<f64>,
         /// See above.
         pub total_seconds: Option<f64>,
-        /// The copy's time with `pg_basebackup -X stream`.
-        pub copy_seconds_with_wal_stream: f64,
-        /// All this in words, and how to take the backup.
+        /// All this in words.
         pub summary: String,
-        /// See above.
-        pub advice: String,
     }
 
     /// The sender's socket.

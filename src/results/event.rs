@@ -25,6 +25,10 @@ explained! {
         Restoring = "restoring",
         /// The primary had no room for another segment. It stops, and so does the run.
         PgWalFull = "pg-wal-full",
+        /// The `base_backup` began. The standby takes no WAL, and its slot holds all that is written.
+        CopyBegan = "copy-began",
+        /// The standby has its copy, and starts.
+        CopyEnded = "copy-ended",
         /// A `replay_pause` began. The standby still receives and flushes WAL.
         ReplayPaused = "replay-paused",
         /// A `replay_pause` ended.

@@ -29,6 +29,12 @@ objects! {
         pub following: Vec<String>,
         /// See above.
         pub needing_rewind: Vec<String>,
+        /// Those that need older WAL than it is sure to have, where WAL is finite. It has no slots for them.
+        pub too_far_behind: Vec<String>,
+        /// With `worst`: it gets no WAL any more, so the loss goes on growing after the run.
+        pub grows_without_end: bool,
+        /// The same object for a time that is given beside `worst`.
+        pub at_given_time: Option<AnotherFailover>,
     }
 
     pub struct Failovers {
@@ -36,5 +42,26 @@ objects! {
         pub chosen: FailoverOutcome,
         /// To each standby, in the topology's order.
         pub each: Vec<FailoverOutcome>,
+    }
+}
+
+/// One failover within another. It lists no fields, since that list would never end.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct AnotherFailover(Box<FailoverOutcome>);
+
+impl crate::values::fields::Fields for AnotherFailover {}
+
+impl From<FailoverOutcome> for AnotherFailover {
+    fn from(outcome: FailoverOutcome) -> Self {
+        Self(Box::new(outcome))
+    }
+}
+
+impl std::ops::Deref for AnotherFailover {
+    type Target = FailoverOutcome;
+
+    fn deref(&self) -> &FailoverOutcome {
+        &self.0
     }
 }

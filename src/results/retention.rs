@@ -1,5 +1,7 @@
 //! What became of the WAL in a run where it is finite.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::details::objects;
@@ -17,6 +19,8 @@ pub struct KeptWal {
     pub lacks_wal: bool,
     /// It can never stream again.
     pub is_stranded: bool,
+    /// A standby that restores is refused only once it has all that the archive has.
+    pub stranded_at: Option<Duration>,
 }
 
 objects! {
@@ -32,7 +36,7 @@ objects! {
         pub restored_bytes: u64,
         /// Whether the standby can stream again.
         pub streams_again: bool,
-        /// If not, the time to copy `data_size`.
+        /// The time to copy `data_size`, if it has lost its WAL.
         pub new_copy_seconds: Option<f64>,
     }
 }

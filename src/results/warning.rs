@@ -93,8 +93,6 @@ pub enum Warning {
 
     WhileMeasuringHeadroom(Box<Warning>),
     HeadroomRunFailed(Failure),
-    WhileMeasuringTheCopy(Box<Warning>),
-    SeedingIsUnknown(Option<Failure>),
     AdviceRunFailed(Failure),
     AdviceCannotBeTried,
 
@@ -120,8 +118,6 @@ impl Warning {
             Self::OfStandby(_, warning) => warning.kind(),
             Self::VolumeIsWrittenLive { .. } => "volume-is-written-live",
             Self::VolumeTakesLong { .. } => "volume-takes-long",
-            Self::WhileMeasuringTheCopy(_) => "while-measuring-the-copy",
-            Self::SeedingIsUnknown(_) => "seeding-is-unknown",
             Self::Wal(_) => "wal",
             Self::TransactionsFailed { .. } => "transactions-failed",
             Self::EndedInWarmup(_) => "ended-in-warmup",
@@ -167,8 +163,6 @@ impl Warning {
             | Self::SettlesByChance { .. } => Doubt::Fidelity,
             Self::WhileMeasuringHeadroom(_)
             | Self::HeadroomRunFailed(_)
-            | Self::WhileMeasuringTheCopy(_)
-            | Self::SeedingIsUnknown(_)
             | Self::AdviceRunFailed(_)
             | Self::AdviceCannotBeTried => Doubt::FollowUp,
         }
@@ -222,22 +216,10 @@ impl fmt::Display for Warning {
             ),
             Self::VolumeTakesLong { volume, takes } => write!(
                 f,
-                "all {volume} are sent as WAL, which is at least {} on this link; base_backup computes the time \
+                "all {volume} are sent as WAL, which is at least {} on this link; base_backup finds the time \
                  of such a copy in seconds",
                 words::time(*takes)
             ),
-            Self::WhileMeasuringTheCopy(warning) => {
-                write!(f, "measuring the rate of the copy: {warning}")
-            }
-            Self::SeedingIsUnknown(None) => f.write_str(
-                "the seeding is not computed, since the runs did not give the rates that it needs",
-            ),
-            Self::SeedingIsUnknown(Some(failure)) => {
-                write!(
-                    f,
-                    "the seeding is not computed, since the run for the rate of the copy failed: {failure}"
-                )
-            }
             Self::Wal(warning) => warning.fmt(f),
             Self::CascadingCandidate(name) => write!(
                 f,

@@ -25,8 +25,6 @@ pub const WARNING_GLOSSARY: &[Entry] = &[
     Entry::new("model-misses-autotuning", "Accidents of timing in the first second decide how fast Linux runs here. The warning gives the range; plan for its lower end."),
     Entry::new("headroom-run-failed", "The same set-up could not be played with a backlog, so the headroom is not known."),
     Entry::new("while-measuring-headroom", "The machine was too busy while the capacity was measured."),
-    Entry::new("while-measuring-the-copy", "The run that gave the rate of the base backup had a warning."),
-    Entry::new("seeding-is-unknown", "The runs did not give the rates that seeding needs."),
     Entry::new("advice-run-failed", "The run with the advice failed, so the advice is not verified."),
     Entry::new("advice-cannot-be-tried", "The advice changes nothing that the lab can set."),
 ];

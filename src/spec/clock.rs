@@ -55,6 +55,9 @@ impl Clock {
     /// The events of `text`, each with its start as an elapsed time.
     fn translate(&self, setting: Setting, text: &str) -> Result<String, BadValue> {
         let translate_one = |event: &str| {
+            if !event.contains(':') {
+                return Ok(event.to_owned());
+            }
             let (start, length) = event.split_at(event.find('+').unwrap_or(event.len()));
             Ok(self.elapsed(start)?.spell() + length)
         };
@@ -64,6 +67,18 @@ impl Clock {
 }
 
 impl Settings {
+    /// The time of day at which the run starts. None unless some event was given by the clock.
+    pub(super) fn clock_start(&self) -> Option<TimeOfDay> {
+        let is_on_the_clock = |settings: Self| {
+            let mut events = DECLARATIONS.iter().filter(|it| it.kind == Kind::Events);
+            events.any(|it| has_clock_times(it.setting, &settings.get(it.setting)))
+        };
+        let mut standbys = self.topology().standbys().map(|it| self.of_standby(it));
+        Clock::of(self)
+            .start
+            .filter(|_| standbys.any(is_on_the_clock))
+    }
+
     /// The same, with every clock time counted from the start of the run.
     pub(super) fn with_elapsed_times(&self) -> Result<Self> {
         let (clock, mut settings) = (Clock::of(self), self.clone());

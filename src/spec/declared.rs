@@ -102,6 +102,8 @@ settings! {
         ReturnBandwidth(return_bandwidth): OrAuto<RateLimit> = "auto", "RATE", [Run, Link];
         /// The bandwidth of the one line that all of the primary's standbys share, before each has its own link
         Uplink(uplink): RateLimit = "unlimited", "RATE", [Run];
+        /// The standby's WAL crosses the uplink. Turn it off for one in the primary's own network
+        UseUplink(use_uplink): bool = "on", "on|off", [Run];
         /// What a GiB across the standby's link costs, as in 0.02
         PricePerGib(price_per_gib): Option<Price> = "none", "PRICE", [Run];
         /// How much may wait to enter the link before packets are dropped; auto is bandwidth times rtt
@@ -208,7 +210,7 @@ settings! {
         /// How fast the primary writes WAL: unlimited (more is always waiting), 30MiB/s, a burst (64MiB/10s), repeating steps
         /// (80MiB/s@2s+0@8s), or trace:FILE
         WalRate(wal_rate): WalRate = "unlimited", "RATE", [Run, Sender];
-        /// The size of a cluster that a new standby copies before it streams. The times are computed from short runs
+        /// The size of a cluster that a new standby copies before it streams
         BaseBackup(base_backup): Option<Size> = "none", "SIZE", [Run];
         /// What a transaction does: messages (writes WAL and touches no row), tpcb-like or simple-update (pgbench's
         /// scripts), random-index, bulk, or script:FILE for a pgbench script of your own
@@ -259,7 +261,8 @@ settings! {
         RestoreRate(restore_rate): Option<RateLimit> = "none", "RATE", [Run];
     }
     "Events" {
-        /// When the primary is lost for good, as in 90s or 02:20. worst finds the moment that loses the most
+        /// When the primary is lost for good, as in 90s or 02:20. worst finds the moment that loses the most, and
+        /// worst/02:20 looks at that time too
         Failover(failover): Option<FailoverTime> = "none", "TIME|worst", [Run];
         /// The standby to promote; auto is the one that has the most WAL
         FailoverTo(failover_to): OrAuto<NodeName> = "auto", "NAME", [Run];

@@ -85,7 +85,7 @@ impl Settings {
             self.get(*setting) != setting.declaration().default || self.named.any_has(*setting)
         };
         if self.failover.is_none() && OF_A_FAILOVER.iter().any(is_asked) {
-            self.failover = Some(FailoverTime::Worst);
+            self.failover = Some(FailoverTime::WORST);
         }
     }
 
@@ -112,14 +112,14 @@ pub fn check(settings: &Settings) -> Result<()> {
         let reason = unknown(&name.0, &settings.standby_names()).0;
         return refuse(S::FailoverTo, &reason);
     }
-    if settings.failover == Some(FailoverTime::Worst) && settings.postgres.is_some() {
+    if settings.failover.is_some_and(|it| it.is_worst) && settings.postgres.is_some() {
         let reason = "a real primary can be lost only once; give failover a time, such as the one \
                       that a run without --postgres finds";
         return refuse(S::Failover, reason);
     }
     let elapsed = settings.with_elapsed_times()?;
     let story = Story::of(&elapsed, &elapsed.topology());
-    let Some(lost) = story.primary_lost else {
+    let Some(lost) = elapsed.failover.and_then(FailoverTime::elapsed) else {
         return Ok(());
     };
     if lost < TIME_TO_CONNECT {
@@ -127,12 +127,12 @@ pub fn check(settings: &Settings) -> Result<()> {
         return refuse(S::Failover, reason);
     }
     let mut others = story.events.iter().filter(|it| it.setting != S::Failover);
-    match others.find(|it| it.span.start >= lost) {
+    match others.find(|it| story.primary_lost.is_some() && it.span.start >= lost) {
         Some(late) => refuse(
             S::Failover,
             &format!(
-                "it ends the run after {}, and the {} begins only after {}; leave that out, or give \
-                 a later time from the start of the run",
+                "it ends the run after {}, and the {} begins only after {}; leave that out, give \
+                 a later time, or put worst/ before this one to play on",
                 words::time(lost),
                 late.setting.name(),
                 words::time(late.span.start)

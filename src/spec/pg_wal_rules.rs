@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Setting as S;
 use super::rules::{Exclusion, cannot_obey, neutral};
-use super::{Choices, Setting, Settings};
+use super::{Setting, Settings};
 use crate::network::link::LinkKind;
 use crate::network::shaper::Outage;
 use crate::network::topology::{NodeId, Topology};
@@ -57,11 +57,6 @@ pub const EXCLUSIONS: &[Exclusion] = &[
         reason: "it is for WAL, which rows and connections replace",
     },
     Exclusion {
-        holds: |settings| settings.base_backup.is_some(),
-        settings: OF_PG_WAL,
-        reason: "the answer for a base_backup is computed, and says how much WAL to allow for it",
-    },
-    Exclusion {
         holds: |settings| settings.postgres.is_some() && settings.workload != Script::Messages,
         settings: OF_PG_WAL,
         reason: "under a workload, real servers have slots without a limit and take max_wal_size \
@@ -86,14 +81,10 @@ pub const EXCLUSIONS: &[Exclusion] = &[
     },
 ];
 
-pub(super) fn limits_wal(settings: &Settings) -> bool {
+fn limits_wal(settings: &Settings) -> bool {
+    let is_live = settings.clients > 0 || settings.wal_rate != WalRate::Backlog;
     OF_PG_WAL.iter().any(|&it| settings.get(it) != neutral(it))
-}
-
-impl Choices {
-    pub fn has_setting_for_keeping_wal(&self) -> bool {
-        OF_PG_WAL.iter().any(|&it| self.has(it))
-    }
+        || (is_live && settings.base_backup.is_some())
 }
 
 impl Settings {
@@ -106,7 +97,13 @@ impl Settings {
             restore_rate: own.restore_rate,
             apply_rate: own.apply_rate,
             retry_interval: own.wal_retrieve_retry_interval,
+            stalls: own
+                .replay_pause
+                .iter()
+                .chain(own.disk_stall.iter())
+                .collect(),
             outages: own.outage,
+            copy: None,
         };
         Some(Config {
             major_version: self.pg_version.major(),
@@ -226,28 +223,13 @@ fn ranges(settings: &Settings) -> [Rule; 11] {
     ]
 }
 
-fn set_up(settings: &Settings, config: &Config) -> [Rule; 7] {
-    const STALL: &str = "a stall cannot be played where WAL is finite; leave out the settings for \
-                         keeping WAL, or give an outage";
+fn set_up(settings: &Settings, config: &Config) -> [Rule; 3] {
     [
         (
-            S::Failover,
-            settings.failover.is_none(),
-            "a failover, which max_data_loss and max_failover_time imply, cannot be played where \
-             WAL is finite; leave out the settings for keeping WAL",
-        ),
-        (
             S::Link,
-            settings.link != LinkKind::Netem,
-            "finite WAL is not played on netem; use --link tun",
+            settings.postgres.is_none() || matches!(settings.link, LinkKind::Tun | LinkKind::Netem),
+            "real servers with finite WAL need --link tun or netem",
         ),
-        (
-            S::Link,
-            settings.postgres.is_none() || settings.link == LinkKind::Tun,
-            "real servers with finite WAL need --link tun",
-        ),
-        (S::ReplayPause, settings.replay_pause.is_empty(), STALL),
-        (S::DiskStall, settings.disk_stall.is_empty(), STALL),
         (
             S::PgVersion,
             config.major_version >= Config::OLDEST_VERSION,

@@ -51,8 +51,8 @@ impl Settings {
 
     fn has_long_story(&self) -> bool {
         let story = self.story();
-        self.measured_time(&story)
-            .is_some_and(|duration| story.is_long(duration))
+        let duration = self.measured_time(&story);
+        self.base_backup.is_some() || duration.is_some_and(|duration| story.is_long(duration))
     }
 
     /// Results name the usual 10 s as such, so a run merges with one that asked for them.
@@ -72,8 +72,7 @@ impl Settings {
         rules::check_ranges(&settings)?;
         settings.take_profile(&is_given);
         if has_link {
-            let needs_tun = settings.uplink != RateLimit::Unlimited
-                || super::pg_wal_rules::limits_wal(&settings);
+            let needs_tun = settings.uplink != RateLimit::Unlimited;
             settings.link = link::choose_for_links(settings.link, needs_tun)?.kind;
         }
         settings.imply_failover();

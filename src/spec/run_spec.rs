@@ -18,7 +18,7 @@ use crate::protocol::wire::rows::RowSizes;
 use crate::replication::primary::{Load, Script, SyncRule, SynchronousCommit};
 use crate::replication::{pg_wal, receiver, sender};
 use crate::values::failure::{Failure, Result};
-use crate::values::units::{Moment, Price, Rate, Size};
+use crate::values::units::{Moment, Price, Rate, Size, TimeOfDay};
 use crate::wal::lsn::{Lsn, SegmentSize};
 
 #[derive(Debug, Clone)]
@@ -53,7 +53,7 @@ pub enum Workload {
 pub struct WalStream {
     pub load: Load,
     pub targets: Targets,
-    /// What the standby copies before it streams. No run sends it: the judge computes its time.
+    /// What the standby copies before it streams. [`RunSpec::with_copy`] puts it into the story.
     pub base_backup: Option<Size>,
     pub sender: sender::Config,
     /// Of synthetic WAL and real servers. The WAL in a directory has its own.
@@ -285,6 +285,13 @@ impl RunSpec {
         Some(self.story.primary_lost.unwrap_or(whole))
     }
 
+    /// The time of day, to the minute, after `elapsed`. None unless some event was given by the clock.
+    pub fn clock_after(&self, elapsed: Duration) -> Option<TimeOfDay> {
+        let time = self.settings.clock_start()?.since(TimeOfDay::MIDNIGHT) + elapsed;
+        let minutes = Duration::from_mins(time.as_secs() / 60);
+        Some(TimeOfDay::after_midnight(minutes))
+    }
+
     pub fn seed(&self) -> u64 {
         self.settings.seed
     }
@@ -294,6 +301,40 @@ impl RunSpec {
             seed,
             ..self.settings.clone()
         })
+    }
+
+    /// The same run, in which the base backup takes `length`. Where nothing else has a time, the load is moved so that
+    /// the copy meets its busiest part.
+    pub fn with_copy(&self, length: Duration) -> Self {
+        let (mut spec, played) = (self.clone(), self.settings.as_played());
+        let Workload::Wal(
+            WalStream {
+                load,
+                pg_wal: Some(config),
+                ..
+            },
+            _,
+        ) = &mut spec.workload
+        else {
+            return spec;
+        };
+        // The standby first streams for a moment, which makes its slot and starts the load. A lost packet delays that.
+        let link = self.topology.link_to(NodeId::FIRST_STANDBY);
+        let wait = if link.loss.fraction() > 0.0 {
+            10_000
+        } else {
+            500
+        };
+        let start = Duration::from_millis(wait) + link.rtt * 6;
+        let copy = Outage { start, length };
+        for standby in config.standbys.values_mut() {
+            standby.copy = Some(copy);
+        }
+        if played.archive_outage.is_empty() {
+            load.wal_rate = played.wal_rate.busiest_in(start, length);
+        }
+        spec.story = Story::with_copy(&played, &self.topology, Some(copy));
+        spec
     }
 
     fn new(settings: Settings) -> Self {
@@ -464,7 +505,8 @@ fn workload(settings: &Settings, topology: &Topology) -> Workload {
             .standbys()
             .map(|standby| (standby, settings.of_standby(standby).plan()))
             .collect(),
-        failover: settings.failover.map(|_| FailoverSpec {
+        failover: settings.failover.map(|time| FailoverSpec {
+            at: time.elapsed(),
             to: settings.standby_to_promote(),
         }),
     };
@@ -494,9 +536,7 @@ pub(super) fn best_rate(topology: &Topology, standby: NodeId) -> Option<Rate> {
     let sharers = u64::from(topology.standbys_on(topology.uplink(standby).link));
     let share = |rate: Rate| Rate::from_bits_per_second(rate.bits_per_second() / sharers);
     let by_window = (!link.rtt.is_zero()).then(|| Rate::of(window(topology, standby), link.rtt));
-    let line = topology
-        .primary_line()
-        .filter(|_| topology.upstream_standby(standby).is_none());
+    let line = topology.line_to(standby);
     link.payload_rate()
         .map(share)
         .into_iter()

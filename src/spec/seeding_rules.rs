@@ -15,13 +15,23 @@ fn seeds(settings: &Settings) -> bool {
 pub const EXCLUSIONS: &[Exclusion] = &[
     Exclusion {
         holds: seeds,
-        settings: &[S::Volume, S::Outage, S::Rows, S::Connections],
-        reason: "with base_backup, short runs of WAL only measure the rates, and the seeding is computed from those",
+        settings: &[S::Volume, S::Rows, S::Connections],
+        reason: "a base_backup is followed by the WAL that the primary has written meanwhile",
+    },
+    Exclusion {
+        holds: seeds,
+        settings: &[S::Outage],
+        reason: "pg_basebackup cannot resume after an outage, so a base_backup is played without one",
+    },
+    Exclusion {
+        holds: seeds,
+        settings: &[S::MaxLag],
+        reason: "a new standby is as far behind as its base_backup takes; ask about the lag without it",
     },
     Exclusion {
         holds: seeds,
         settings: &[S::Postgres],
-        reason: "base_backup is computed from the rates of the simulated pair; give a real standby's replay as apply_rate",
+        reason: "base_backup is played with a simulated standby; give a real standby's replay as apply_rate",
     },
     Exclusion {
         holds: seeds,
@@ -32,7 +42,7 @@ pub const EXCLUSIONS: &[Exclusion] = &[
     Exclusion {
         holds: seeds,
         settings: &[S::Standbys],
-        reason: "base_backup is computed for one standby that has the link to itself; give a run only that link and \
+        reason: "base_backup is played for one standby that has the link to itself; give a run only that link and \
                  the load, as in --rtt 140ms --wal-rate 12MiB/s --base-backup 3TB",
     },
     Exclusion {

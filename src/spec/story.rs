@@ -31,6 +31,20 @@ pub struct PlannedEvent {
     pub span: Outage,
 }
 
+impl PlannedEvent {
+    /// What a sentence calls it.
+    pub fn noun(&self) -> &'static str {
+        match self.setting {
+            Setting::ReplayPause => "pause",
+            Setting::DiskStall => "stall",
+            Setting::BaseBackup => "copy",
+            Setting::Crash => "primary's downtime",
+            Setting::ArchiveOutage => "archive's outage",
+            _ => "outage",
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Story {
     /// That of a load which varies.
@@ -49,16 +63,25 @@ pub struct Story {
 
 impl Story {
     pub(super) fn of(settings: &Settings, topology: &Topology) -> Self {
+        Self::with_copy(settings, topology, None)
+    }
+
+    /// `copy` is the time of the base backup, which only playing it can tell.
+    pub(super) fn with_copy(
+        settings: &Settings,
+        topology: &Topology,
+        copy: Option<Outage>,
+    ) -> Self {
         let mut links = topology.links();
         let is_live = settings.wal_rate != WalRate::Backlog || settings.clients > 0;
-        let events = planned_events(settings, topology);
+        let events = planned_events(settings, topology, copy);
         let is_plain_backlog = !is_live && events.is_empty() && settings.link == LinkKind::Model;
         let times = topology.standbys().map(|it| time_for_losses(topology, it));
         Self {
             period: settings.wal_rate.varies_over(),
             time_for_losses: times.flatten().max().filter(|_| is_plain_backlog),
             events,
-            primary_lost: settings.failover.and_then(FailoverTime::elapsed),
+            primary_lost: settings.failover.and_then(FailoverTime::ends_the_run),
             outages: topology.outages_of(topology.standbys()),
             waits_for_losses: is_live
                 && settings.link == LinkKind::Model
@@ -137,7 +160,11 @@ fn time_for_losses(topology: &Topology, standby: NodeId) -> Option<Duration> {
     Some(Duration::from_secs(seconds as u64).clamp(STEADY_DURATION, LOSSY_DURATION))
 }
 
-fn planned_events(settings: &Settings, topology: &Topology) -> Vec<PlannedEvent> {
+fn planned_events(
+    settings: &Settings,
+    topology: &Topology,
+    copy: Option<Outage>,
+) -> Vec<PlannedEvent> {
     let mut events = Vec::new();
     let mut plan = |setting, holds_up, spans: &Outages| {
         events.extend(spans.iter().map(|span| PlannedEvent {
@@ -148,6 +175,11 @@ fn planned_events(settings: &Settings, topology: &Topology) -> Vec<PlannedEvent>
     };
     for standby in topology.standbys() {
         let own = settings.of_standby(standby);
+        plan(
+            Setting::BaseBackup,
+            Some(standby),
+            &Outages::from_iter(copy),
+        );
         plan(Setting::Outage, Some(standby), &own.outage);
         plan(Setting::ReplayPause, Some(standby), &own.replay_pause);
         plan(Setting::DiskStall, Some(standby), &own.disk_stall);
@@ -160,11 +192,16 @@ fn planned_events(settings: &Settings, topology: &Topology) -> Vec<PlannedEvent>
     plan(Setting::ArchiveOutage, None, &settings.archive_outage);
     let end = events.iter().map(|it| it.span.end()).max();
     let last_checkpoint = settings.last_checkpoint(topology, end.unwrap_or_default());
-    events.extend(last_checkpoint.map(|span| PlannedEvent {
-        setting: Setting::CheckpointTimeout,
-        holds_up: None,
-        span,
-    }));
+    let plays_on = settings.failover.is_none_or(|it| it.is_worst);
+    events.extend(
+        last_checkpoint
+            .filter(|_| plays_on)
+            .map(|span| PlannedEvent {
+                setting: Setting::CheckpointTimeout,
+                holds_up: None,
+                span,
+            }),
+    );
     events.sort_by_key(|it| it.span.start);
     events
 }

@@ -135,17 +135,30 @@ def growth(stories: Stories) -> None:
     print(f"16 standbys cost {standbys(16) / standbys(2):.1f} times what 2 do (linear: 8)")
 
 
+def disaster(stories: Stories) -> None:
+    own = ["zone,region,far", "zone.rtt=1ms", "far.rtt=200ms"]
+    standbys = " ".join(f"--standby {setting}" for setting in own)
+    buffers = "--tcp-wmem 64MiB --tcp-rmem 64MiB"
+    day = f"{stories.link} {standbys} {stories.steps(DAY)} {buffers} --clients 8 --synchronous-standby-names zone"
+    bad = "--standby far.outage=1h+6h --archive-rate 100MiB/s --restore-rate 100MiB/s --failover worst"
+    plain = run(day).cpu_seconds
+    for name, limit in [("keeps its slot", ""), ("loses its slot", "--max-slot-wal-keep-size 100GB")]:
+        times = run(f"{day} {bad} {limit}").cpu_seconds / plain
+        print(f"A disaster that {name} costs {times:.1f} times the plain day's {plain:.2f} s (target: 3)")
+
+
 def main() -> None:
     kinds = ["steps", "trace", "outages", "clients", "paced", "workload", "cluster", "backlog", "lossy"]
-    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= {*kinds, "growth"}:
-        sys.exit(f"{__doc__}Kinds: {' '.join(kinds)} growth")
-    stories, wanted = Stories(sys.argv[1]), sys.argv[2:] or [*kinds, "growth"]
+    costs = {"growth": growth, "disaster": disaster}
+    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= {*kinds, *costs}:
+        sys.exit(f"{__doc__}Kinds: {' '.join([*kinds, *costs])}")
+    stories, wanted = Stories(sys.argv[1]), sys.argv[2:] or [*kinds, *costs]
     print(f"{stories.link}. The errors are those of a shorter story against its run in full.")
     print_row("", "a day", "played", "faster", "throughput", "peak bytes", "peak time", "catch-up", "p99")
     print_row("target", "", "", "48x", "1%", "2%", "2%", "2%", "10%")
     for kind in wanted:
-        if kind == "growth":
-            growth(stories)
+        if kind in costs:
+            costs[kind](stories)
         else:
             compare(kind, getattr(stories, kind), stories.link)
 

@@ -212,12 +212,8 @@ fn events_that_cannot_go_together_are_refused() {
             "the disk_stall begins only after 20 s",
         ),
         (
-            format!("{MORNING} --max-data-loss 1s --archive-rate 1MiB/s"),
-            "where WAL is finite",
-        ),
-        (
-            format!("{MORNING} --disk-stall 5s+1s --use-slot off"),
-            "where WAL is finite",
+            format!("{MORNING} --failover worst/5s/9s"),
+            "or worst/02:20",
         ),
         (format!("{MORNING} --failover-to paris"), "unknown standby"),
         (

@@ -58,11 +58,15 @@ fn a_slot_is_lost_at_a_checkpoint_and_the_least_limit_survives() {
     let (limit, disk) = (least("least_keep_size_bytes"), least("least_pg_wal_bytes"));
     assert!((40.0..=44.0).contains(&limit), "{limit}");
     let enough = modelled(&format!(
-        "--outage 5s+40s --max-slot-wal-keep-size {limit} --pg-wal-size {disk}"
+        "--outage 5s+40s --max-slot-wal-keep-size {limit} --pg-wal-size {}",
+        disk.ceil()
     ));
     assert_eq!(story(&enough), ["reconnected", "caught-up"]);
-    // The disk is sized for a slot with no limit.
-    let short = modelled(&format!("--outage 5s+40s --pg-wal-size {}", disk - 1.0));
+    // The disk is sized for the worst fall of the checkpoints, which is at most max_wal_size more than the best.
+    let short = modelled(&format!(
+        "--outage 5s+40s --pg-wal-size {}",
+        disk.round() - 23.0
+    ));
     assert!(story(&short).contains(&"pg-wal-full"));
 }
 
@@ -104,7 +108,7 @@ fn a_full_pg_wal_stops_the_primary_whatever_holds_it() {
 #[test]
 fn without_a_slot_only_wal_keep_size_or_the_archive_saves_the_standby() {
     let with = |settings: &str| modelled(&format!("--use-slot off --outage 5s+40s {settings}"));
-    assert_answer(&with(""), "no", "a wal_keep_size of 4");
+    assert_answer(&with(""), "no", "of WAL: a wal_keep_size");
     assert_answer(&with("--wal-keep-size 50MB"), "yes", "catches up");
     let restored = with(ARCHIVE);
     assert_eq!(

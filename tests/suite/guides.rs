@@ -161,6 +161,9 @@ fn every_guide_has_a_test_here() {
 #[test]
 fn the_guides_to_planning_work() {
     Reader::new().follows("seeding");
+    // The model cannot leap while two standbys fight for the uplink.
+    let wider = Reader::new().with("run disaster", "run disaster --no-margins --uplink 4Gbit");
+    wider.follows("disaster");
 }
 
 #[test]

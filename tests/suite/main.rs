@@ -10,6 +10,7 @@ mod check_logical_client;
 mod clusters;
 mod connections;
 mod crashes;
+mod disaster;
 mod docs;
 mod events;
 mod examples;

@@ -337,3 +337,24 @@ fn runs_a_cluster_as_tun_does() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs qemu, busybox-static and Debian's package lists"]
+fn a_standby_behind_netem_restores_and_fails_over() {
+    in_vm(|| {
+        let [netem, model] = ["netem", "model"].map(|link| {
+            run(&format!(
+                "--link {link} --rtt 20ms --bandwidth 10Mbit --wal-rate 512KiB/s --wal-segment-size 1MiB \
+                 --max-wal-size 2MB --use-slot off --archive-rate 20MiB/s --restore-rate 2MiB/s \
+                 --wal-sender-timeout 2s --wal-receiver-timeout 2s --tcp-user-timeout 1s \
+                 --wal-retrieve-retry-interval 500ms --outage 2s+7s --failover 16s"
+            ))
+        });
+        let kinds = |result: &Value| {
+            let events = result["events"].as_array().unwrap().iter();
+            Vec::from_iter(events.map(|it| it["kind"].clone()))
+        };
+        assert!(kinds(&netem).contains(&"restoring".into()));
+        assert_eq!(kinds(&netem), kinds(&model));
+    });
+}

@@ -32,7 +32,6 @@ fn the_times_follow_from_the_link_the_load_and_replay() {
         assert_within(0.02, seeding, "copy_seconds", copy);
         assert_within(0.02, seeding, "retained_wal_bytes", copy * 4.0 * MIB);
         assert_within(0.03, seeding, "catch_up_seconds", copy * 4.0 * MIB / gain);
-        assert!(seeding["summary"].as_str().unwrap().starts_with("Computed"));
         assert_eq!(
             result["limit"],
             if settings.is_empty() {
@@ -89,10 +88,42 @@ fn a_busy_time_that_outlasts_the_copy_delays_the_catching_up() {
     let most_behind = 20.0 * MIB * hour - PAYLOAD * (hour - copy);
     let total = hour + most_behind / (PAYLOAD - MIB);
     assert_within(0.02, &result["seeding"], "total_seconds", total);
-    let advice = result["seeding"]["advice"].as_str().unwrap();
-    let (_, allowed) = advice.split_once("allow ").unwrap();
-    let allowed: f64 = allowed.split_once(" GiB").unwrap().0.parse().unwrap();
-    assert!(allowed * GIB >= most_behind, "{advice}");
+    assert_within(
+        0.02,
+        &result["retention"],
+        "least_keep_size_bytes",
+        most_behind * 1.25,
+    );
+}
+
+#[test]
+fn the_slot_pg_wal_and_the_archive_hold_during_the_copy() {
+    const COPY: &str = "--base-backup 100GB --wal-rate 4MiB/s";
+    // 10GB are written in 2560 s, and a checkpoint ends every two minutes.
+    for (limit, kind) in [
+        ("max-slot-wal-keep-size", "slot-lost"),
+        ("pg-wal-size", "pg-wal-full"),
+    ] {
+        let result = seed(&format!("{COPY} --{limit} 10GB"));
+        let mut events = result["events"].as_array().unwrap().iter();
+        let event = events.find(|it| it["kind"] == kind).expect(kind);
+        assert_within(0.06, event, "at_seconds", 2560.0);
+        let reason = result["answer"]["reason"].as_str().unwrap();
+        assert!(
+            result["answer"]["verdict"] == "no" && reason.contains("of the copy"),
+            "{reason}"
+        );
+    }
+    let restored = seed(&format!(
+        "{COPY} --use-slot off --archive-rate 50MiB/s --restore-rate 20MiB/s"
+    ));
+    let copy = 100.0 * GIB / PAYLOAD;
+    assert_within(
+        0.03,
+        &restored["seeding"],
+        "catch_up_seconds",
+        copy * 4.0 / (20.0 - 4.0),
+    );
 }
 
 #[test]
@@ -132,7 +163,7 @@ fn a_volume_under_a_load_says_what_it_means() {
 }
 
 #[test]
-fn what_the_computation_would_ignore_is_refused() {
+fn what_cannot_go_with_a_copy_is_refused() {
     for (settings, cause) in [
         ("--base-backup 1TB --outage 1s+1s", "outage"),
         ("--base-backup 1TB --standbys 2", "one standby"),
@@ -145,6 +176,7 @@ fn what_the_computation_would_ignore_is_refused() {
             "--base-backup 1TB --workload tpcb-like --clients 2",
             "page images",
         ),
+        ("--base-backup 1000TB --bandwidth 1Mbit", "over a year"),
         ("--base-backup 0", "base_backup must be from 1MiB"),
     ] {
         finish(walsim(&format!("run --link model {settings}"))).expect_error(2, cause);
@@ -155,7 +187,7 @@ fn what_the_computation_would_ignore_is_refused() {
 /// buffer that misses these 10%.
 #[test]
 #[ignore = "needs PostgreSQL 13 or later, python3 and the tun link"]
-fn a_real_base_backup_takes_the_computed_time() {
+fn a_real_base_backup_takes_the_modelled_time() {
     const LINK: &str = "--rtt 160ms";
     let installations = postgres_installations();
     let newest = installations.iter().max_by_key(|it| it.major()).unwrap();
@@ -181,11 +213,11 @@ fn a_real_base_backup_takes_the_computed_time() {
         &script("standby", "none"),
     ]);
     let real = succeed(link).json_lines().remove(0);
-    let computed = &run(&format!(
+    let modelled = &run(&format!(
         "--link model {LINK} --base-backup 192MiB --wal-rate 4MiB/s"
     ))["seeding"];
-    println!("real {real}\ncomputed {computed}");
+    println!("real {real}\nmodelled {modelled}");
     for name in ["copy_seconds", "retained_wal_bytes", "total_seconds"] {
-        assert_within(0.1, computed, name, real[name].as_f64().unwrap());
+        assert_within(0.1, modelled, name, real[name].as_f64().unwrap());
     }
 }

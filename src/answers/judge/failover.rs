@@ -43,6 +43,16 @@ pub fn was_on_its_way(run: &Observed, lost: Behind) -> bool {
     lost.time <= usual * 2 + SAMPLING
 }
 
+/// By how many times the loss may be greater in another run. TCP's shares of a full line wander for many minutes.
+pub fn spread_of_the_loss(evidence: &Evidence) -> f64 {
+    const ON_A_FULL_LINE: f64 = 2.0;
+    let (run, topology) = (&evidence.main, &evidence.main.spec.topology);
+    let competes = topology.standbys_on_primary_line().count() > 1
+        && cause_of_loss(evidence).is_some_and(|it| it.limit == Limit::Uplink);
+    run.spread_of_peaks()
+        .max(if competes { ON_A_FULL_LINE } else { 1.0 })
+}
+
 pub fn cause_of_loss(evidence: &Evidence) -> Option<Cause> {
     let run = &evidence.main;
     let (failover, lost) = (run.failover_for(Setting::MaxDataLoss)?, run.data_loss()?);

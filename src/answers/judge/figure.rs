@@ -86,9 +86,8 @@ impl Figure {
             Self::Lag if load?.has_stopped() => return None,
             Self::Lag => return Some(load?.peak.map_or(f64::INFINITY, |it| it.time.as_secs_f64())),
             Self::Survival => {
-                let retention = load?.retention.as_ref()?;
-                let ends = [retention.cut_off(), retention.full].into_iter().flatten();
-                return Some(ends.min().map_or(f64::INFINITY, |it| it.as_secs_f64()));
+                let held_for = load?.retention.as_ref()?.held_for();
+                return Some(held_for.map_or(f64::INFINITY, |it| it.as_secs_f64()));
             }
             Self::Seeding => {
                 return Some(

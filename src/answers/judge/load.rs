@@ -123,7 +123,7 @@ impl LoadBalance {
                 rate.max(balance.demand)
             });
         }
-        balance.retention = Retention::of(evidence, balance.demand);
+        balance.retention = Retention::of(evidence, balance.demand, balance.busiest);
         let is_left = |it: &Retention| it.gets_no_wal() || it.restores_too_slowly;
         let is_left = balance.retention.as_ref().is_some_and(is_left);
         balance.peak = (main.peak_lag()).filter(|_| !is_left && !balance.falls_behind(main));

@@ -45,7 +45,9 @@ use load::LoadBalance;
 pub use margins::{COSTS, margin, margins_of};
 pub use observed::Observed;
 pub use probe::judge_probe;
+pub use retention::without_wal_limits;
 use seeding::Seeding;
+pub use seeding::{the_copy, time_to_copy};
 pub use standbys::{Conclusion, conclude};
 pub use what_if::{WhatIf, on_the_model};
 
@@ -116,7 +118,6 @@ fn judge(evidence: &Evidence) -> Judgement {
         answer: answer.or_else(|| main.spec.live_load().map(|_| never_began())),
         warnings: (doubt(main, &cause).filter(|_| is_own).into_iter())
             .chain(evidence.warnings())
-            .chain(seeding::doubts(evidence, seeding.as_ref()))
             .collect(),
         seeding: seeding.as_ref().map(Seeding::for_result),
         short,

@@ -121,9 +121,22 @@ pub fn of_any(run: &Observed, members: &[NodeId], gain: &str) -> Remedy {
     .set(Setting::SynchronousStandbyNames, &quorum)
 }
 
-/// Whom commits wait for. With an outage, that and their median latency before, during and after it.
+/// An outage changed how long commits wait, or for whom.
+fn is_felt(commits: &SynchronousCommits) -> bool {
+    const SAME: std::ops::Range<f64> = 0.9..1.1;
+    let awaited = |phase: &CommitPhase| phase.waited_for.first().map(|it| it.standby.clone());
+    let is_like = |usual: &CommitPhase, phase: &CommitPhase| {
+        awaited(usual) == awaited(phase)
+            && SAME.contains(&(phase.latency_ms.p50 / usual.latency_ms.p50))
+    };
+    let mut later = commits.during_outage.iter().chain(&commits.after_outage);
+    commits.during_outage.is_some()
+        && (commits.before_outage.as_ref()).is_none_or(|usual| later.any(|it| !is_like(usual, it)))
+}
+
+/// Whom commits wait for. With an outage that they felt, that and their median latency before, during and after it.
 pub fn describe(commits: &SynchronousCommits) -> Option<String> {
-    if commits.during_outage.is_none() {
+    if !is_felt(commits) {
         return names(&commits.waited_for).map(|names| format!("Commits wait for {names}."));
     }
     let phases = [

@@ -1,19 +1,27 @@
 //! What a finite `pg_wal` did to one standby, and what would have got it through.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::evidence::Evidence;
 use super::observed::Observed;
 use super::seeding;
 use super::what_if::{WhatIf, on_the_model};
+use crate::network::topology::NodeId;
 use crate::replication::pg_wal::{Config, Follower, WalSize};
 use crate::results::{self, EventKind, KeptWal, Recovered};
-use crate::spec::{RunSpec, Setting};
+use crate::spec::{PlannedEvent, RunSpec, Setting};
 use crate::values::failure::Result;
 use crate::values::units::{Rate, Size, Spelling};
+use crate::values::words;
+
+/// A real copy may take this much longer than the model's, and it is all in vain if the slot is lost.
+const SLOWER_COPY: f64 = 1.25;
 
 #[derive(Debug, Clone)]
 pub struct Retention {
+    spec: Arc<RunSpec>,
+    node: NodeId,
     pub config: Config,
     pub standby: Follower,
     pub kept: KeptWal,
@@ -31,7 +39,7 @@ pub struct Retention {
     pub new_copy: Option<Duration>,
 }
 
-/// The least that gets through the story.
+/// The least that gets through the story, wherever the checkpoints fall.
 #[derive(Debug, Clone, Copy)]
 pub struct Enough {
     /// For all slots, or for this standby if it has none.
@@ -41,7 +49,7 @@ pub struct Enough {
 
 impl Retention {
     /// None where the primary keeps its WAL for ever.
-    pub fn of(evidence: &Evidence, demand: Rate) -> Option<Self> {
+    pub fn of(evidence: &Evidence, demand: Rate, busiest: Rate) -> Option<Self> {
         let mut retention = Self::of_run(&evidence.main)?;
         let unharmed = match retention.is_harmed() {
             true => evidence.what_if(WhatIf::AllWalKept),
@@ -49,11 +57,10 @@ impl Retention {
         };
         retention.enough = unharmed
             .filter(|_| !retention.archive_falls_behind(demand))
-            .and_then(|run| retention.enough_in(run));
-        let size = evidence.main.spec.data_size();
-        retention.new_copy = size
-            .filter(|_| retention.needs_a_new_copy())
-            .and_then(|size| seeding::time_to_copy(evidence, size));
+            .and_then(|run| retention.enough_in(run, busiest));
+        let copy = evidence.what_if(WhatIf::BaseBackup);
+        retention.new_copy = (copy.filter(|_| retention.has_lost_wal()))
+            .and_then(|copy| seeding::time_to_copy(copy, &retention.spec, retention.node));
         Some(retention)
     }
 
@@ -80,6 +87,8 @@ impl Retention {
         let mut events = run.measurement.streams.iter().flat_map(|it| &it.events);
         let full = events.find(|it| it.kind == EventKind::PgWalFull);
         Some(Self {
+            spec: Arc::clone(&run.spec),
+            node: stream.standby,
             standby: config.standbys[&stream.standby].clone(),
             config: config.clone(),
             kept,
@@ -121,6 +130,56 @@ impl Retention {
         !self.can_restore() && self.kept.lacks_wal
     }
 
+    /// Only a new copy or the archive can bring it back.
+    pub fn has_lost_wal(&self) -> bool {
+        self.cut_off().is_some() && self.wal_removed.is_some()
+    }
+
+    /// The event that held up its WAL at that time.
+    fn event_at(&self, at: Duration) -> Option<&PlannedEvent> {
+        let events = self.spec.story.events.iter();
+        let mut felt = events.filter(|it| it.holds_up.is_none_or(|it| it == self.node));
+        felt.find(|it| (it.span.start..it.span.end()).contains(&at))
+    }
+
+    /// How long the slot and `pg_wal` held, from the start of the event that ended one of them.
+    pub fn held_for(&self) -> Option<Duration> {
+        let end = [self.cut_off(), self.full].into_iter().flatten().min()?;
+        Some(self.event_at(end).map_or(end, |it| end - it.span.start))
+    }
+
+    /// As in `after 3.0 h of the outage, at 02:02`. It counts from the start of the run unless an event explains it.
+    pub fn when(&self, at: Duration) -> String {
+        let time = match self.event_at(at) {
+            Some(it) => format!("{} of the {}", words::time(at - it.span.start), it.noun()),
+            None => words::time(at),
+        };
+        match self.spec.clock_after(at) {
+            Some(clock) => format!("after {time}, at {}", clock.spell()),
+            None => format!("after {time}"),
+        }
+    }
+
+    /// As in `2.1 h after the outage`: when a standby that cannot stream had all that the archive has.
+    pub fn when_restored(&self) -> Option<String> {
+        let at = self.kept.stranded_at?;
+        let events = self.spec.story.events.iter();
+        let past = events.filter(|it| it.holds_up == Some(self.node) && it.span.end() <= at);
+        let last = past.max_by_key(|it| it.span.end())?;
+        let time = words::time(at - last.span.end());
+        Some(format!("{time} after the {}", last.noun()))
+    }
+
+    pub fn is_seeded(&self) -> bool {
+        self.spec.base_backup().is_some()
+    }
+
+    /// What a standby that `needed` so much in the run may need in truth.
+    pub fn at_most(&self, needed: Size) -> Size {
+        let factor = if self.is_seeded() { SLOWER_COPY } else { 1.0 };
+        Size((needed.bytes() as f64 * factor) as u64)
+    }
+
     pub fn archive_rate(&self) -> Option<Rate> {
         self.config.archive.as_ref()?.rate.rate()
     }
@@ -141,7 +200,7 @@ impl Retention {
         }
     }
 
-    fn enough_in(&self, run: &Observed) -> Option<Enough> {
+    fn enough_in(&self, run: &Observed, busiest: Rate) -> Option<Enough> {
         let streams = run.measurement.streams.iter().filter(|it| {
             let has_slot = self.config.standbys[&it.standby].uses_slot;
             it.standby == run.node || (self.standby.uses_slot && has_slot)
@@ -152,9 +211,15 @@ impl Retention {
             following.recovered.filter(|it| it.is_full())?;
             kept.push(stream.kept_wal?);
         }
+        // Real servers have needed one segment more than the model.
+        let (spare, any) = (self.config.segment_size.size(), kept.first()?);
+        let needed = self.at_most(kept.iter().map(|it| it.peak_needed).max()?);
+        let for_slots = Some(needed).filter(|_| self.standby.uses_slot);
+        let held = any.peak_unarchived.max(for_slots.unwrap_or_default());
+        let at_the_worst = held + self.config.written_until_removal(busiest);
         (!run.fell_behind()).then_some(Enough {
-            keep_size: kept.iter().map(|it| it.peak_needed).max()?,
-            pg_wal_size: kept.first()?.peak_pg_wal,
+            keep_size: needed + spare,
+            pg_wal_size: any.peak_pg_wal.max(at_the_worst) + spare,
         })
     }
 
@@ -170,12 +235,16 @@ impl Retention {
     }
 }
 
-/// The story again with room for everything, and with a slot for a standby that has no other way to get its WAL.
-pub fn with_all_wal_kept(run: &Observed, retention: &Retention) -> Result<RunSpec> {
-    let spec = on_the_model(&run.spec)?.with(&[
+pub fn without_wal_limits(spec: &RunSpec) -> Result<RunSpec> {
+    spec.with(&[
         (Setting::MaxSlotWalKeepSize, WalSize::UNLIMITED.spell()),
         (Setting::PgWalSize, WalSize::LARGEST.spell()),
-    ])?;
+    ])
+}
+
+/// The story again with room for everything, and with a slot for a standby that has no other way to get its WAL.
+pub fn with_all_wal_kept(run: &Observed, retention: &Retention) -> Result<RunSpec> {
+    let spec = without_wal_limits(&on_the_model(&run.spec)?)?;
     match retention.can_restore() {
         true => Ok(spec),
         false => spec.with_for(run.node, &[(Setting::UseSlot, true.spell())]),

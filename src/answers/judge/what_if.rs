@@ -7,6 +7,7 @@ use super::limits;
 use super::load::LoadBalance;
 use super::observed::Observed;
 use super::retention::{Retention, with_all_wal_kept};
+use super::seeding::the_copy;
 use super::{retries, waits};
 use crate::network::link::LinkKind;
 use crate::replication::receiver::Fsync;
@@ -32,7 +33,7 @@ pub enum WhatIf {
     OtherLoad,
     /// Outages that end a little sooner or later, so that another retry may be the first to get through.
     OtherRetry,
-    /// A backlog that the standby neither syncs nor answers, which is how a base backup crosses the link.
+    /// The primary's data as a backlog that is neither synced nor answered, on the model.
     BaseBackup,
     /// The story with no limit on what the primary keeps, on the model. It shows how much is enough.
     AllWalKept,
@@ -96,7 +97,7 @@ fn for_the_load(evidence: &Evidence) -> Option<(WhatIf, Result<RunSpec>)> {
     let spec = match kind {
         WhatIf::OtherLoad => other_load(main, &load),
         WhatIf::OtherRetry => retries::with_other_timing(main),
-        _ => backlog(main, Vec::new(), kind == WhatIf::LongBacklog),
+        _ => backlog(main, kind == WhatIf::LongBacklog),
     };
     Some((kind, spec))
 }
@@ -144,36 +145,16 @@ fn other_load(main: &Observed, load: &LoadBalance) -> Result<RunSpec> {
 
 fn for_the_base_backup(evidence: &Evidence) -> Option<(WhatIf, Result<RunSpec>)> {
     let main = &evidence.main;
-    let needs_copy = Retention::of_run(main).is_some_and(|it| it.needs_a_new_copy());
+    let needs_copy = Retention::of_run(main).is_some_and(|it| it.has_lost_wal());
     let new_copy = main.spec.data_size().filter(|_| needs_copy);
-    (main.spec.base_backup().or(new_copy)).filter(|_| !evidence.has_tried(WhatIf::BaseBackup))?;
-    let only_for_wal = [
-        Setting::Fsync,
-        Setting::DiskRate,
-        Setting::SegmentFill,
-        Setting::Directory,
-        Setting::ReadLatency,
-        Setting::MaxWalSend,
-        Setting::Compression,
-        Setting::WalDir,
-    ];
-    let mut changes = Vec::from(only_for_wal.map(|it| (it, it.declaration().default.to_owned())));
-    // pg_basebackup sends no replies. Each would wake the sender to refill its socket, which is worth a third more
-    // where the send buffer is the limit. A standby replies on its timers, and whenever replay moves on.
-    let causes_of_replies = [
-        Setting::ApplyRate,
-        Setting::WalReceiverStatusInterval,
-        Setting::WalReceiverTimeout,
-        Setting::WalSenderTimeout,
-    ];
-    changes.extend(causes_of_replies.map(|it| (it, "0".to_owned())));
-    let is_long = main.is_lossy() || is_erratic(evidence.saturated().unwrap_or(main));
-    Some((WhatIf::BaseBackup, backlog(main, changes, is_long)))
+    let size = main.spec.base_backup().or(new_copy);
+    let size = size.filter(|_| !evidence.has_tried(WhatIf::BaseBackup))?;
+    Some((WhatIf::BaseBackup, the_copy(&main.spec, main.node, size)))
 }
 
 /// The standby of `main` with a backlog. Other standbys would only take this machine's CPU, and an upstream would
 /// hide what this step carries.
-fn backlog(main: &Observed, mut changes: Vec<(Setting, String)>, is_long: bool) -> Result<RunSpec> {
+fn backlog(main: &Observed, is_long: bool) -> Result<RunSpec> {
     let (rtt, best) = (main.link().rtt, main.spec.best_rate(main.node));
     let duration = if is_long {
         LOSSY_DURATION
@@ -183,8 +164,10 @@ fn backlog(main: &Observed, mut changes: Vec<(Setting, String)>, is_long: bool) 
         let asked = main.spec.measuring.duration();
         asked.map_or(MEASURED_BACKLOG, |asked| asked.min(MEASURED_BACKLOG))
     };
+    let mut changes = Vec::new();
     let mut set = |setting, text: &str| changes.push((setting, text.to_owned()));
     set(Setting::Volume, "none");
+    set(Setting::BaseBackup, "none");
     set(Setting::WalRate, "unlimited");
     set(Setting::Clients, "0");
     set(Setting::Workload, "messages");

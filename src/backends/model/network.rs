@@ -93,7 +93,7 @@ impl Network {
             PerDirection::from_fn(|direction| {
                 let mut pipe = Pipe::new(&chance.link(topology.link(link)), direction);
                 pipe.start_clock(Moment::START);
-                if direction == Direction::Forward && topology.leaves_primary(link) {
+                if direction == Direction::Forward && topology.is_on_primary_line(link) {
                     pipe.begin_on(primary_line.clone());
                 }
                 pipe

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::experiment::{self, PanicWatch};
 use super::nodes::{self, postgres::PreparedData};
+use super::replays::Replays;
 use crate::results::{Measurement, Second};
 use crate::spec::RunSpec;
 use crate::sys;
@@ -75,7 +76,8 @@ pub fn serve_lab() -> Result<()> {
     let (texts, data, detail): (_, Option<PreparedData>, _) =
         serde_json::from_reader(std::io::stdin())
             .or_refuse("`walsim lab` is for walsim's own use; try `walsim run`")?;
-    let (mut spec, panics) = (RunSpec::from_texts(&texts)?, PanicWatch::install());
+    let mut spec = Replays::default().with_its_copy(&RunSpec::from_texts(&texts)?)?;
+    let panics = PanicWatch::install();
     spec.measuring.detail = detail;
     let on_second = &mut |second: &Second| emit(&Event::Second(second.clone().into()));
     let outcome = nodes::start(&spec, data.as_ref())

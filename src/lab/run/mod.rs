@@ -57,6 +57,7 @@ pub fn measure(
     on_event: &mut dyn FnMut(Event),
 ) -> Result<RunResult> {
     let (started, replays) = (SystemTime::now(), Replays::default());
+    let spec = &replays.with_its_copy(spec)?;
     let mut recorded = spec.clone();
     // The model can play a run again when its close-up is wanted.
     let needs_close_up = !spec.is_modelled() && close_up::has_close_up(spec);
@@ -72,6 +73,7 @@ pub fn measure(
             return Ok(replays.play(kind, spec));
         }
         on_event(Event::Playing(kind));
+        let spec = &replays.with_its_copy(spec)?;
         let run = |spec: &RunSpec| measure_once(data_sets, spec, &mut |_| {});
         let measurement = apart_from_stored_wal(spec, run);
         unless_interrupted(measurement.map(|it| Observed::new(spec.clone(), it)))

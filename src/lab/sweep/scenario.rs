@@ -26,6 +26,7 @@ pub const BUILT_IN: &[(&str, &str)] = built_in![
     "receiver-flush",
     "send-from",
     "three-sites",
+    "disaster",
 ];
 
 pub struct Scenario {

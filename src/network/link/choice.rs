@@ -47,7 +47,7 @@ pub fn choose(asked: LinkKind) -> Result<Choice> {
     )
 }
 
-/// The same for a run. `auto` passes netem over if the run has a shared line or finite WAL, which it does not play.
+/// The same for a run. `auto` passes netem over if the run has a shared line, which it does not play.
 pub fn choose_for_links(asked: LinkKind, needs_tun: bool) -> Result<Choice> {
     match choose(asked)? {
         choice if choice.kind == LinkKind::Netem && asked == LinkKind::Auto && needs_tun => {

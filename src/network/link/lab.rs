@@ -282,7 +282,7 @@ fn open_tun(topology: &Topology) -> Result<Network> {
         .map(|host| namespace::on_own_thread(|| namespace::enter_new(topology.host_tcp(host))))
         .collect::<Result<Vec<_>>>()?;
     let line = topology.primary_line().and_then(SharedLine::new);
-    let line_of = |link| line.clone().filter(|_| topology.leaves_primary(link));
+    let line_of = |link| line.clone().filter(|_| topology.is_on_primary_line(link));
     let links = topology
         .links()
         .map(|link| TunLink::open(topology, link, &hosts, line_of(link)))

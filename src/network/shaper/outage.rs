@@ -70,6 +70,19 @@ impl Outages {
         self.covering(since_start).is_some()
     }
 
+    /// When `work` that begins at `start` is done, if it stands still in each of these.
+    pub fn end_of_work(&self, start: Duration, work: Duration) -> Duration {
+        let coming = &self.spans[self.spans.partition_point(|it| it.end() <= start)..];
+        let mut end = start.saturating_add(work);
+        for outage in coming {
+            if outage.start >= end {
+                break;
+            }
+            end = end.saturating_add(outage.end() - outage.start.max(start));
+        }
+        end
+    }
+
     pub fn covering(&self, since_start: Duration) -> Option<Outage> {
         let begun = self
             .spans

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::network::shaper::Outages;
+use crate::network::shaper::{Outage, Outages};
 use crate::network::topology::NodeId;
 use crate::values::units::{BadValue, Rate, RateLimit, Size, Spelling};
 use crate::wal::lsn::SegmentSize;
@@ -69,6 +69,10 @@ pub struct Follower {
     pub retry_interval: Duration,
     /// Those of its link, which cut it off from the archive too.
     pub outages: Outages,
+    /// The times in which its replay or its disk stands still, and so it restores nothing.
+    pub stalls: Outages,
+    /// The time of its base backup, in which it does not run yet.
+    pub copy: Option<Outage>,
 }
 
 /// What becomes of a physical slot that a checkpoint has invalidated.
@@ -127,6 +131,12 @@ impl Config {
     /// The most by which a crash takes a slot back, since only the start of a checkpoint saves it.
     pub fn slot_rewind(&self, rate: Rate) -> Size {
         rate.size_in(self.checkpoint_interval(rate))
+    }
+
+    /// The most that is written at `rate` from the start of one checkpoint to the end of the next. WAL that is let
+    /// go just after a checkpoint has begun stays for that long.
+    pub fn written_until_removal(&self, rate: Rate) -> Size {
+        rate.size_in(self.checkpoint_interval(rate)) + self.kept_by_checkpoints(rate)
     }
 
     /// The WAL that `archive_timeout` makes of the lightest load, since each switch uses up a segment.

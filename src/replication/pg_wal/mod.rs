@@ -185,6 +185,8 @@ impl PgWal {
         let standby = &self.standbys[&standby];
         let reason = if standby.slot_is_refused() || standby.retention.slot_lost_at > Some(began) {
             "the replication slot has been invalidated"
+        } else if standby.is_copied_until(self.now).is_some() {
+            "the standby is being copied"
         } else if position < self.oldest {
             "the requested WAL segment has already been removed"
         } else {

@@ -116,6 +116,13 @@ impl Standby {
         self.retention.note_oldest(oldest, place, now);
     }
 
+    /// When its base backup ends, if that is going on.
+    pub fn is_copied_until(&self, now: Moment) -> Option<Moment> {
+        let copy = self.config.copy?;
+        let is_going_on = (copy.start..copy.end()).contains(&now.since_start());
+        is_going_on.then(|| Moment::START + copy.end())
+    }
+
     pub fn slot_is_refused(&self) -> bool {
         self.retention.slot_lost_at.is_some() && self.lost_slot == LostSlot::IsRefused
     }
@@ -169,6 +176,9 @@ impl Standby {
     }
 
     fn next_source(&mut self, now: Moment, oldest: Lsn, archiver: Option<&Archiver>) -> Source {
+        if let Some(end) = self.is_copied_until(now) {
+            return Source::Retry(end);
+        }
         let is_refused = self.slot_is_refused() || self.position < oldest;
         let retry = Source::Retry(now + self.config.retry_interval);
         if self.config.outages.cover(now.since_start()) {
@@ -183,7 +193,9 @@ impl Standby {
             Some((archiver, rate)) if end <= archiver.archived && !archiver.is_down(now) => {
                 let fetching = rate.time_for(self.segment_size.size());
                 let replaying = self.config.apply_rate.time_for(end - self.position);
-                Source::Segment(now + fetching + replaying)
+                let stalls = &self.config.stalls;
+                let ends = stalls.end_of_work(now.since_start(), fetching + replaying);
+                Source::Segment(Moment::START + ends)
             }
             _ if !is_refused => Source::Stream,
             Some((archiver, _)) => {

@@ -20,6 +20,8 @@ fn config() -> Config {
         apply_rate: RateLimit::Unlimited,
         retry_interval: Duration::from_secs(5),
         outages: Outages::NONE,
+        stalls: Outages::NONE,
+        copy: None,
     };
     Config {
         major_version: 18,

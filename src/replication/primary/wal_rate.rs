@@ -201,8 +201,26 @@ impl WalRate {
         self.written_by(start + length) - before
     }
 
+    /// The same load, moved in time so that it writes the most in `length` from `start` on.
+    pub fn busiest_in(&self, start: Duration, length: Duration) -> Self {
+        let (Self::Steps(steps), Some(period)) = (self, self.varies_over()) else {
+            return self.clone();
+        };
+        let ahead =
+            (self.busiest_start(length) + period).as_nanos() - start.as_nanos() % period.as_nanos();
+        let cut = Duration::from_nanos_u128(ahead % period.as_nanos());
+        let (index, first) = (steps.index_at(cut), self.rest_of_step(cut));
+        let last = Step {
+            length: steps[index].length - first.length,
+            ..first
+        };
+        let moved = [&[first], &steps[index + 1..], &steps[..index], &[last]].concat();
+        let moved = moved.into_iter().filter(|it| !it.length.is_zero());
+        Self::Steps(Steps::new(moved.collect()))
+    }
+
     /// Where in the period the stretch of `length` starts in which the most is written.
-    pub fn busiest_start(&self, length: Duration) -> Duration {
+    fn busiest_start(&self, length: Duration) -> Duration {
         let Self::Steps(steps) = self else {
             return Duration::ZERO;
         };

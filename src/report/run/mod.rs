@@ -58,7 +58,6 @@ pub fn document(run: &RunResult, cell: &Cell, study: &Study) -> Document {
     }
     let figures = [
         ("Seeding", run.seeding.as_ref().map(|it| it.summary.clone())),
-        ("Backup", run.seeding.as_ref().map(|it| it.advice.clone())),
         ("Replay", servers::replay(run)),
         ("Decoded", servers::decoded(run)),
         ("First copy", servers::initial_copy(run)),

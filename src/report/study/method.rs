@@ -93,8 +93,7 @@ pub fn in_full(study: &Study) -> String {
         ),
         (
             study.runs.iter().any(|run| run.seeding.is_some()),
-            "The copy, the WAL kept and the catch-up are computed from rates. Where a copy has no \
-             catch-up, the standby never catches up.",
+            "Where a copy has no catch-up, the standby did not catch up.",
         ),
     ];
     let true_ones = sentences

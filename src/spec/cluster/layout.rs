@@ -77,11 +77,11 @@ impl Settings {
             return self.uplink;
         };
         let topology = self.topology();
-        if topology.upstream_standby(standby).is_some() {
+        if topology.line_to(standby).is_none() {
             return RateLimit::Unlimited;
         }
         let others = topology
-            .followers(NodeId::PRIMARY)
+            .standbys_on_primary_line()
             .filter(|&it| it != standby);
         let most = |other| best_rate(&topology, other).unwrap_or(left);
         let mut others: Vec<_> = others.map(most).collect();
@@ -140,7 +140,9 @@ impl Settings {
     pub fn topology(&self) -> Topology {
         let mut topology = self.nodes_and_links();
         if let Some(uplink) = self.uplink.rate() {
-            topology.share_primary_line(uplink, self.queue.given());
+            let direct = topology.followers(NodeId::PRIMARY);
+            let sharers = Vec::from_iter(direct.filter(|&it| self.of_standby(it).use_uplink));
+            topology.share_primary_line(&sharers, uplink, self.queue.given());
         }
         topology
     }

@@ -45,6 +45,7 @@ const OF_A_STANDBY: &[Setting] = &[
     S::WalReceiverStatusInterval,
     S::WalRetrieveRetryInterval,
     S::TcpUserTimeout,
+    S::UseUplink,
     S::UseSlot,
     S::RestoreRate,
     S::ReplayPause,

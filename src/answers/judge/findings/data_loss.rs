@@ -15,6 +15,7 @@ use crate::values::words;
 pub struct DataLoss {
     lost: Behind,
     is_worst: bool,
+    grows_without_end: bool,
     target: LagTarget,
     verdict: LoadVerdict,
     /// Only a commit that waits for the standby's reply is sure to be there.
@@ -26,17 +27,23 @@ impl DataLoss {
     pub fn of(evidence: &Evidence) -> Option<Self> {
         let run = &evidence.main;
         let (target, lost) = (run.targets().max_data_loss?, run.data_loss()?);
-        let is_missed = lost.exceeds(target);
+        let failover = run.failover_for(Setting::MaxDataLoss)?;
+        let grows_without_end = failover.grows_without_end;
+        let is_missed = grows_without_end || lost.exceeds(target);
         let other = evidence.under_another_load().and_then(|it| it.data_loss());
         let other = other.filter(|it| it.exceeds(target) != is_missed);
-        let again = other.unwrap_or(lost.times(run.spread_of_peaks()));
+        let again = other.unwrap_or(lost.times(failover::spread_of_the_loss(evidence)));
         let needs_synchronous_commits = target.is_zero() && !run.spec.has_synchronous_commits();
         let is_luck = needs_synchronous_commits;
         Some(Self {
             lost,
-            is_worst: run.failover_for(Setting::MaxDataLoss)?.is_worst,
+            is_worst: failover.is_worst,
+            grows_without_end,
             target,
-            verdict: against_a_target(is_missed, is_luck || again.exceeds(target)),
+            verdict: against_a_target(
+                is_missed,
+                is_luck || grows_without_end || again.exceeds(target),
+            ),
             needs_synchronous_commits,
             is_only_the_last_round_trip: failover::was_on_its_way(run, lost),
         })
@@ -58,6 +65,7 @@ impl Finding for DataLoss {
 
     fn target(&self) -> Option<(Setting, String)> {
         let seen = match self.target {
+            _ if self.grows_without_end => "endless".to_owned(),
             LagTarget::Time(_) => words::time(self.lost.time),
             LagTarget::Size(_) => self.lost.size.to_string(),
         };
@@ -69,6 +77,7 @@ impl fmt::Display for DataLoss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.lost {
             lost if lost.size == Size::ZERO => f.write_str("A failover to it loses nothing")?,
+            _ if self.grows_without_end => f.write_str("A failover to it loses ever more")?,
             lost if self.is_worst => write!(f, "A failover to it loses up to {lost}")?,
             lost => write!(f, "A failover to it loses {lost}")?,
         }

@@ -86,22 +86,28 @@ impl fmt::Display for CutOff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(it) = self;
         match (it.slot_lost, it.wal_removed) {
-            (Some(at), _) => write!(f, "The slot is lost after {}.", time(at))?,
+            (Some(at), _) => write!(f, "The slot is lost {}.", it.when(at))?,
             (None, at) => write!(
                 f,
-                "After {} a checkpoint removes WAL that the standby needs.",
-                time(at.unwrap_or_default())
+                "A checkpoint removes WAL that the standby needs {}.",
+                it.when(at.unwrap_or_default())
             )?,
         }
+        let takes = it.new_copy.map(|it| format!(", which takes {}", time(it)));
         if it.needs_a_new_copy() {
-            f.write_str(" The standby then needs a new copy")?;
-            return match it.new_copy {
-                Some(copy) => write!(f, ", which takes {}.", time(copy)),
-                None => f.write_str("."),
+            let or = match it.config.archive {
+                Some(_) => ", or a restore_command",
+                None => "",
             };
+            let takes = takes.unwrap_or_default();
+            return write!(f, " The standby then needs a new copy{takes}{or}.");
         }
-        if let Some(at) = it.restoring {
-            write!(f, " After {} it restores from the archive.", time(at))?;
+        if it.restoring.is_some() {
+            f.write_str(" The standby restores from the archive")?;
+            match it.when_restored() {
+                Some(when) => write!(f, ", and has caught up {when}.")?,
+                None => f.write_str(".")?,
+            }
         }
         f.write_str(if it.kept.is_stranded {
             " It cannot stream again until the slot is dropped and made anew."
@@ -111,19 +117,22 @@ impl fmt::Display for CutOff {
             " It then streams again."
         } else {
             ""
+        })?;
+        takes.map_or(Ok(()), |takes| {
+            write!(f, " Without the archive it needs a new copy{takes}.")
         })
     }
 }
 
 struct PrimaryStops {
-    at: Duration,
+    when: String,
     size: Size,
 }
 
 impl PrimaryStops {
     fn of(retention: &Retention) -> Option<Self> {
         Some(Self {
-            at: retention.full?,
+            when: retention.when(retention.full?),
             size: retention.config.pg_wal_size.0,
         })
     }
@@ -141,10 +150,10 @@ impl Finding for PrimaryStops {
 
 impl fmt::Display for PrimaryStops {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (size, at) = (self.size.spell(), time(self.at));
+        let (size, when) = (self.size.spell(), &self.when);
         write!(
             f,
-            "After {at} pg_wal is full at {size}, and the primary stops."
+            "The {size} of pg_wal are full {when}, and the primary stops."
         )
     }
 }
@@ -155,6 +164,7 @@ struct Room {
     keep_size: Option<(Setting, Size)>,
     pg_wal_size: Size,
     is_harmed: bool,
+    is_seeded: bool,
     too_near: Option<(Setting, Size)>,
 }
 
@@ -167,7 +177,7 @@ impl Room {
             && enough.keep_size > config.kept_by_checkpoints(demand);
         let is_near = |size: Size, most: Size| size.bytes() as f64 * NEAR > most.bytes() as f64;
         let near = [
-            (depends_on_it && is_near(retention.kept.peak_needed, limit.0))
+            (depends_on_it && is_near(retention.at_most(retention.kept.peak_needed), limit.0))
                 .then_some((limiting, limit.0)),
             is_near(enough.pg_wal_size, config.pg_wal_size.0)
                 .then_some((Setting::PgWalSize, config.pg_wal_size.0)),
@@ -181,6 +191,7 @@ impl Room {
             keep_size: depends_on_it.then_some((keeping, enough.keep_size)),
             pg_wal_size: enough.pg_wal_size,
             is_harmed,
+            is_seeded: retention.is_seeded(),
             too_near: near.into_iter().flatten().find(|_| !is_harmed),
         })
     }
@@ -204,20 +215,39 @@ impl Finding for Room {
     }
 }
 
+/// As a setting takes it. A figure that was rounded down would not be enough.
+fn rounded_up(size: Size) -> String {
+    match size.bytes().div_ceil(Size::mib(1).bytes()) {
+        megabytes @ ..10_240 => format!("{megabytes}MB"),
+        megabytes => format!("{}GB", megabytes.div_ceil(1024)),
+    }
+}
+
 impl fmt::Display for Room {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Getting through takes {} of pg_wal", self.pg_wal_size)?;
-        if let Some((setting, size)) = self.keep_size {
-            write!(f, " and a {} of {size}", setting.name())?;
-        }
-        match self.too_near {
+        let volume = rounded_up(self.pg_wal_size);
+        match self.keep_size {
             Some((setting, size)) => write!(
                 f,
-                ". With a {} of {}, it depends on when the checkpoints fall.",
+                "To get through, the primary must keep {} of WAL: a {} of that size, and {volume} \
+                 for pg_wal",
+                rounded_up(size),
+                setting.name()
+            )?,
+            None => write!(f, "The primary needs {volume} for pg_wal")?,
+        }
+        f.write_str(".")?;
+        match self.too_near {
+            _ if self.is_seeded && self.keep_size.is_some() => {
+                f.write_str(" That has a quarter to spare, for a slower copy.")
+            }
+            Some((setting, size)) => write!(
+                f,
+                " With a {} of {}, it depends on when the checkpoints fall.",
                 setting.name(),
                 size.spell()
             ),
-            None => f.write_str("."),
+            None => Ok(()),
         }
     }
 }

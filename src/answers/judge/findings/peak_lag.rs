@@ -11,13 +11,15 @@ use crate::answers::judge::observed::Behind;
 use crate::answers::judge::waits;
 use crate::results::LoadVerdict;
 use crate::spec::{LagTarget, Setting};
-use crate::values::units::Spelling;
+use crate::values::units::{Size, Spelling};
 use crate::values::words;
 
 /// A lag that peaks above this is worth explaining, even where no target was set.
 const NOTABLE_LAG: Duration = Duration::from_secs(1);
 /// The worst of many lags includes the longest that a real host kept one of the processes waiting for a core.
 const SCHEDULING: Duration = Duration::from_millis(5);
+/// About what checkpoints keep anyway, under the default `max_wal_size`.
+const NOTABLE_TO_KEEP: Size = Size::mib(512);
 
 pub struct PeakLag {
     /// None if it grows without end.
@@ -28,6 +30,8 @@ pub struct PeakLag {
     catch_up: Option<Duration>,
     /// What it catches up after.
     setback: &'static str,
+    /// The WAL that waited on the primary. Where that is finite, another finding tells of it.
+    to_keep: Option<Size>,
     verdict: LoadVerdict,
 }
 
@@ -43,12 +47,9 @@ impl PeakLag {
             target: run.targets().max_lag,
             other: None,
             catch_up: run.following()?.catch_up,
-            setback: match setbacks.max_by_key(|it| it.span.end()).map(|it| it.setting) {
-                Some(Setting::ReplayPause) => "pause",
-                Some(Setting::DiskStall) => "stall",
-                Some(Setting::Crash) => "primary is back from its crash",
-                _ => "outage",
-            },
+            setback: (setbacks.max_by_key(|it| it.span.end())).map_or("outage", |it| it.noun()),
+            to_keep: Some(Size(run.following()?.lag.flush.max_bytes))
+                .filter(|&size| load.retention.is_none() && size >= NOTABLE_TO_KEEP),
             verdict: LoadVerdict::No,
         };
         match (load.peak, finding.target) {
@@ -113,14 +114,13 @@ impl fmt::Display for PeakLag {
         if let Some(other) = self.other {
             write!(f, " Within the model's error it could be {other}.")?;
         }
-        match self.catch_up {
-            Some(time) => write!(
-                f,
-                " It catches up {} after the {}.",
-                words::time(time),
-                self.setback
-            ),
-            None => Ok(()),
+        let Some(time) = self.catch_up.map(words::time) else {
+            return Ok(());
+        };
+        write!(f, " It catches up {time} after the {}", self.setback)?;
+        match self.to_keep {
+            Some(size) => write!(f, ", if the primary keeps {size} of WAL for it."),
+            None => f.write_str("."),
         }
     }
 }

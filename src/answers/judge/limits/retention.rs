@@ -119,8 +119,11 @@ fn room_for(retention: &Retention) -> Option<Remedy> {
     let for_slots = limit.as_ref().map(|_| keep_size.0 + config.max_wal_size.0);
     let size = ample(enough.pg_wal_size.max(for_slots.unwrap_or_default()));
     let volume = (size > config.pg_wal_size).then(|| {
-        Remedy::say(format!("Give pg_wal a volume of {}.", size.spell()))
-            .set(Setting::PgWalSize, &size)
+        Remedy::say(format!(
+            "Give pg_wal a volume of {}.",
+            size.spell().replace("iB", "B")
+        ))
+        .set(Setting::PgWalSize, &size)
     });
     let steps = [slot, limit, volume].into_iter().flatten();
     steps.reduce(|all, step| all.and(Some(step)))

@@ -6,7 +6,6 @@ use super::{Case, FULL, Resource, Rule, Sign};
 use crate::answers::judge::cause::Mechanism;
 use crate::answers::judge::observed::Observed;
 use crate::answers::remedy::{Remedy, orderable_bandwidth};
-use crate::network::topology::NodeId;
 use crate::results::{Limit, StreamMeasurement};
 use crate::spec::Setting;
 use crate::values::glossary::Entry;
@@ -29,7 +28,7 @@ pub struct FullUplink {
 }
 
 fn sharers(run: &Observed) -> u32 {
-    run.spec.topology.followers(NodeId::PRIMARY).count() as u32
+    run.spec.topology.standbys_on_primary_line().count() as u32
 }
 
 impl Sign for FullUplink {
@@ -37,13 +36,12 @@ impl Sign for FullUplink {
 
     fn of(run: &Observed) -> Option<Self> {
         let topology = &run.spec.topology;
-        let is_direct = |standby| topology.upstream_standby(standby).is_none();
-        let line = topology.primary_line().filter(|_| is_direct(run.node))?;
+        let line = topology.line_to(run.node)?;
         let sent = |stream: &StreamMeasurement| {
             let window = stream
                 .window
                 .as_ref()
-                .filter(|_| is_direct(stream.standby))?;
+                .filter(|_| topology.line_to(stream.standby).is_some())?;
             let tcp = window.tcp.as_ref();
             Some(tcp.map_or(window.bytes_per_second, |it| it.acked_bytes_per_second))
         };

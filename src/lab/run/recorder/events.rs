@@ -33,6 +33,8 @@ pub struct EventWatch {
     replays: bool,
     events: Vec<(Moment, EventKind)>,
     caught_up: Option<Moment>,
+    /// When it was first seen that it can never stream again.
+    pub stranded: Option<Moment>,
 }
 
 /// The primary's events are told once, with those of the first standby.
@@ -44,6 +46,7 @@ fn edges(event: &PlannedEvent, standby: NodeId) -> Vec<(Moment, EventKind)> {
         }
         _ if event.holds_up != Some(standby) => return Vec::new(),
         Setting::Outage => (EventKind::OutageBegan, EventKind::OutageEnded),
+        Setting::BaseBackup => (EventKind::CopyBegan, EventKind::CopyEnded),
         Setting::ReplayPause => (EventKind::ReplayPaused, EventKind::ReplayResumed),
         Setting::DiskStall => (EventKind::DiskStalled, EventKind::DiskResumed),
         _ => return Vec::new(),
@@ -88,6 +91,7 @@ impl EventWatch {
                 .is_some_and(|wal| wal.standbys[&standby].apply_rate.rate() != Some(Rate::ZERO)),
             events: Vec::new(),
             caught_up: None,
+            stranded: None,
         }
     }
 
@@ -150,6 +154,7 @@ impl EventWatch {
         let Some(retention) = now.retention else {
             return;
         };
+        self.stranded = self.stranded.or(retention.is_stranded.then_some(now.at));
         let moments = |it: Retention| {
             [
                 (it.slot_lost_at, EventKind::SlotLost),

@@ -3,6 +3,8 @@
 //! A promoted standby first replays all the WAL that it has (`WaitForWALToBecomeAvailable`), and the order to
 //! promote ends any pause. Its new timeline begins where that WAL ends. Another standby can follow it only if it has
 //! not replayed beyond that point (`rescanLatestTimeLine`), and a standby replays all that it has.
+//!
+//! The archive is lost with the primary, so a standby has only what it had streamed or restored by then.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -10,6 +12,7 @@ use std::time::Duration;
 use super::commit_history::{CommitHistory, Point, oldest_lacked};
 use crate::lab::run::sample::{Promotion, Samples};
 use crate::network::topology::NodeId;
+use crate::replication::pg_wal::Config;
 use crate::replication::primary::StageLag;
 use crate::results::{Event, EventKind, FailoverOutcome, Failovers};
 use crate::spec::{FailoverSpec, PRIMARY_NAME, RunSpec, WalStream};
@@ -24,6 +27,8 @@ struct Standing {
     received: Lsn,
     replayed: Lsn,
     oldest_lacked: Option<Duration>,
+    /// It can get its next WAL from nowhere.
+    is_cut_off: bool,
 }
 
 /// Of two losses, the worse is the greater.
@@ -66,6 +71,8 @@ pub struct FailoverWatch<'a> {
     standings: Vec<Standing>,
     /// For each of [`Self::candidates`], the worst case and the greatest of each figure.
     worst: Vec<Option<(Case, Loss)>>,
+    /// For each of them, the case at the time that is given beside `worst`.
+    at_given_time: Vec<Case>,
 }
 
 impl<'a> FailoverWatch<'a> {
@@ -80,6 +87,7 @@ impl<'a> FailoverWatch<'a> {
             history: CommitHistory::default(),
             standings: vec![Standing::default(); count],
             worst: (0..=count).map(|_| None).collect(),
+            at_given_time: Vec::new(),
         })
     }
 
@@ -98,8 +106,16 @@ impl<'a> FailoverWatch<'a> {
             committed,
             commits: load.primary.commits,
         });
-        if is_measured && self.is_over().is_none() {
+        if self.is_over().is_some() {
+            return;
+        }
+        if is_measured {
             self.note_cases(&|watch, standby| watch.loss(standby));
+        }
+        let is_due = (self.failover.at).is_some_and(|at| first.at.since_start() >= at);
+        if is_due && self.at_given_time.is_empty() {
+            let cases = self.candidates().map(|it| self.case(it, self.loss(it)));
+            self.at_given_time = cases.collect();
         }
     }
 
@@ -112,6 +128,9 @@ impl<'a> FailoverWatch<'a> {
             let reported = reached(load.lags.write).max(reached(load.lags.flush));
             standing.received = (standing.received.max(sample.flush_position)).max(reported);
             standing.oldest_lacked = oldest_lacked(self.spec, *standby, sample);
+            let can_restore = |it: &Config| it.standbys[standby].restore_rate.is_some();
+            standing.is_cut_off = !self.wal.pg_wal.as_ref().is_some_and(can_restore)
+                && (sample.retention).is_some_and(|it| it.is_stranded || it.lacks_wal);
             let pauses = &self.wal.plans[standby].stalls.replay;
             let by_rate = match self.wal.standbys[standby].apply_rate.rate() {
                 _ if pauses.cover(sample.at.since_start()) => standing.replayed,
@@ -134,6 +153,7 @@ impl<'a> FailoverWatch<'a> {
             received,
             replayed,
             oldest_lacked,
+            ..
         } = self.standings[standby.standby_index()];
         let (own, now) = (&self.wal.standbys[&standby], self.now.at.since_start());
         let lost = self.history.beyond(received, oldest_lacked);
@@ -161,25 +181,31 @@ impl<'a> FailoverWatch<'a> {
         self.failover.to.or(has_most).into_iter().chain(standbys())
     }
 
-    fn note_cases(&mut self, loss_of: &dyn Fn(&Self, NodeId) -> Loss) {
-        for (index, promoted) in self.candidates().enumerate() {
-            let loss = loss_of(self, promoted);
-            let case = || Case {
-                point: self.now,
-                promoted,
-                loss,
-                standings: self.standings.clone(),
-            };
-            let (worst, most) = self.worst[index].get_or_insert_with(|| (case(), loss));
-            *most = most.greatest_of_each(loss);
-            if loss > worst.loss {
-                *worst = case();
-            }
+    fn case(&self, promoted: NodeId, loss: Loss) -> Case {
+        Case {
+            point: self.now,
+            promoted,
+            loss,
+            standings: self.standings.clone(),
         }
     }
 
-    /// Real standbys have been promoted, and what they showed counts in place of what the samples suggest.
-    pub fn finish(mut self, real: &[Promotion]) -> Failovers {
+    fn note_cases(&mut self, loss_of: &dyn Fn(&Self, NodeId) -> Loss) {
+        for (index, promoted) in self.candidates().enumerate() {
+            let loss = loss_of(self, promoted);
+            let (worst, most) = self.worst[index].take().unzip();
+            let worst = worst.filter(|it| it.loss >= loss);
+            let most = most.unwrap_or_default().greatest_of_each(loss);
+            self.worst[index] = Some((worst.unwrap_or_else(|| self.case(promoted, loss)), most));
+        }
+    }
+
+    /// Real standbys have been promoted, and what they showed counts in place of what the samples suggest. None if
+    /// a full `pg_wal` ended the run before the failover.
+    pub fn finish(mut self, real: &[Promotion]) -> Option<Failovers> {
+        if self.is_over() == Some(false) {
+            return None;
+        }
         for (standing, promotion) in self.standings.iter_mut().zip(real) {
             (standing.received, standing.replayed) = (promotion.received, promotion.replayed);
         }
@@ -191,21 +217,39 @@ impl<'a> FailoverWatch<'a> {
                 ..loss
             })
         });
-        let cases = self.worst.iter().flatten();
-        let mut outcomes = cases.map(|(case, most)| self.outcome(case, *most));
-        Failovers {
+        let lost_at = self.spec.story.primary_lost;
+        let cases = self.worst.iter().flatten().enumerate();
+        let mut outcomes = cases.map(|(index, (case, most))| FailoverOutcome {
+            grows_without_end: lost_at.is_none()
+                && self.standings[case.promoted.standby_index()].is_cut_off
+                && self.now.committed > case.standings[case.promoted.standby_index()].received,
+            at_given_time: (self.at_given_time.get(index))
+                .map(|case| self.outcome(case, case.loss, self.failover.at).into()),
+            ..self.outcome(case, *most, lost_at)
+        });
+        Some(Failovers {
             chosen: outcomes.next().unwrap_or_default(),
             each: outcomes.collect(),
-        }
+        })
     }
 
-    fn outcome(&self, case: &Case, loss: Loss) -> FailoverOutcome {
+    /// How much past WAL a promoted standby is sure to have. Its restartpoints follow the primary's checkpoints.
+    fn kept_by_a_standby(&self) -> Size {
+        self.wal.pg_wal.as_ref().map_or(Size(u64::MAX), |config| {
+            let by_checkpoints = config.kept_by_checkpoints(self.wal.load.least_rate());
+            by_checkpoints.max(config.wal_keep_size.0)
+        })
+    }
+
+    /// `lost_at` is none for the worst case.
+    fn outcome(&self, case: &Case, loss: Loss, lost_at: Option<Duration>) -> FailoverOutcome {
         let received = |standby: NodeId| case.standings[standby.standby_index()].received;
         let names = |holds: &dyn Fn(NodeId) -> bool| -> Vec<String> {
             let standbys = self.spec.topology.standbys().filter(|&it| holds(it));
             standbys.map(|it| self.spec.name(it)).collect()
         };
-        let (fork, lost_at) = (received(case.promoted), self.spec.story.primary_lost);
+        let fork = received(case.promoted);
+        let is_too_far = |standby| fork - received(standby) > self.kept_by_a_standby();
         FailoverOutcome {
             at_seconds: lost_at.unwrap_or(case.point.at.since_start()).as_secs_f64(),
             is_worst: lost_at.is_none(),
@@ -216,8 +260,10 @@ impl<'a> FailoverWatch<'a> {
             unreplayed_bytes: loss.unreplayed.bytes(),
             writable_after_seconds: loss.writable_after.as_secs_f64(),
             safe_to_promote: names(&|it| received(it) >= case.point.committed),
-            following: names(&|it| it != case.promoted && received(it) <= fork),
+            following: names(&|it| it != case.promoted && received(it) <= fork && !is_too_far(it)),
             needing_rewind: names(&|it| received(it) > fork),
+            too_far_behind: names(&is_too_far),
+            ..FailoverOutcome::default()
         }
     }
 }

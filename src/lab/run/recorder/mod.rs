@@ -185,7 +185,10 @@ impl<'a> Recorder<'a> {
     }
 
     pub fn finish(mut self, mut facts: Facts) -> Measurement {
-        let failovers = self.failover.take().map(|it| it.finish(&facts.promotions));
+        let failovers = self
+            .failover
+            .take()
+            .and_then(|it| it.finish(&facts.promotions));
         let (leader, schedule) = (&self.streams[&NodeId::FIRST_STANDBY], &self.schedules[0]);
         let totals = leader
             .usable_window(schedule.gave_up)

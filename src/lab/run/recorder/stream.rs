@@ -212,6 +212,7 @@ impl<'a> StreamRecord<'a> {
                 restored: it.restored,
                 lacks_wal: it.lacks_wal,
                 is_stranded: it.is_stranded,
+                stranded_at: self.events.stranded.map(Moment::since_start),
             }),
             failover,
             replay: facts.replay,

@@ -186,7 +186,7 @@ impl Nodes for WalServers<'_> {
             warnings: warnings.into_iter().flatten().collect(),
             ..Facts::default()
         };
-        let promotions = runtime.block_on(servers.fail_over(&acknowledged));
+        let promotions = runtime.block_on(servers.fail_over(cluster, &acknowledged));
         Ok(Facts {
             promotions: promotions.map_err(|failure| self.explain(failure))?,
             ..facts

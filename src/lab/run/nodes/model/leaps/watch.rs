@@ -152,20 +152,14 @@ impl Leaps<'_> {
         let holds_whole_segments = |(own, stream): (&StandbySpec, &StreamStretch)| {
             let is_rare = Rate::of(stream.flushed, length).size_in(segment_pause(own) * RARE_PAUSE)
                 < Size(segment);
-            is_rare
-                || (stream.flushed.bytes() >= segment
-                    && stream.flushed.bytes() % segment < stream.largest_flush.bytes())
+            let ends_with_one = stream.flushed.bytes() % segment < stream.largest_flush.bytes();
+            // The segments of several streams may never end together.
+            let holds_some = stream.flushed.bytes() >= segment;
+            is_rare || holds_some && (ends_with_one || length >= wanted * 2)
         };
         let mut streams = self.rules.wal.standbys.values().zip(&self.stretch.streams);
         length >= whole_cycles(wanted, self.story.cycle)
-            && (self.story.cycle.is_some()
-                || streams.all(holds_whole_segments)
-                || length >= wanted * 2
-                    && self
-                        .stretch
-                        .streams
-                        .iter()
-                        .all(|it| it.flushed.bytes() >= segment))
+            && (self.story.cycle.is_some() || streams.all(holds_whole_segments))
     }
 
     fn end_stretch(&mut self, samples: &Samples, now: Moment) {

@@ -7,7 +7,7 @@ use tokio_postgres::Client;
 use tokio_postgres::types::PgLsn;
 
 use super::Servers;
-use crate::backends::postgres::SqlContext;
+use crate::backends::postgres::{Cluster, SqlContext};
 use crate::lab::run::sample::Promotion;
 use crate::values::failure::{Failure, Result};
 use crate::wal::lsn::Lsn;
@@ -28,10 +28,18 @@ const LOST: &str = "
 impl Servers<'_> {
     /// The links from the primary have been cut at the time of the failover. The servers are thrown away afterwards,
     /// so every standby is promoted, and each shows what a failover to it costs.
-    pub async fn fail_over(&mut self, acknowledged: &[i64]) -> Result<Vec<Promotion>> {
-        let Some(lost_at) = self.spec.story.primary_lost else {
+    pub async fn fail_over(
+        &mut self,
+        cluster: &Cluster,
+        acknowledged: &[i64],
+    ) -> Result<Vec<Promotion>> {
+        let Some(lost_at) =
+            (self.spec.story.primary_lost).filter(|&it| it <= self.now().since_start())
+        else {
             return Ok(Vec::new());
         };
+        // That takes the archive away too.
+        self.watch_pg_wal(cluster).await?;
         self.primary.stop_at_once();
         let topology = &self.spec.topology;
         let on_the_way = |standby| {

@@ -91,6 +91,8 @@ pub fn standby_settings(config: &Config, standby: NodeId) -> Vec<(&'static str, 
 
 pub struct PgWalWatch<'a> {
     config: &'a Config,
+    /// The archive is lost with the primary.
+    primary_lost: Option<Duration>,
     pub(super) session: Client,
     /// How often the pages are dirtied, and when that is next due.
     dirtying: (Duration, Moment),
@@ -135,6 +137,7 @@ impl<'a> PgWalWatch<'a> {
         let standbys = config.standbys.keys();
         Ok(Some(Self {
             config,
+            primary_lost: spec.story.primary_lost,
             session,
             dirtying: (interval / 10, Moment::START),
             next_look: Moment::START,
@@ -158,18 +161,19 @@ impl<'a> PgWalWatch<'a> {
         let Some(archive) = &self.config.archive else {
             return Ok(false);
         };
+        let is_lost = self.primary_lost.is_some_and(|it| it <= now.since_start());
         let of_standbys = self.config.standbys.iter();
         let of_standbys = of_standbys.map(|(&id, it)| (id, &it.outages));
         for (node, outages) in of_standbys.chain([(NodeId::PRIMARY, &archive.outages)]) {
             let name = down_file(node);
             let path = cluster.scratch.path(&name);
-            match (outages.cover(now.since_start()), path.exists()) {
+            match (is_lost || outages.cover(now.since_start()), path.exists()) {
                 (true, false) => drop(cluster.scratch.write(&name, "")?),
                 (false, true) => std::fs::remove_file(path).or_fail("cannot end an outage")?,
                 _ => {}
             }
         }
-        Ok(!archive.outages.cover(now.since_start()))
+        Ok(!is_lost && !archive.outages.cover(now.since_start()))
     }
 
     async fn dirty_pages(&mut self, now: Moment) -> Result<()> {
