@@ -73,6 +73,8 @@ fn the_checkpoint_that_ends_recovery_removes_wal_that_no_slot_holds() {
 fn a_crash_takes_a_slot_back_to_the_last_checkpoint() {
     let result = model("--wal-rate 1MiB/s --max-slot-wal-keep-size 64MB --crash 2min+5s");
     assert!(kinds(&result).contains(&"slot-lost"));
+    let reason = result["answer"]["reason"].as_str().unwrap();
+    assert!(reason.contains("restarts from its crash"), "{reason}");
     // Checkpoints are five minutes apart, so a later crash would take it further back.
     assert_within(
         &result,

@@ -9,7 +9,7 @@ use super::seeding;
 use super::what_if::{WhatIf, on_the_model};
 use crate::network::topology::NodeId;
 use crate::replication::pg_wal::{Config, Follower, WalSize};
-use crate::results::{self, EventKind, KeptWal, Recovered};
+use crate::results::{self, Event, EventKind, KeptWal, Recovered};
 use crate::spec::{PlannedEvent, RunSpec, Setting};
 use crate::values::failure::Result;
 use crate::values::units::{Rate, Size, Spelling};
@@ -17,6 +17,8 @@ use crate::values::words;
 
 /// A real copy may take this much longer than the model's, and it is all in vain if the slot is lost.
 const SLOWER_COPY: f64 = 1.25;
+/// The lab sees what a real checkpoint has done within this time.
+const SECONDS_TO_NOTICE: f64 = 0.5;
 
 #[derive(Debug, Clone)]
 pub struct Retention {
@@ -30,6 +32,8 @@ pub struct Retention {
     pub wal_removed: Option<Duration>,
     pub restoring: Option<Duration>,
     pub full: Option<Duration>,
+    /// It was the checkpoint at the end of crash recovery that took its slot or its WAL.
+    pub is_hit_at_a_restart: bool,
     /// It was still restoring when the run ended, and its lag grew.
     pub restores_too_slowly: bool,
     /// It has streamed since it last lost its slot or its WAL, if it did.
@@ -86,7 +90,14 @@ impl Retention {
         let restoring = first(EventKind::Restoring);
         let mut events = run.measurement.streams.iter().flat_map(|it| &it.events);
         let full = events.find(|it| it.kind == EventKind::PgWalFull);
+        let loss = first(EventKind::SlotLost).or(first(EventKind::WalRemoved));
+        let events = run.measurement.streams.iter().flat_map(|it| &it.events);
+        let mut restarts = events.filter(|it| it.kind == EventKind::Restarted);
+        let is_at = |restart: &Event, loss: Duration| {
+            (loss.as_secs_f64() - restart.at_seconds).abs() < SECONDS_TO_NOTICE
+        };
         Some(Self {
+            is_hit_at_a_restart: loss.is_some_and(|loss| restarts.any(|it| is_at(it, loss))),
             spec: Arc::clone(&run.spec),
             node: stream.standby,
             standby: config.standbys[&stream.standby].clone(),

@@ -85,11 +85,15 @@ impl Finding for CutOff {
 impl fmt::Display for CutOff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(it) = self;
+        let how = match it.is_hit_at_a_restart {
+            true => ", as the primary restarts from its crash",
+            false => "",
+        };
         match (it.slot_lost, it.wal_removed) {
-            (Some(at), _) => write!(f, "The slot is lost {}.", it.when(at))?,
+            (Some(at), _) => write!(f, "The slot is lost {}{how}.", it.when(at))?,
             (None, at) => write!(
                 f,
-                "A checkpoint removes WAL that the standby needs {}.",
+                "A checkpoint removes WAL that the standby needs {}{how}.",
                 it.when(at.unwrap_or_default())
             )?,
         }

@@ -79,7 +79,11 @@ pub fn cause(load: &LoadBalance) -> Cause {
     } else {
         let (name, size) = (setting.name(), keep_size.spell());
         let text = format!("The primary keeps no more for the standby than the {name} of {size}.");
-        (Limit::WalRetention, text)
+        let crash = match it.is_hit_at_a_restart && it.slot_lost.is_some() {
+            true => " A crash takes a slot back to the start of the last checkpoint.",
+            false => "",
+        };
+        (Limit::WalRetention, text + crash)
     };
     Cause::new(limit, Mechanism::Rate, evidence)
 }

@@ -28,7 +28,7 @@ const CLIENTS: Choices = &[
     ("commit_rate", "20 50"),
     ("synchronous_commit", "local on"),
 ];
-const KINDS: usize = 15;
+const KINDS: usize = 16;
 /// In milliseconds, as are the times below.
 const BEGINS: Range<u32> = 5_000..8_000;
 const LONG: Range<u32> = 9_000..13_000;
@@ -150,6 +150,11 @@ impl Disaster<'_> {
                 let pause = self.event("replay_pause", BEGINS, SHORT);
                 self.failover(pause);
             }
+            14 => {
+                let outage = self.long_outage();
+                self.size("max_slot_wal_keep_size", TOO_LITTLE);
+                self.failover(outage.end - 1_500..outage.end);
+            }
             _ => {
                 let crash = self.event("crash", BEGINS, SHORT);
                 self.failover(crash.end + 3_000..crash.end + 6_000);
@@ -158,7 +163,7 @@ impl Disaster<'_> {
     }
 }
 
-/// The kinds take turns, so that any fifteen disasters have them all.
+/// The kinds take turns, so that any sixteen disasters have them all.
 pub(super) fn fill(draw: &mut Draw, number: usize) {
     draw.pick(PAIR);
     let kib_per_second = draw.one_of(&[1024, 1536, 2048]);

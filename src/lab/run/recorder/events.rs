@@ -124,6 +124,10 @@ impl EventWatch {
         }
         if is_new {
             self.note(now.at, EventKind::Reconnected);
+            // A connection may begin and end between two samples.
+            if now.is_disconnected && !now.is_complete {
+                self.note(now.at, EventKind::Disconnected);
+            }
         }
         let Some(lag) = self.lag(now) else { return };
         let elapsed = now.at.since_start();

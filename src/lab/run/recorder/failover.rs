@@ -21,6 +21,8 @@ use crate::wal::lsn::Lsn;
 
 /// A promotion syncs its copy of the last segment, the timeline's history file and the end-of-recovery record.
 const FSYNCS_OF_A_PROMOTION: u32 = 3;
+/// Paused replay looks for the order to promote only this often (`recoveryPausesHere`).
+const LOOKS_IN_A_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Default)]
 struct Standing {
@@ -157,7 +159,14 @@ impl<'a> FailoverWatch<'a> {
         } = self.standings[standby.standby_index()];
         let (own, now) = (&self.wal.standbys[&standby], self.now.at.since_start());
         let lost = self.history.beyond(received, oldest_lacked);
-        let replaying = own.apply_rate.time_for(received - replayed);
+        let is_paused = self.wal.plans[&standby].stalls.replay.cover(now);
+        // Where the next look falls is chance, so one failover waits for half the time, and the worst for all of it.
+        let noticing = match self.spec.story.primary_lost {
+            _ if !is_paused => Duration::ZERO,
+            Some(_) => LOOKS_IN_A_PAUSE / 2,
+            None => LOOKS_IN_A_PAUSE,
+        };
+        let replaying = noticing + own.apply_rate.time_for(received - replayed);
         let stall = self.wal.plans[&standby].stalls.disk.covering(now);
         let stalled = stall.map_or(Duration::ZERO, |it| it.end() - now);
         let new_timeline = own.disk_rate.time_for(self.wal.segment_size.size())

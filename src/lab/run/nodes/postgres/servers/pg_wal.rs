@@ -103,6 +103,8 @@ pub struct PgWalWatch<'a> {
     oldest: Lsn,
     /// The names of the slots that are lost now. Before version 16 a slot can revive, and be lost again.
     lost: Vec<String>,
+    /// How many each standby had made at the last look.
+    connections: BTreeMap<NodeId, u64>,
     standbys: BTreeMap<NodeId, Retention>,
 }
 
@@ -145,6 +147,7 @@ impl<'a> PgWalWatch<'a> {
             volume: Volume::default(),
             oldest: Lsn::INVALID,
             lost: Vec::new(),
+            connections: BTreeMap::new(),
             standbys: standbys.map(|&id| (id, Retention::default())).collect(),
         }))
     }
@@ -256,6 +259,9 @@ impl Servers<'_> {
         }
         for (id, standby) in &mut self.standbys {
             let retention = watch.standbys.entry(*id).or_default();
+            // It has streamed again, if only between two looks.
+            let connections = standby.receiver.progress.connections;
+            retention.lacks_wal &= watch.connections.insert(*id, connections) == Some(connections);
             let applied = self.watches.servers[id].applied;
             // Replay also passes the receiver where it skips the rest of a segment that was switched.
             let can_restore = watch.config.standbys[id].restore_rate.is_some();
