@@ -106,8 +106,9 @@ impl Remedy {
     /// For the whole host, BBR would also pace the commits of clients and of nearer standbys.
     pub fn use_bbr(host: &str) -> Self {
         Self::say(format!(
-            "Use BBR on {host}, for the route to this standby alone: it does not take light loss for \
-             congestion. Set STANDBY_IP first, and keep the route in the host's network configuration."
+            "Use BBR on {host}, for the route to this standby alone: it does not take light loss \
+             for congestion. Set STANDBY_IP first, and keep the route in the host's network \
+             configuration."
         ))
         .line(format!("{BBR_FOR_A_ROUTE}  # on {host}"))
         .set(Setting::Congestion, &Congestion::Bbr)

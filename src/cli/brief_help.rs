@@ -60,24 +60,26 @@ const LINES: &[(&str, &str)] = &[
 const SHOWN: &[(&str, &str)] = &[
     (
         "run",
-        "scenario link profile rtt bandwidth loss tcp_wmem tcp_rmem wal_rate clients synchronous_commit \
-         workload fsync disk_rate apply_rate base_backup outage failover pg_wal_size max_slot_wal_keep_size \
-         max_lag max_data_loss max_failover_time postgres duration format details html",
+        "scenario link profile rtt bandwidth loss tcp_wmem tcp_rmem wal_rate clients \
+         synchronous_commit workload fsync disk_rate apply_rate base_backup outage failover \
+         pg_wal_size max_slot_wal_keep_size max_lag max_data_loss max_failover_time postgres \
+         duration format details html",
     ),
     (
         "sweep",
-        "scenario list variant postgres link rtt bandwidth loss tcp_wmem tcp_rmem max_wal_send fsync wal_rate \
-         clients synchronous_commit workload duration repeat slices compare metric dry_run output allow_programs \
-         format details html timeline",
+        "scenario list variant postgres link rtt bandwidth loss tcp_wmem tcp_rmem max_wal_send \
+         fsync wal_rate clients synchronous_commit workload duration repeat slices compare metric \
+         dry_run output allow_programs format details html timeline",
     ),
     (
         "check-client",
-        "command logical plugin postgres trial skip stores_nothing verifies pg_version timeout keep format",
+        "command logical plugin postgres trial skip stores_nothing verifies pg_version timeout \
+         keep format",
     ),
     (
         "sender",
-        "listen password_file tls wal_dir records volume wal_rate max_wal_send pg_version fault port_file \
-         exit_when_done",
+        "listen password_file tls wal_dir records volume wal_rate max_wal_send pg_version fault \
+         port_file exit_when_done",
     ),
     (
         "receiver",

@@ -65,7 +65,8 @@ const FULL: &[(Trial, &str)] = &[
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Each trial asks a link for one thing, such as a round trip of 80 ms, and measures what the link really does.
+Each trial asks a link for one thing, such as a round trip of 80 ms, and measures what the link \
+                        really does.
 
 Examples:
   walsim calibrate

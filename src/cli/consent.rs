@@ -20,8 +20,8 @@ impl Consent {
         }
         let list: String = acts.iter().map(|act| format!("  {act}\n")).collect();
         Err(Failure::input(format!(
-            "{} has settings that are not obeyed from a file unasked:\n{list}\
-             Give your own values as flags, or add --allow-programs if you trust the file",
+            "{} has settings that are not obeyed from a file unasked:\n{list}Give your own values \
+             as flags, or add --allow-programs if you trust the file",
             file.unwrap_or("the scenario")
         )))
     }

@@ -14,8 +14,9 @@ use crate::values::units::{Size, Spelling};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-The server is at the WAL sender's end, so --loss and --bandwidth act on what it sends. The server's \
-output goes to standard error. walsim exits with the client's status.
+The server is at the WAL sender's end, so --loss and --bandwidth act on what it sends. The \
+                        server's output goes to standard error. walsim exits with the client's \
+                        status.
 
 Example:
   walsim link --rtt 80ms --server 'iperf3 -s' --client 'iperf3 -R -c $WALSIM_SERVER'")]
@@ -77,7 +78,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn describe(tally: &Tally) -> String {
     format!(
-        "{} segments offered, {} delivered ({}); dropped by loss {}, queue {}, outage {}, unintended {}",
+        "{} segments offered, {} delivered ({}); dropped by loss {}, queue {}, outage {}, \
+         unintended {}",
         tally.offered_segments,
         tally.delivered_segments,
         Size(tally.delivered_bytes),

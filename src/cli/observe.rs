@@ -27,7 +27,8 @@ const MOST_STEPS: usize = 3600;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-It exits with 4 if an incident is going on at the end. Run it on the primary's own host if you can: only there can it tell the network's causes apart.
+It exits with 4 if an incident is going on at the end. Run it on the primary's own host if you \
+                        can: only there can it tell the network's causes apart.
 
 Examples:
   walsim observe 'user=monitor dbname=postgres' --standby 'host=db2 user=monitor dbname=postgres'

@@ -54,7 +54,8 @@ fn password_in(file: &[u8]) -> Result<String> {
     let password = first_line(file)?;
     if password.trim() != password {
         return Err(Failure::input(format_args!(
-            "the password starts or ends with white space; remove that, or put the password in {VARIABLE} if you mean it"
+            "the password starts or ends with white space; remove that, or put the password in \
+             {VARIABLE} if you mean it"
         )));
     }
     Ok(password.to_owned())

@@ -23,8 +23,8 @@ const SLOWEST_DISK: Rate = Rate::mbit(32);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Run it on the future standby's host. Without --max-rate it takes all that one stream can get, which slows other \
-traffic on the path.
+Run it on the future standby's host. Without --max-rate it takes all that one stream can get, \
+                        which slows other traffic on the path.
 
 Examples:
   walsim sender --listen 0.0.0.0:5433 --password-file secret          on the primary's host

@@ -19,8 +19,8 @@ use crate::values::units::OrAuto;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Several files are merged into one report. Runs with the same settings form a cell, which is one row of the table. \
---format json gives one line for each cell.
+Several files are merged into one report. Runs with the same settings form a cell, which is one \
+                        row of the table. --format json gives one line for each cell.
 
 Examples:
   walsim report study.jsonl --format markdown
@@ -171,7 +171,8 @@ fn check_replaceable(path: &Path) -> Result<()> {
         return Ok(());
     }
     Err(Failure::input(format!(
-        "{} exists and is not a page or chart of walsim's, so it is not overwritten; name another file",
+        "{} exists and is not a page or chart of walsim's, so it is not overwritten; name another \
+         file",
         path.display()
     )))
 }

@@ -125,7 +125,8 @@ fn progress_line(second: &Second) -> String {
             trips.deviation_ms.unwrap_or(0.0),
         );
         return format!(
-            "{:4.0} s {:8.0} round trips a second  latency {mean:.3} ms  deviation {deviation:.3} ms  {}",
+            "{:4.0} s {:8.0} round trips a second  latency {mean:.3} ms  deviation {deviation:.3} \
+             ms  {}",
             second.seconds,
             trips.per_second,
             warmup.unwrap_or_default()

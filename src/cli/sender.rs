@@ -269,8 +269,8 @@ impl Args {
             source.allow_crashes();
             let cut = can_cut.then(|| source.cut_near(fault.at)).flatten();
             *fault = InjectedFault::crash(cut.ok_or(Failure::input(format!(
-                "--fault {} cannot be obeyed: there can be one crash, after the first page, inside a \
-                 synthetic record of 9.6 or later, with boundary = page",
+                "--fault {} cannot be obeyed: there can be one crash, after the first page, \
+                 inside a synthetic record of 9.6 or later, with boundary = page",
                 fault.spell()
             )))?);
         }

@@ -29,8 +29,9 @@ use crate::values::failure::{Context, Failure, FailureKind, Result};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Any setting takes a list, such as 0ms,80ms. A size also takes a range, such as 128KiB..16MiB, which \
-doubles at each step. Each combination of values is compared with its baseline.
+Any setting takes a list, such as 0ms,80ms. A size also takes a range, such as 128KiB..16MiB, \
+                        which doubles at each step. Each combination of values is compared with \
+                        its baseline.
 
 Examples:
   walsim sweep --max-wal-send 128KiB..16MiB --rtt 20ms,80ms

@@ -27,7 +27,8 @@ enum Command {
     Generate(Generate),
     /// Verify every page and record, and name the first fault
     #[command(
-        after_help = "Examples:\n  walsim wal check /var/lib/postgresql/18/main\n  walsim wal check wal --from 0/1000000 --to 0/3000000 --records boundary --seed 1"
+        after_help = "Examples:\n  walsim wal check /var/lib/postgresql/18/main\n  walsim wal \
+                      check wal --from 0/1000000 --to 0/3000000 --records boundary --seed 1"
     )]
     Check(Check),
     /// Count bytes by resource manager, and say what wal_compression would save

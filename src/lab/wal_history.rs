@@ -70,8 +70,8 @@ pub fn doubts(Counted { stats, span, .. }: &Counted) -> Vec<String> {
         (
             spread,
             format!(
-                "was written while no transaction ended for over {}; it is spread evenly, so the real peaks may \
-                 be higher",
+                "was written while no transaction ended for over {}; it is spread evenly, so the \
+                 real peaks may be higher",
                 words::time(times.resolution() * 5)
             ),
         ),

@@ -33,8 +33,8 @@ impl fmt::Display for LinkWarning {
                 added_to_rtt,
             } => write!(
                 f,
-                "the emulator released {segments} segments late, by up to {:.1} ms, which added {:.2} ms to the \
-                 mean round trip; {OVERLOAD_ADVICE}",
+                "the emulator released {segments} segments late, by up to {:.1} ms, which added \
+                 {:.2} ms to the mean round trip; {OVERLOAD_ADVICE}",
                 worst.as_micros() as f64 / 1e3,
                 added_to_rtt.as_secs_f64() * 1e3,
             ),

@@ -56,7 +56,8 @@ impl<'a> ClusterSection<'a> {
         document.table(self.table(&Vec::from_iter(&self.standbys), true));
         if self.standbys.iter().any(|it| it.lacked_bytes.is_some()) {
             document.note(
-                "\"Lacked\" is the most committed WAL that a failover to it would have lost in this run.",
+                "\"Lacked\" is the most committed WAL that a failover to it would have lost in \
+                 this run.",
             );
         }
     }

@@ -91,7 +91,8 @@ pub fn replay(run: &RunResult) -> Option<String> {
         .filter(|time| time.was_short_of_cores())
     {
         return Some(format!(
-            "{text}. It waited for a core {} of the time, so this says too little for --apply-rate; measure again on an idle machine.",
+            "{text}. It waited for a core {} of the time, so this says too little for \
+             --apply-rate; measure again on an idle machine.",
             percent(time.waiting_for_core)
         ));
     }
@@ -104,7 +105,8 @@ pub fn replay(run: &RunResult) -> Option<String> {
             "{text}. For a simulated standby with this WAL, pass --apply-rate {capacity}MiB/s."
         ),
         (true, Some(busy)) => format!(
-            "{text}. It was busy {busy} of the time, so --apply-rate is at least {capacity}MiB/s; {how_to_measure}."
+            "{text}. It was busy {busy} of the time, so --apply-rate is at least {capacity}MiB/s; \
+             {how_to_measure}."
         ),
         (true, None) => format!("{text}. So --apply-rate is at least {capacity}MiB/s."),
     })
@@ -212,7 +214,10 @@ pub fn build_warnings(study: &Study) -> Vec<String> {
     let (builds, mut warnings) = (builds(study), Vec::new());
     for (place, (bin, build)) in builds.iter().enumerate() {
         if build.has_assertions {
-            warnings.push(format!("{bin} was built with --enable-cassert, which makes it much slower wherever a CPU counts."));
+            warnings.push(format!(
+                "{bin} was built with --enable-cassert, which makes it much slower wherever a CPU \
+                 counts."
+            ));
         }
         for (other_bin, other) in &builds[..place] {
             if other_bin == bin {
@@ -221,7 +226,8 @@ pub fn build_warnings(study: &Study) -> Vec<String> {
                 ));
             } else if other.sha256 == build.sha256 {
                 warnings.push(format!(
-                    "{other_bin} and {bin} hold the same postgres program, byte for byte. Only a patch to a library, such as libpqwalreceiver, can tell them apart."
+                    "{other_bin} and {bin} hold the same postgres program, byte for byte. Only a \
+                     patch to a library, such as libpqwalreceiver, can tell them apart."
                 ));
             }
         }

@@ -116,7 +116,8 @@ impl Loaded {
             match torn_line {
                 Some(_) if text.is_empty() => {}
                 Some(torn) => {
-                    let problem = "the run is cut short; delete that line, as each run must be on one (jq -c)";
+                    let problem = "the run is cut short; delete that line, as each run must be on \
+                                   one (jq -c)";
                     return Err(Failure::input(problem).within(place(torn)));
                 }
                 None if text.is_empty() => ending = Ending::of(&line),
@@ -201,7 +202,8 @@ impl Appender {
         let appender = Self::lock(path)?;
         if appender.length() > 0 {
             return Err(Failure::input(format!(
-                "{} exists, and is never overwritten; add --resume to run what it lacks, or name another file",
+                "{} exists, and is never overwritten; add --resume to run what it lacks, or name \
+                 another file",
                 path.display()
             )));
         }
@@ -241,7 +243,8 @@ impl Appender {
         // Some network file systems have no locks; that is no reason to refuse.
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
             return Err(Failure::input(format!(
-                "another sweep is writing {}; give each its own file, and merge them with `walsim report`",
+                "another sweep is writing {}; give each its own file, and merge them with `walsim \
+                 report`",
                 path.display()
             )));
         }

@@ -114,7 +114,8 @@ fn parse_mending(line: &[u8]) -> Result<RunResult> {
     match run["format"].as_u64() {
         Some(format) if format > FORMAT.into() => {
             return Err(Failure::input(format!(
-                "results format {format} is newer than this walsim, which reads format {FORMAT}; update walsim"
+                "results format {format} is newer than this walsim, which reads format {FORMAT}; \
+                 update walsim"
             )));
         }
         Some(1..) if run["settings"].is_object() => {}

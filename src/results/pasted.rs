@@ -33,8 +33,8 @@ pub fn drop_foreign_advice(run: &mut RunResult) -> bool {
 }
 
 /// Copies the route to one address, and gives the copy BBR. The shell refuses it until the variable is set.
-pub const BBR_FOR_A_ROUTE: &str = "ip route replace $(ip -o route get \"${STANDBY_IP:?}\" \
-                                   | sed 's/ uid .*//; s/\\\\.*//') congctl bbr";
+pub const BBR_FOR_A_ROUTE: &str = "ip route replace $(ip -o route get \"${STANDBY_IP:?}\" | sed \
+                                   's/ uid .*//; s/\\\\.*//') congctl bbr";
 
 /// Ends a `sysctl -w`, which prints its setting in the form of a configuration file. So it outlasts a reboot.
 pub fn kept_after_a_reboot(sysctl: &str) -> String {

@@ -112,13 +112,14 @@ impl fmt::Display for ProbeWarning {
                 second_half,
             }) => write!(
                 f,
-                "throughput had not settled: {first_half} in the first half, {second_half} in the second; \
-                 give a longer duration"
+                "throughput had not settled: {first_half} in the first half, {second_half} in the \
+                 second; give a longer duration"
             ),
             Self::FewLosses { count, error } => write!(
                 f,
-                "the throughput rests on {count} loss{}, so another probe may differ by {}; give a longer duration",
-if *count == 1 { "" } else { "es" },
+                "the throughput rests on {count} loss{}, so another probe may differ by {}; give \
+                 a longer duration",
+                if *count == 1 { "" } else { "es" },
                 percent(*error)
             ),
             Self::OfStream(Warning::WaitedForCore { share }) => write!(
@@ -131,11 +132,12 @@ if *count == 1 { "" } else { "es" },
             }
             Self::OfStream(warning) => warning.fmt(f),
             Self::BandwidthUnknown => f.write_str(
-                "the stream never filled the path, so the scenario's bandwidth is unlimited; give your link's \
-                 with --bandwidth when you try a change in the lab",
+                "the stream never filled the path, so the scenario's bandwidth is unlimited; give \
+                 your link's with --bandwidth when you try a change in the lab",
             ),
             Self::CapHeldItAtTimes => f.write_str(
-                "the cap held the stream back for part of the time, so the path carries more than this",
+                "the cap held the stream back for part of the time, so the path carries more than \
+                 this",
             ),
             Self::UnknownCongestion(name) => write!(
                 f,
@@ -143,11 +145,14 @@ if *count == 1 { "" } else { "es" },
             ),
             Self::ScenarioIsOff { predicted, probed } => write!(
                 f,
-                "the scenario gives {predicted} on the model, but the path gave {probed}; give a longer \
-                 duration before you rely on it"
+                "the scenario gives {predicted} on the model, but the path gave {probed}; give a \
+                 longer duration before you rely on it"
             ),
             Self::ScenarioUnchecked(failure) => {
-                write!(f, "the scenario could not be checked on the model: {failure}")
+                write!(
+                    f,
+                    "the scenario could not be checked on the model: {failure}"
+                )
             }
         }
     }

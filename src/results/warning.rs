@@ -196,9 +196,9 @@ impl fmt::Display for Warning {
                 is_backlog,
             } => write!(
                 f,
-                "a message of {} takes at least {:.0} s on this link, but wal_receiver_timeout is {}: \
-                 {}the receiver will hang up and start it again for ever; lower max_wal_send or raise \
-                 the timeout",
+                "a message of {} takes at least {:.0} s on this link, but wal_receiver_timeout is \
+                 {}: {}the receiver will hang up and start it again for ever; lower max_wal_send \
+                 or raise the timeout",
                 message.spell(),
                 seconds(takes),
                 timeout.spell(),
@@ -210,31 +210,33 @@ impl fmt::Display for Warning {
             ),
             Self::VolumeIsWrittenLive { volume } => write!(
                 f,
-                "with wal_rate, the run lasts until the primary has written {volume} of WAL at that rate, and the \
-                 standby starts level with it; to copy that much first and then catch up, give base_backup in \
-                 place of volume"
+                "with wal_rate, the run lasts until the primary has written {volume} of WAL at \
+                 that rate, and the standby starts level with it; to copy that much first and \
+                 then catch up, give base_backup in place of volume"
             ),
             Self::VolumeTakesLong { volume, takes } => write!(
                 f,
-                "all {volume} are sent as WAL, which is at least {} on this link; base_backup finds the time \
-                 of such a copy in seconds",
+                "all {volume} are sent as WAL, which is at least {} on this link; base_backup \
+                 finds the time of such a copy in seconds",
                 words::time(*takes)
             ),
             Self::Wal(warning) => warning.fmt(f),
             Self::CascadingCandidate(name) => write!(
                 f,
-                "synchronous_standby_names lists {name}, but commits never wait for a standby that streams from another"
+                "synchronous_standby_names lists {name}, but commits never wait for a standby \
+                 that streams from another"
             ),
             Self::OfStandby(name, warning) => write!(f, "{name}: {warning}"),
             Self::LinkFellBehind(warning) => warning.fmt(f),
             Self::TransactionsFailed { count } => write!(
                 f,
-                "{count} transactions ended in a deadlock or a serialization failure, and are not counted"
+                "{count} transactions ended in a deadlock or a serialization failure, and are not \
+                 counted"
             ),
             Self::EndedInWarmup(payload) => write!(
                 f,
-                "the {} ran out during the warm-up, so the figure covers the whole transfer, slow start \
-                 included",
+                "the {} ran out during the warm-up, so the figure covers the whole transfer, slow \
+                 start included",
                 payload.name()
             ),
             Self::NeverSettled => f.write_str(
@@ -245,15 +247,16 @@ impl fmt::Display for Warning {
                 second_half,
             } => write!(
                 f,
-                "throughput had not settled: {first_half} in the first half, {second_half} in the second; \
-                 give a longer warmup or duration"
+                "throughput had not settled: {first_half} in the first half, {second_half} in the \
+                 second; give a longer warmup or duration"
             ),
             Self::Stalled {
                 silence,
                 connections,
             } => write!(
                 f,
-                "the standby flushed nothing in the last {:.0} s, and connected {connections} times",
+                "the standby flushed nothing in the last {:.0} s, and connected {connections} \
+                 times",
                 seconds(silence)
             ),
             Self::FewDeliveries { count, payload } => write!(
@@ -267,8 +270,8 @@ impl fmt::Display for Warning {
             }
             Self::FewLosses { expected } => write!(
                 f,
-                "only about {expected:.0} losses fall in the measured window, so the figure varies with \
-                 the seed; give a longer duration"
+                "only about {expected:.0} losses fall in the measured window, so the figure \
+                 varies with the seed; give a longer duration"
             ),
             Self::EndedBeforeOutage { start } => {
                 write!(
@@ -284,20 +287,22 @@ impl fmt::Display for Warning {
             ),
             Self::BusyWritingBacklog { share } => write!(
                 f,
-                "the backlog was used up, and writing more took {:.0}% of a core while measuring; give a \
-                 shorter duration",
+                "the backlog was used up, and writing more took {:.0}% of a core while measuring; \
+                 give a shorter duration",
                 share * 100.0
             ),
             Self::MachineWasTheLimit => f.write_str("this machine, not the link, was the limit"),
             Self::SettlesByChance { low, high } => write!(
                 f,
-                "chance decides how fast Linux runs here: with slightly different timing the model settled at \
-                 as little as {low} and as much as {high}; plan for the lower, or measure several runs"
+                "chance decides how fast Linux runs here: with slightly different timing the \
+                 model settled at as little as {low} and as much as {high}; plan for the lower, \
+                 or measure several runs"
             ),
             Self::WhileMeasuringHeadroom(warning) => write!(f, "measuring the headroom: {warning}"),
             Self::HeadroomRunFailed(failure) => write!(
                 f,
-                "the headroom is not known, since a run with a backlog could not be made: {failure}"
+                "the headroom is not known, since a run with a backlog could not be made: \
+                 {failure}"
             ),
             Self::AdviceCannotBeTried => f.write_str(
                 "the advice is not verified, since it changes nothing that the lab can set",

@@ -424,7 +424,8 @@ fn refuse_decimal_comma(setting: &Declaration, text: &str) -> Result<(), BadValu
             return Err(BadValue::new(
                 text,
                 format_args!(
-                    "looks like a decimal comma; write {whole}.{rest} for one value, or {whole}{unit},{rest} for two"
+                    "looks like a decimal comma; write {whole}.{rest} for one value, or \
+                     {whole}{unit},{rest} for two"
                 ),
             ));
         }

@@ -37,7 +37,8 @@ pub const EXCLUSIONS: &[Exclusion] = &[
     Exclusion {
         holds: |settings| settings.send_from == SendFrom::Written,
         settings: &[S::Crash],
-        reason: "a standby that has WAL which the primary has lost is not played; leave out send_from",
+        reason: "a standby that has WAL which the primary has lost is not played; leave out \
+                 send_from",
     },
 ];
 

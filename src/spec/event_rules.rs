@@ -154,7 +154,8 @@ pub fn check_standby(own: &Settings) -> Result<()> {
         (
             S::Failover,
             never_replays && own.failover.is_some(),
-            "with apply_rate = 0 no promotion would end; give the rate of replay, and a replay_pause",
+            "with apply_rate = 0 no promotion would end; give the rate of replay, and a \
+             replay_pause",
         ),
         (
             S::DiskStall,

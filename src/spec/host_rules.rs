@@ -18,8 +18,8 @@ impl Settings {
     ) -> Result<()> {
         let refuse = |settings: &Self, setting, value: &str| {
             let reason = format!(
-                "no private network can be made here, so the host's {value} holds; \
-                 `walsim calibrate` says what is missing"
+                "no private network can be made here, so the host's {value} holds; `walsim \
+                 calibrate` says what is missing"
             );
             Err(cannot_obey(settings, setting, &reason))
         };

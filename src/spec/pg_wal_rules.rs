@@ -65,8 +65,8 @@ pub const EXCLUSIONS: &[Exclusion] = &[
     Exclusion {
         holds: |settings| settings.workload != Script::Messages,
         settings: &[S::MaxWalSize, S::CheckpointTimeout],
-        reason: "a simulated workload's page images follow PostgreSQL's default checkpoints; \
-                 give its wal_rate in its place",
+        reason: "a simulated workload's page images follow PostgreSQL's default checkpoints; give \
+                 its wal_rate in its place",
     },
     Exclusion {
         holds: |settings| settings.archive_rate.is_none(),
@@ -162,7 +162,8 @@ pub fn check(settings: &Settings) -> Result<()> {
     let mut names = settings.postgres_conf.0.iter().map(|(name, _)| name);
     match names.find(|name| OF_THE_SERVER.contains(&name.as_str())) {
         Some(name) => Err(Failure::input(format!(
-            "postgres_conf may not set {name} where WAL is finite: it follows from walsim's own settings"
+            "postgres_conf may not set {name} where WAL is finite: it follows from walsim's own \
+             settings"
         ))),
         None => Ok(()),
     }

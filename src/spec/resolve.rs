@@ -154,8 +154,8 @@ impl Settings {
         }
         if workload_rules::catches_up(self) {
             if duration_given {
-                let reason = "without clients, the run lasts until the standby has replayed the workload's \
-                              WAL; give a volume, or add --clients";
+                let reason = "without clients, the run lasts until the standby has replayed the \
+                              workload's WAL; give a volume, or add --clients";
                 return Err(rules::cannot_obey(self, Setting::Duration, reason));
             }
             self.volume = self.volume.or(Some(workload_rules::DEFAULT_VOLUME));

@@ -96,7 +96,8 @@ const EXCLUSIONS: &[Exclusion] = &[
             S::Postgres,
             S::Directory,
         ],
-        reason: "the model link has no real CPU, kernel or disk; `walsim calibrate` says how to get a measured link",
+        reason: "the model link has no real CPU, kernel or disk; `walsim calibrate` says how to \
+                 get a measured link",
     },
     Exclusion {
         holds: |settings| settings.postgres.is_some(),
@@ -122,7 +123,8 @@ const EXCLUSIONS: &[Exclusion] = &[
     Exclusion {
         holds: |settings| settings.postgres.is_some(),
         settings: &[S::SendFrom, S::ReceiverFlush],
-        reason: "it simulates a patch; leave out --postgres, or leave it out and give a patched build",
+        reason: "it simulates a patch; leave out --postgres, or leave it out and give a patched \
+                 build",
     },
     Exclusion {
         holds: |settings| settings.connections.is_some(),
@@ -198,7 +200,8 @@ const EXCLUSIONS: &[Exclusion] = &[
                 .has_segment_size(settings.wal_segment_size)
         },
         settings: &[S::WalSegmentSize],
-        reason: "before version 11, PostgreSQL reads only segments of 16MiB; use --pg-version 11 or later",
+        reason: "before version 11, PostgreSQL reads only segments of 16MiB; use --pg-version 11 \
+                 or later",
     },
     Exclusion {
         holds: |settings| settings.wal_dir.is_some() && !settings.continue_wal,
@@ -420,8 +423,9 @@ pub fn check_model(settings: &Settings) -> Result<()> {
     let is_paced = settings.clients == 0 && settings.wal_rate != WalRate::Backlog;
     if most.is_none_or(|rate| rate > FASTEST_MODELLED && !is_paced) {
         return Err(Failure::input(format!(
-            "bandwidth = {} with rtt = {} cannot be obeyed: beyond {} only the CPU would limit the \
-             stream, and the model link has none; lower the bandwidth or the buffers, or {GET_A_LINK}",
+            "bandwidth = {} with rtt = {} cannot be obeyed: beyond {} only the CPU would limit \
+             the stream, and the model link has none; lower the bandwidth or the buffers, or \
+             {GET_A_LINK}",
             settings.bandwidth.spell(),
             settings.rtt.spell(),
             FASTEST_MODELLED.spell()

@@ -21,35 +21,40 @@ pub const EXCLUSIONS: &[Exclusion] = &[
     Exclusion {
         holds: seeds,
         settings: &[S::Outage],
-        reason: "pg_basebackup cannot resume after an outage, so a base_backup is played without one",
+        reason: "pg_basebackup cannot resume after an outage, so a base_backup is played without \
+                 one",
     },
     Exclusion {
         holds: seeds,
         settings: &[S::MaxLag],
-        reason: "a new standby is as far behind as its base_backup takes; ask about the lag without it",
+        reason: "a new standby is as far behind as its base_backup takes; ask about the lag \
+                 without it",
     },
     Exclusion {
         holds: seeds,
         settings: &[S::Postgres],
-        reason: "base_backup is played with a simulated standby; give a real standby's replay as apply_rate",
+        reason: "base_backup is played with a simulated standby; give a real standby's replay as \
+                 apply_rate",
     },
     Exclusion {
         holds: seeds,
         settings: &[S::Workload],
-        reason: "a workload's first seconds write far more page images than the hours of a base_backup would; give \
-                 the primary's wal_rate",
+        reason: "a workload's first seconds write far more page images than the hours of a \
+                 base_backup would; give the primary's wal_rate",
     },
     Exclusion {
         holds: seeds,
         settings: &[S::Standbys],
-        reason: "base_backup is played for one standby that has the link to itself; give a run only that link and \
-                 the load, as in --rtt 140ms --wal-rate 12MiB/s --base-backup 3TB",
+        reason: "base_backup is played for one standby that has the link to itself; give a run \
+                 only that link and the load, as in --rtt 140ms --wal-rate 12MiB/s --base-backup \
+                 3TB",
     },
     Exclusion {
         holds: seeds,
         settings: &[S::SynchronousCommit],
-        reason: "commits cannot wait for a standby that is still copying its base_backup; give a run only its link \
-                 and the load, as in --rtt 140ms --wal-rate 12MiB/s --base-backup 3TB",
+        reason: "commits cannot wait for a standby that is still copying its base_backup; give a \
+                 run only its link and the load, as in --rtt 140ms --wal-rate 12MiB/s \
+                 --base-backup 3TB",
     },
 ];
 

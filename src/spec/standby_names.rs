@@ -127,7 +127,8 @@ impl Spelling for SynchronousStandbyNames {
             )),
             None => Err(BadValue::new(
                 text,
-                "is not like ANY 1 (a, b), FIRST 1 (a, b) or a, b; a name with a hyphen, a dot or a space needs double quotes",
+                "is not like ANY 1 (a, b), FIRST 1 (a, b) or a, b; a name with a hyphen, a dot or \
+                 a space needs double quotes",
             )),
         }
     }

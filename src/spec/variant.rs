@@ -22,7 +22,8 @@ impl Variant {
         let is_odd = |c: char| c.is_control() || ":=".contains(c);
         if name.is_empty() || name.chars().count() > LONGEST_NAME || name.contains(is_odd) {
             return refuse(
-                "needs a name of 1 to 40 characters without : or =, as in 'large:max_wal_send=16MiB'",
+                "needs a name of 1 to 40 characters without : or =, as in \
+                 'large:max_wal_send=16MiB'",
             );
         }
         if !settings.standbys().is_empty() {

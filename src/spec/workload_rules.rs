@@ -26,24 +26,26 @@ pub const EXCLUSIONS: &[Exclusion] = &[
     Exclusion {
         holds: catches_up,
         settings: &[S::WalRate, S::PrimaryFsync, S::MaxLag],
-        reason: "without clients, the workload writes all its WAL before the standby starts; add --clients",
+        reason: "without clients, the workload writes all its WAL before the standby starts; add \
+                 --clients",
     },
     Exclusion {
         holds: catches_up,
         settings: &[S::ApplyRate],
-        reason: "a real standby that catches up replays at its own speed, which the run measures; give that \
-                 rate to a run without --postgres",
+        reason: "a real standby that catches up replays at its own speed, which the run measures; \
+                 give that rate to a run without --postgres",
     },
     Exclusion {
         holds: |settings| runs_pgbench(settings) && settings.clients > 0,
         settings: &[S::Volume],
-        reason: "pgbench's clients run for a duration; leave out --clients to catch up with a volume",
+        reason: "pgbench's clients run for a duration; leave out --clients to catch up with a \
+                 volume",
     },
     Exclusion {
         holds: runs_pgbench,
         settings: &[S::WalRecycle],
-        reason: "under a workload, the servers recycle segments at their own checkpoints; set max_wal_size \
-                 in postgres_conf",
+        reason: "under a workload, the servers recycle segments at their own checkpoints; set \
+                 max_wal_size in postgres_conf",
     },
     Exclusion {
         holds: |settings| settings.replication == Replication::Logical,
@@ -79,7 +81,8 @@ pub fn check(settings: &Settings) -> Result<()> {
             return Err(cannot_obey(settings, S::Workload, reason));
         }
         if settings.clients == 0 {
-            let reason = "nobody runs it; add --clients, or --postgres BIN to time a real standby's catching up with its WAL";
+            let reason = "nobody runs it; add --clients, or --postgres BIN to time a real \
+                          standby's catching up with its WAL";
             return Err(cannot_obey(settings, S::Workload, reason));
         }
     }

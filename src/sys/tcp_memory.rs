@@ -65,7 +65,8 @@ mod tests {
         };
         let shortage = |pages: u64| {
             watch.shortage_in(&format!(
-                "sockets: used 7\nTCP: inuse 1 orphan 10 tw 0 alloc 11 mem {pages}\nUDP: inuse 0 mem 5000\n"
+                "sockets: used 7\nTCP: inuse 1 orphan 10 tw 0 alloc 11 mem {pages}\nUDP: inuse 0 \
+                 mem 5000\n"
             ))
         };
         assert_eq!(shortage(999), None);

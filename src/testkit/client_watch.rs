@@ -121,7 +121,8 @@ impl ClientWatch {
         } else if client.sent >= end {
             let received = client.received();
             format!(
-                "it was sent the WAL up to {end}, but after {waited} had acknowledged only {received}"
+                "it was sent the WAL up to {end}, but after {waited} had acknowledged only \
+                 {received}"
             )
         } else if client.open_streams == 0 {
             format!("its stream ended, and it did not go on within {waited}")
@@ -133,6 +134,7 @@ impl ClientWatch {
 }
 
 pub fn damage_unnoticed(damage: Lsn) -> Breach {
-    let detail = "the WAL was damaged here, and it went on to the end without failing or asking for that WAL again";
+    let detail = "the WAL was damaged here, and it went on to the end without failing or asking \
+                  for that WAL again";
     Breach::new(Rule::DamageUnnoticed, damage, detail)
 }

@@ -67,7 +67,8 @@ fn planted_limits_are_named_on_the_model_link() {
 fn planted_limits_are_named_on_the_tun_link() {
     if std::env::var_os("WALSIM_TEST_ALL_PLANTS").is_some() {
         name_limits(
-            "--link tun --rtt 40ms,120ms --max-wal-send 128KiB,4MiB --congestion CONTROLS --duration 3s --jobs 12",
+            "--link tun --rtt 40ms,120ms --max-wal-send 128KiB,4MiB --congestion CONTROLS \
+             --duration 3s --jobs 12",
             PLANTS,
         );
     } else {
@@ -395,8 +396,8 @@ fn a_burst_that_waits_for_slow_start_is_mended_by_keeping_the_window() {
 #[test]
 fn commits_that_pile_up_in_a_late_peak_are_charged_to_the_stream() {
     let result = modelled(
-        "--rtt 171ms --tcp-wmem 1MiB --wal-rate 2MiB/s@40s+15MiB/s@15s --clients 10 --commit-rate 40 \
-         --synchronous-commit on --max-commit-latency 1s",
+        "--rtt 171ms --tcp-wmem 1MiB --wal-rate 2MiB/s@40s+15MiB/s@15s --clients 10 --commit-rate \
+         40 --synchronous-commit on --max-commit-latency 1s",
     );
     assert!(
         result["answer"]["verdict"] == "no" && result["limit"] == "send-buffer",

@@ -113,8 +113,8 @@ fn capacity(setup: &SetUp) -> f64 {
     } else {
         "warmup=20s duration=40s"
     };
-    let no_load = "wal_rate=- clients=- commit_rate=- commit_size=- synchronous_commit=- primary_fsync=- \
-                   max_lag=- max_commit_latency=-";
+    let no_load = "wal_rate=- clients=- commit_rate=- commit_size=- synchronous_commit=- \
+                   primary_fsync=- max_lag=- max_commit_latency=-";
     let flushed = mib_per_second(&modelled(&with(setup, &format!("{no_load} {length}"))));
     flushed.min(amount(setup, "apply_rate").unwrap_or(f64::MAX))
 }

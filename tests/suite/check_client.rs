@@ -64,7 +64,8 @@ fn pg_receivewal_passes_every_trial_but_the_one_for_its_own_bug() {
                 format!("{receive} --synchronous")
             } else {
                 format!(
-                    "{receive} -S a --create-slot --if-not-exists && {receive} -S a -n -E $WALSIM_END_LSN"
+                    "{receive} -S a --create-slot --if-not-exists && {receive} -S a -n -E \
+                     $WALSIM_END_LSN"
                 )
             };
             let flags = format!("{version} --skip start-at-switch");
@@ -99,8 +100,8 @@ fn pg_waldump_reads_past_the_record_that_the_crash_abandons() {
             installation.version
         );
         let client = format!(
-            "'{WALSIM}' receiver --no-loop --end-lsn $WALSIM_END_LSN --directory '{0}' && \
-             cp '{0}'/0* \"$WALSIM_DIR\"",
+            "'{WALSIM}' receiver --no-loop --end-lsn $WALSIM_END_LSN --directory '{0}' && cp \
+             '{0}'/0* \"$WALSIM_DIR\"",
             copy.display()
         );
         trials(&flags, &client, 0);
@@ -430,8 +431,9 @@ fn a_failure_gives_a_command_that_repeats_it() {
 fn junit_output_is_xml_whatever_the_client_prints() {
     let flags = "--format junit --stores-nothing --trial plain,kill";
     let xml = finish(check(flags, r#"printf '<a b="&">\033\377]]>'"#)).expect_status(3);
-    let script = "import sys, xml.etree.ElementTree as tree; suite = tree.fromstring(sys.argv[1])[0]; \
-        print(suite.get('failures'), [case[0].tag for case in suite], ascii(suite[0][1].text))";
+    let script = "import sys, xml.etree.ElementTree as tree; suite = \
+                  tree.fromstring(sys.argv[1])[0]; print(suite.get('failures'), [case[0].tag for \
+                  case in suite], ascii(suite[0][1].text))";
     let mut python = Command::new("python3");
     python.args(["-c", script, &xml.stdout]);
     assert_eq!(

@@ -202,7 +202,8 @@ fn a_cascade_is_held_back_by_its_narrowest_step_and_not_by_replay_above() {
 
 #[test]
 fn a_lag_that_an_upstream_passes_on_is_laid_on_it() {
-    let settings = "--standby a,b --standby a.rtt=300ms --standby b.rtt=2ms --standby b.upstream=a --wal-rate 1MiB/s";
+    let settings = "--standby a,b --standby a.rtt=300ms --standby b.rtt=2ms --standby \
+                    b.upstream=a --wal-rate 1MiB/s";
     let command =
         format!("run --link model --format json {settings} --duration 2s --max-lag 100ms");
     let result = finish(walsim(&command))
@@ -375,7 +376,8 @@ fn real_and_simulated_nodes_wait_for_a_quorum_and_forward_to_a_cascade() {
         .into_iter()
         .max_by_key(Installation::major)
         .unwrap();
-    let cascade = "--standby end --standby end.upstream=near --standby end.rtt=40ms --bandwidth 20Mbit --warmup 1s";
+    let cascade = "--standby end --standby end.upstream=near --standby end.rtt=40ms --bandwidth \
+                   20Mbit --warmup 1s";
     let settings =
         with_rule("ANY 2 (near, far)", cascade).replace("--duration 2s", "--duration 1s");
     for nodes in [settings.clone(), on(&newest, &settings)] {
@@ -389,8 +391,8 @@ fn real_and_simulated_nodes_wait_for_a_quorum_and_forward_to_a_cascade() {
     }
 }
 
-const NEAR_AND_FAR: &str = "--link model --standby near,far --standby near.rtt=12ms --standby far.rtt=140ms \
-                            --wal-rate 12MiB/s --bandwidth 400Mbit";
+const NEAR_AND_FAR: &str = "--link model --standby near,far --standby near.rtt=12ms --standby \
+                            far.rtt=140ms --wal-rate 12MiB/s --bandwidth 400Mbit";
 
 #[test]
 fn the_slow_start_of_a_far_standby_is_not_counted_in_the_commits() {

@@ -209,8 +209,8 @@ fn tls_server() -> Cluster {
         .args(["-ec", CERTIFICATES])
         .current_dir(server.data());
     succeed(script);
-    let rules = "local all all trust\nlocal replication all trust\n\
-                 host all,replication ann all scram-sha-256\nhost all,replication all all trust\n";
+    let rules = "local all all trust\nlocal replication all trust\nhost all,replication ann all \
+                 scram-sha-256\nhost all,replication all all trust\n";
     std::fs::write(server.data().join("pg_hba.conf"), rules).unwrap();
     server.start();
     server.sql("create role ann superuser login password 'a'");
@@ -249,7 +249,8 @@ fn a_certificate_works_or_its_kind_is_named() {
     ] {
         serve(&mut server, name, "");
         let keywords = format!(
-            "user=ann password=a channel_binding=require sslmode=verify-full sslrootcert={root}.crt"
+            "user=ann password=a channel_binding=require sslmode=verify-full \
+             sslrootcert={root}.crt"
         );
         ours(&server, &keywords, outcome);
     }

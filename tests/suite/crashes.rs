@@ -49,7 +49,8 @@ fn commits_wait_for_the_restart_and_synchronous_ones_for_the_standby_too() {
 #[test]
 fn a_primary_that_is_down_writes_nothing_and_the_model_leaps_through_that() {
     let result = model(
-        "--wal-rate 1MiB/s --clients 1 --commit-rate 1 --max-commit-stall none --crash 1h+1h/3h+1min --pg-wal-size 2GB",
+        "--wal-rate 1MiB/s --clients 1 --commit-rate 1 --max-commit-stall none --crash \
+         1h+1h/3h+1min --pg-wal-size 2GB",
     );
     assert_eq!(kinds(&result), [STORY, STORY].concat());
     assert_eq!(result["answer"]["verdict"], "yes");
@@ -106,8 +107,9 @@ fn pg_waldump_reads_what_a_standby_stored_across_two_crashes() {
     let (installation, stored) = (newest_installation(), scratch());
     let directory = stored.path().display();
     let result = run(&format!(
-        "--link unix --pg-version {} --wal-rate 1MiB/s --wal-segment-size 1MiB --directory {directory} \
-         --crash 2s+200ms/2800ms+200ms --wal-retrieve-retry-interval 300ms --duration 4500ms --warmup 0",
+        "--link unix --pg-version {} --wal-rate 1MiB/s --wal-segment-size 1MiB --directory \
+         {directory} --crash 2s+200ms/2800ms+200ms --wal-retrieve-retry-interval 300ms --duration \
+         4500ms --warmup 0",
         installation.version
     ));
     assert_eq!(kinds(&result), [STORY, STORY].concat());

@@ -6,9 +6,10 @@ use crate::support::*;
 
 const GIB: f64 = 1024.0 * MIB;
 /// A checkpoint begins after every 10 s, and ends 9 s later.
-const SMALL: &str = "--link model --rtt 10ms --bandwidth 100Mbit --wal-rate 1MiB/s --wal-segment-size 1MiB \
-                     --max-wal-size 20MB --wal-sender-timeout 5s --wal-receiver-timeout 5s \
-                     --tcp-user-timeout 2s --wal-retrieve-retry-interval 1s";
+const SMALL: &str = "--link model --rtt 10ms --bandwidth 100Mbit --wal-rate 1MiB/s \
+                     --wal-segment-size 1MiB --max-wal-size 20MB --wal-sender-timeout 5s \
+                     --wal-receiver-timeout 5s --tcp-user-timeout 2s \
+                     --wal-retrieve-retry-interval 1s";
 /// From 45 s on the standby restores 2 MiB a second, beginning with what was written at 5 s.
 const RESTORING: &str =
     "--use-slot off --outage 5s+40s --archive-rate 10MiB/s --restore-rate 2MiB/s";
@@ -141,10 +142,10 @@ fn the_built_in_batch_is_lost_only_where_it_crosses_the_uplink() {
 #[test]
 #[ignore = "needs PostgreSQL 13 or later and the tun link"]
 fn a_real_standby_that_is_restoring_loses_what_the_model_says() {
-    let story = "--rtt 40ms --bandwidth 60Mbit --wal-rate 2MiB/s --wal-segment-size 1MiB --max-wal-size 8MB \
-                 --wal-sender-timeout 2s --wal-receiver-timeout 2s --tcp-user-timeout 1s \
-                 --wal-retrieve-retry-interval 500ms --outage 3s+7s --use-slot off --archive-rate 50MiB/s \
-                 --restore-rate 2MiB/s --failover 14s";
+    let story = "--rtt 40ms --bandwidth 60Mbit --wal-rate 2MiB/s --wal-segment-size 1MiB \
+                 --max-wal-size 8MB --wal-sender-timeout 2s --wal-receiver-timeout 2s \
+                 --tcp-user-timeout 1s --wal-retrieve-retry-interval 500ms --outage 3s+7s \
+                 --use-slot off --archive-rate 50MiB/s --restore-rate 2MiB/s --failover 14s";
     let bin = newest_installation().bin;
     let real = run(&format!("--link tun --postgres {} {story}", bin.display()));
     let model = run(&format!("--link model {story}"));

@@ -27,8 +27,8 @@ fn assert_near(result: &Value, pointer: &str, expected: f64, share: f64) {
 #[test]
 fn a_failover_in_an_outage_loses_what_was_committed_since_it_began() {
     let result = model(
-        "--rtt 20ms --wal-rate 256KiB/s --clients 2 --commit-rate 50 --outage 60s+1h \
-         --failover 10min --max-data-loss 30s",
+        "--rtt 20ms --wal-rate 256KiB/s --clients 2 --commit-rate 50 --outage 60s+1h --failover \
+         10min --max-data-loss 30s",
     );
     assert_near(&result, "/failover/lost_seconds", 540.0, 0.001);
     assert_near(&result, "/failover/lost_commits", 540.0 * 50.0, 0.002);
@@ -83,8 +83,8 @@ fn a_quorum_leaves_one_standby_safe_and_promoting_the_other_strands_it() {
 #[test]
 fn a_standby_is_held_to_its_own_targets() {
     let result = model(&format!(
-        "{TWO} --wal-rate 256KiB/s --duration 2s --max-lag 1s --max-data-loss 1s \
-         --standby far.max_lag=10ms --standby far.max_data_loss=5ms"
+        "{TWO} --wal-rate 256KiB/s --duration 2s --max-lag 1s --max-data-loss 1s --standby \
+         far.max_lag=10ms --standby far.max_data_loss=5ms"
     ));
     let targets = result["answer"]["targets"].as_array().unwrap().iter();
     assert_eq!(
@@ -182,8 +182,8 @@ fn a_month_costs_its_packets() {
 fn clock_times_count_from_the_first_row_of_a_trace() {
     let directory = scratch();
     let trace = directory.path().join("wal.csv");
-    let rows = "time,rate\n2026-03-01 23:59:00,128KiB/s\n2026-03-02 00:00:00,512KiB/s\n\
-                2026-03-02 00:01:00,128KiB/s\n";
+    let rows = "time,rate\n2026-03-01 23:59:00,128KiB/s\n2026-03-02 00:00:00,512KiB/s\n2026-03-02 \
+                00:01:00,128KiB/s\n";
     std::fs::write(&trace, rows).unwrap();
     let events = "--outage 00:00+1h --failover 00:01:30";
     for load in [

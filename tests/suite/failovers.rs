@@ -17,8 +17,8 @@ struct Receivers {
 
 fn start_ours(conninfo: &str, directory: &Path, flags: &str) -> Background {
     Background::start(walsim(&format!(
-        "receiver '{conninfo} application_name=ours' --directory {} \
-         --wal-retrieve-retry-interval 200ms {flags}",
+        "receiver '{conninfo} application_name=ours' --directory {} --wal-retrieve-retry-interval \
+         200ms {flags}",
         directory.display()
     )))
 }
@@ -41,12 +41,12 @@ impl Receivers {
     #[track_caller]
     fn catch_up_with(&self, server: &Cluster) {
         let end = server.sql(
-            "select case when pg_is_in_recovery() then pg_last_wal_receive_lsn() \
-             else pg_current_wal_flush_lsn() end",
+            "select case when pg_is_in_recovery() then pg_last_wal_receive_lsn() else \
+             pg_current_wal_flush_lsn() end",
         );
         let query = format!(
-            "select count(*) from pg_stat_replication \
-             where application_name in ('ours', 'theirs') and flush_lsn >= '{end}'"
+            "select count(*) from pg_stat_replication where application_name in ('ours', \
+             'theirs') and flush_lsn >= '{end}'"
         );
         wait_until("both have all the WAL", || server.sql(&query) == "2");
     }

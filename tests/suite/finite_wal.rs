@@ -6,9 +6,9 @@ use crate::real_servers::{assert_within, on};
 use crate::support::*;
 
 /// A checkpoint begins after every 10 s, and ends 9 s later.
-const SMALL: &str = "--rtt 10ms --bandwidth 100Mbit --wal-rate 1MiB/s --wal-segment-size 1MiB --max-wal-size 20MB \
-                     --wal-sender-timeout 5s --wal-receiver-timeout 5s --tcp-user-timeout 2s \
-                     --wal-retrieve-retry-interval 1s";
+const SMALL: &str = "--rtt 10ms --bandwidth 100Mbit --wal-rate 1MiB/s --wal-segment-size 1MiB \
+                     --max-wal-size 20MB --wal-sender-timeout 5s --wal-receiver-timeout 5s \
+                     --tcp-user-timeout 2s --wal-retrieve-retry-interval 1s";
 const ARCHIVE: &str = "--archive-rate 10MiB/s --restore-rate 10MiB/s";
 
 fn modelled(settings: &str) -> Value {
@@ -135,8 +135,8 @@ fn a_lost_slot_is_refused_from_version_18_on() {
 #[test]
 fn archive_timeout_makes_a_segment_of_the_lightest_load() {
     let result = run(
-        "--link model --rtt 10ms --wal-rate 1KiB/s --wal-segment-size 1MiB --archive-rate unlimited \
-         --archive-timeout 1min --archive-outage 1min+30min",
+        "--link model --rtt 10ms --wal-rate 1KiB/s --wal-segment-size 1MiB --archive-rate \
+         unlimited --archive-timeout 1min --archive-outage 1min+30min",
     );
     let waited = result["retention"]["peak_unarchived_bytes"].as_f64();
     assert!(
@@ -150,8 +150,8 @@ fn archive_timeout_makes_a_segment_of_the_lightest_load() {
 fn leaps_change_no_event() {
     let story_with = |skip_ahead: &str| {
         let result = run(&format!(
-            "--link model --rtt 10ms --bandwidth 10Mbit --wal-rate 100KiB/s --wal-segment-size 1MiB \
-             --max-wal-size 8MB --use-slot off --outage 30s+3min --archive-rate 1MiB/s \
+            "--link model --rtt 10ms --bandwidth 10Mbit --wal-rate 100KiB/s --wal-segment-size \
+             1MiB --max-wal-size 8MB --use-slot off --outage 30s+3min --archive-rate 1MiB/s \
              --restore-rate 300KiB/s --skip-ahead {skip_ahead}"
         ));
         result["events"].as_array().unwrap().clone()
@@ -201,9 +201,10 @@ fn what_cannot_be_played_is_refused() {
 }
 
 /// Checkpoints are 2 s apart, and the outage outlasts three of them.
-const BRIEF: &str = "--rtt 40ms --bandwidth 60Mbit --wal-rate 2MiB/s --wal-segment-size 1MiB --max-wal-size 8MB \
-                     --wal-sender-timeout 2s --wal-receiver-timeout 2s --tcp-user-timeout 1s \
-                     --wal-retrieve-retry-interval 500ms --outage 8s+9s --duration 3s";
+const BRIEF: &str = "--rtt 40ms --bandwidth 60Mbit --wal-rate 2MiB/s --wal-segment-size 1MiB \
+                     --max-wal-size 8MB --wal-sender-timeout 2s --wal-receiver-timeout 2s \
+                     --tcp-user-timeout 1s --wal-retrieve-retry-interval 500ms --outage 8s+9s \
+                     --duration 3s";
 
 #[test]
 #[ignore = "needs the tun link"]
@@ -246,7 +247,8 @@ fn a_real_primary_ends_its_segments_at_archive_timeout() {
     let result = run(&on(
         &newest_installation(),
         "--link tun --rtt 10ms --bandwidth 50Mbit --wal-rate 10KiB/s --wal-segment-size 1MiB \
-         --max-wal-size 4MB --archive-rate 20MiB/s --archive-timeout 1s --archive-outage 2s+4s --duration 2s",
+         --max-wal-size 4MB --archive-rate 20MiB/s --archive-timeout 1s --archive-outage 2s+4s \
+         --duration 2s",
     ));
     // The load alone would take 100 s to fill one.
     assert_within(

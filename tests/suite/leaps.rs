@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use crate::support::*;
 
-const FAR: &str = "--rtt 70ms --bandwidth 1250Mbit --fsync 1ms --disk-rate 125MiB/s \
-                   --apply-rate 100MiB/s --tcp-wmem 64MiB --tcp-rmem 64MiB";
+const FAR: &str = "--rtt 70ms --bandwidth 1250Mbit --fsync 1ms --disk-rate 125MiB/s --apply-rate \
+                   100MiB/s --tcp-wmem 64MiB --tcp-rmem 64MiB";
 
 fn model(settings: &str) -> Value {
     run(&format!("--link model {settings}"))
@@ -91,8 +91,8 @@ fn drawn_stories_agree_with_runs_in_full() {
         let [rtt, usual, batch, outage] =
             [20..80, 200..600, 3000..4000, 20..100].map(|it| random.random_range::<u32, _>(it));
         assert_agrees_with_a_full_run(&format!(
-            "--rtt {rtt}ms --bandwidth 20Mbit --outage 200s+{outage}s {kind} \
-             --wal-rate {usual}KiB/s@30s+{batch}KiB/s@60s+{usual}KiB/s@330s"
+            "--rtt {rtt}ms --bandwidth 20Mbit --outage 200s+{outage}s {kind} --wal-rate \
+             {usual}KiB/s@30s+{batch}KiB/s@60s+{usual}KiB/s@330s"
         ));
     }
 }
@@ -103,8 +103,8 @@ fn backlogs_bursts_and_a_change_of_synchronous_standby_agree_with_runs_in_full()
         "--tcp-wmem 512KiB --jitter 2ms --duration 200s",
         "--rtt 40ms --bandwidth 20Mbit --volume 1GiB",
         "--rtt 40ms --wal-rate 2MiB/5s --duration 300s",
-        "--standby a,b --rtt 30ms --standby b.rtt=50ms --standby a.outage=40s+100s \
-         --clients 2 --synchronous-standby-names a,b --duration 200s",
+        "--standby a,b --rtt 30ms --standby b.rtt=50ms --standby a.outage=40s+100s --clients 2 \
+         --synchronous-standby-names a,b --duration 200s",
     ] {
         assert_agrees_with_a_full_run(settings);
     }
@@ -145,8 +145,8 @@ fn a_lag_in_time_peaks_when_the_standby_reaches_the_end_of_the_batch() {
 #[test]
 fn commits_that_an_outage_made_late_count_with_all_their_wait() {
     let day = model(
-        "--rtt 20ms --clients 8 --synchronous-commit on --commit-rate 100 \
-         --outage 1h+1h --duration 24h",
+        "--rtt 20ms --clients 8 --synchronous-commit on --commit-rate 100 --outage 1h+1h \
+         --duration 24h",
     );
     assert_near(&day, "/commits_per_second", 100.0, 0.002);
     // Eight clients make 400 commits a second. So the wait falls from an hour to nothing over

@@ -240,7 +240,11 @@ fn processes_with(file: &str, marker: &str) -> Vec<i32> {
 }
 
 fn host_state() -> String {
-    succeed(shell("cut -d: -f1 /proc/net/dev; cat /proc/sys/net/ipv4/tcp_?mem; ls /run/netns; grep walsim /proc/mounts; true")).stdout
+    succeed(shell(
+        "cut -d: -f1 /proc/net/dev; cat /proc/sys/net/ipv4/tcp_?mem; ls /run/netns; grep walsim \
+         /proc/mounts; true",
+    ))
+    .stdout
 }
 
 #[test]
@@ -321,8 +325,8 @@ const SENT: &str = "awk '/wan:/ { print $11 }' /proc/net/dev";
 fn a_stalled_emulator_warns() {
     // Inside the lab, the client's parent is the process with the emulator.
     let client = format!(
-        "ping -qc1 $WALSIM_SERVER & until [ $({SENT}) -gt 0 ]; do sleep 0.01; done; \
-         kill -STOP $PPID; sleep 1.2; kill -CONT $PPID; wait"
+        "ping -qc1 $WALSIM_SERVER & until [ $({SENT}) -gt 0 ]; do sleep 0.01; done; kill -STOP \
+         $PPID; sleep 1.2; kill -CONT $PPID; wait"
     );
     finish(across("--rtt 2s --server-wait 0", "true", &client))
         .expect_error(0, "warning: the emulator released");
@@ -335,8 +339,8 @@ fn a_drop_that_nobody_asked_for_warns() {
     // Once the flood has begun, the emulator stands still until the device's queue has overflowed.
     let dropped = "awk '/wan:/ { print $13 }' /proc/net/dev";
     let client = format!(
-        "{flood} & until [ $({SENT}) -gt 100 ]; do :; done; kill -STOP $PPID; \
-         until [ $({dropped}) -gt 0 ]; do sleep 0.05; done; kill $!; kill -CONT $PPID"
+        "{flood} & until [ $({SENT}) -gt 100 ]; do :; done; kill -STOP $PPID; until [ \
+         $({dropped}) -gt 0 ]; do sleep 0.05; done; kill $!; kill -CONT $PPID"
     );
     finish(across("--rtt 0", "iperf3 -s -1", &client))
         .expect_error(0, "that no setting asked it to");
@@ -360,7 +364,8 @@ fn as_nobody(prepare: &str, arguments: &str) -> Finished {
 #[test]
 #[ignore = "needs root, and user namespaces"]
 fn a_user_gets_the_link_or_the_way_to_it() {
-    let link = "link --link tun --rtt 1ms --server-wait 0 --server true --client 'id -u; cat /proc/net/dev'";
+    let link = "link --link tun --rtt 1ms --server-wait 0 --server true --client 'id -u; cat \
+                /proc/net/dev'";
     let output = as_nobody("mknod -m 666 /dev/net/tun c 10 200", link)
         .expect_status(0)
         .stdout;

@@ -40,7 +40,8 @@ impl Throughput {
     /// The flags of `walsim run` for this row, all but `--max-wal-send`.
     pub fn setup(&self) -> String {
         format!(
-            "--queue 256MiB --segment-fill {}ms --rtt {}ms --tcp-wmem {} --tcp-rmem {} --fsync {}ms",
+            "--queue 256MiB --segment-fill {}ms --rtt {}ms --tcp-wmem {} --tcp-rmem {} --fsync \
+             {}ms",
             self.segment_fill_ms, self.rtt_ms, self.tcp_wmem, self.tcp_rmem, self.fsync_ms
         )
     }

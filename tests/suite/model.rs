@@ -73,7 +73,8 @@ fn a_large_write_overruns_a_small_send_buffer_as_with_real_postgresql() {
 fn a_standby_that_pauses_gets_the_window_that_the_kernel_gives_it() {
     for (settings, measured, mechanism) in [
         (
-            "--rtt 20ms --fsync 100ms --jitter 2ms --offload off --read-latency 1ms --tcp-rmem 1MiB",
+            "--rtt 20ms --fsync 100ms --jitter 2ms --offload off --read-latency 1ms --tcp-rmem \
+             1MiB",
             3.28,
             "a round of autotuning ends after one packet",
         ),
@@ -88,7 +89,8 @@ fn a_standby_that_pauses_gets_the_window_that_the_kernel_gives_it() {
             "a duplicate loss probe is no loss",
         ),
         (
-            "--bandwidth 50Mbit --congestion bbr --tcp-rmem 512KiB --max-wal-send 4MiB --fsync 100ms",
+            "--bandwidth 50Mbit --congestion bbr --tcp-rmem 512KiB --max-wal-send 4MiB --fsync \
+             100ms",
             2.63,
             "an overfull buffer clamps the window",
         ),
@@ -154,7 +156,8 @@ fn reno_obeys_the_square_root_law_and_bbr_ignores_light_loss() {
 fn standbys_share_the_link() {
     for congestion in ["cubic", "reno"] {
         let result = model(&format!(
-            "--bandwidth 100Mbit --standbys 4 --tcp-wmem 512KiB --queue 16MiB --congestion {congestion}"
+            "--bandwidth 100Mbit --standbys 4 --tcp-wmem 512KiB --queue 16MiB --congestion \
+             {congestion}"
         ));
         assert_near(
             mib_per_second(&result),

@@ -104,8 +104,8 @@ fn a_standby_connects_again_only_when_replay_has_run_out() {
 #[test]
 fn waiters_for_one_row_slow_its_hand_over() {
     assert_as_real(
-        "--rtt 2ms --fsync 2ms --workload tpcb-like --scale 1 --clients 128 \
-         --synchronous-commit on --commit-rate 190 --duration 60s",
+        "--rtt 2ms --fsync 2ms --workload tpcb-like --scale 1 --clients 128 --synchronous-commit \
+         on --commit-rate 190 --duration 60s",
         &[("/commits_per_second", 161.0)],
     );
 }

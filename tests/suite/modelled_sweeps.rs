@@ -31,8 +31,8 @@ fn under_loss_cells_are_compared_seed_by_seed() {
     assert_eq!(verdicts(sweep), ["no-difference"]);
     assert_eq!(verdicts(&format!("{sweep} --repeat 1")), ["inconclusive"]);
     // These differ only in which packets they lose, and so have no pairs.
-    let unpaired = "--rtt 80ms --loss 0.01% --duration 10s \
-                    --variant a --variant b:seed=2 --variant c:seed=3";
+    let unpaired =
+        "--rtt 80ms --loss 0.01% --duration 10s --variant a --variant b:seed=2 --variant c:seed=3";
     assert_eq!(verdicts(unpaired), ["inconclusive"; 2]);
 }
 
@@ -48,8 +48,8 @@ fn a_backlog_under_loss_is_played_until_it_has_met_many_losses() {
 #[test]
 fn idle_time_between_bursts_does_not_change_the_lag() {
     // A burst comes in 0.1 s and leaves in 1 s, so its bytes wait 0.45 s on average, and then a round trip.
-    let sweep = "--rtt 10ms --bandwidth 87Mbit --tcp-slow-start-after-idle off \
-                 --wal-rate 100MiB/s@100ms+0@2900ms,100MiB/s@100ms+0@9900ms";
+    let sweep = "--rtt 10ms --bandwidth 87Mbit --tcp-slow-start-after-idle off --wal-rate \
+                 100MiB/s@100ms+0@2900ms,100MiB/s@100ms+0@9900ms";
     for cell in cells(sweep) {
         let lag = cell["flush_lag_ms"].as_f64().unwrap();
         assert!((420.0..560.0).contains(&lag), "{lag}");

@@ -281,14 +281,15 @@ fn builds_a_cluster_by_hand() {
     let links = sh("netem/setup.sh --standby sydney,Singapore --standby sydney.upstream=singapore");
     assert_eq!(
         links,
-        "# walsim:singapore (10.77.1.1) -- walsim:sydney (10.77.2.1)\n\
-         # walsim:primary (10.77.3.1) -- walsim:singapore (10.77.4.1)\n"
+        "# walsim:singapore (10.77.1.1) -- walsim:sydney (10.77.2.1)\n# walsim:primary \
+         (10.77.3.1) -- walsim:singapore (10.77.4.1)\n"
     );
     finish(shell("netem/apply.sh")).expect_error(2, "choose with --standby from: singapore sydney");
     finish(shell("netem/apply.sh --standby perth"))
         .expect_error(2, "'perth' is an unknown standby");
     sh(
-        "netem/apply.sh --standby sydney --rtt 92ms && netem/apply.sh --standby singapore --rtt 170ms",
+        "netem/apply.sh --standby sydney --rtt 92ms && netem/apply.sh --standby singapore --rtt \
+         170ms",
     );
     for (standby, upstream, rtt) in [
         ("sydney", "10.77.1.1", 92.0),
@@ -310,14 +311,15 @@ fn builds_a_cluster_by_hand() {
 
 /// One standby has an outage, one follows another, and one has a sender with a small buffer of its own.
 fn runs_a_cluster_as_tun_does() {
-    let own_settings = "near.rtt=10ms near.outage=1s+500ms far.rtt=40ms far.tcp_wmem=32KiB next.upstream=far next.rtt=20ms"
+    let own_settings = "near.rtt=10ms near.outage=1s+500ms far.rtt=40ms far.tcp_wmem=32KiB \
+                        next.upstream=far next.rtt=20ms"
         .replace(' ', " --standby ");
     // tbf lets a lone packet pass at once, where tun takes its time on the wire. Small commits make that negligible.
     let [netem, tun] = ["netem", "tun"].map(|link| {
         run(&format!(
-            "--link {link} --bandwidth 4Mbit --warmup 0 --duration 2s --clients 1 --commit-size 64B \
-             --standby near,far,next \
-             --standby {own_settings} --synchronous-standby-names 'ANY 1 (near, far)'"
+            "--link {link} --bandwidth 4Mbit --warmup 0 --duration 2s --clients 1 --commit-size \
+             64B --standby near,far,next --standby {own_settings} --synchronous-standby-names \
+             'ANY 1 (near, far)'"
         ))
     });
     assert_eq!(netem["link"], "netem");
@@ -344,10 +346,11 @@ fn a_standby_behind_netem_restores_and_fails_over() {
     in_vm(|| {
         let [netem, model] = ["netem", "model"].map(|link| {
             run(&format!(
-                "--link {link} --rtt 20ms --bandwidth 10Mbit --wal-rate 512KiB/s --wal-segment-size 1MiB \
-                 --max-wal-size 2MB --use-slot off --archive-rate 20MiB/s --restore-rate 2MiB/s \
-                 --wal-sender-timeout 2s --wal-receiver-timeout 2s --tcp-user-timeout 1s \
-                 --wal-retrieve-retry-interval 500ms --outage 2s+7s --failover 16s"
+                "--link {link} --rtt 20ms --bandwidth 10Mbit --wal-rate 512KiB/s \
+                 --wal-segment-size 1MiB --max-wal-size 2MB --use-slot off --archive-rate 20MiB/s \
+                 --restore-rate 2MiB/s --wal-sender-timeout 2s --wal-receiver-timeout 2s \
+                 --tcp-user-timeout 1s --wal-retrieve-retry-interval 500ms --outage 2s+7s \
+                 --failover 16s"
             ))
         });
         let kinds = |result: &Value| {

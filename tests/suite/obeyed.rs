@@ -11,11 +11,10 @@ use crate::support::*;
 /// Runs walsim without the host's privileges, on a host with odd TCP settings that allows no further network.
 fn on_a_strict_host(arguments: &str) -> Finished {
     let line = format!(
-        "ip link set lo up && cd /proc/sys && echo 0 >user/max_net_namespaces && \
-         echo 4096 16384 1048576 >net/ipv4/tcp_wmem && \
-         echo 4096 131072 3145728 >net/ipv4/tcp_rmem && \
-         echo 0 >net/ipv4/tcp_slow_start_after_idle && \
-         echo reno >net/ipv4/tcp_congestion_control && exec {WALSIM} {arguments}"
+        "ip link set lo up && cd /proc/sys && echo 0 >user/max_net_namespaces && echo 4096 16384 \
+         1048576 >net/ipv4/tcp_wmem && echo 4096 131072 3145728 >net/ipv4/tcp_rmem && echo 0 \
+         >net/ipv4/tcp_slow_start_after_idle && echo reno >net/ipv4/tcp_congestion_control && \
+         exec {WALSIM} {arguments}"
     );
     let mut command = Command::new("unshare");
     command.args(["--map-root-user", "--net", "sh", "-c", &line]);

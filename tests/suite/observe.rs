@@ -378,10 +378,12 @@ fn a_refused_function_costs_only_its_figure_and_names_stay_text() {
 /// Certificates as PostgreSQL's manual makes them. Before OpenSSL 3.2, those without extensions are version 1.
 const CERTIFICATES: &str = "
     request() { openssl req -new -nodes -newkey rsa:2048 -subj /CN=$2 -keyout $1.key -out $1.csr; }
-    sign() { openssl x509 -req -in $1.csr -CA $2.crt -CAkey $2.key -CAcreateserial -out $1.crt $3; }
+    sign() { openssl x509 -req -in $1.csr -CA $2.crt -CAkey $2.key -CAcreateserial -out $1.crt $3; \
+                            }
     echo basicConstraints=critical,CA:true > authority
     for name in root stranger; do
-        request $name root; openssl x509 -req -in $name.csr -extfile authority -signkey $name.key -out $name.crt
+        request $name root; openssl x509 -req -in $name.csr -extfile authority -signkey $name.key \
+                            -out $name.crt
     done
     request middle middle; sign middle root '-extfile authority'
     request server db.example; sign server middle; cat middle.crt >> server.crt
@@ -408,7 +410,8 @@ fn it_logs_in_and_checks_certificates_as_libpq_does() {
 
         let ann = "user=ann password=S3CRET";
         let full = format!(
-            "{ann} hostaddr=127.0.0.1 host=db.example sslmode=verify-full sslrootcert=data/root.crt"
+            "{ann} hostaddr=127.0.0.1 host=db.example sslmode=verify-full \
+             sslrootcert=data/root.crt"
         );
         let certified = "user=certified sslcert=data/client.crt sslkey=data/client.key";
         let socket = format!("host={} sslmode=require", server.home.path().display());

@@ -17,7 +17,10 @@ fn probe(link: &str, flags: &str, tolerance: f64) -> Value {
         "--server",
         &format!("{WALSIM} sender --listen 0.0.0.0:5433 --trust --records bulk"),
         "--client",
-        &format!("{WALSIM} probe \"host=$WALSIM_SERVER port=5433 user=probe\" --format json --scenario {scenario} {flags}"),
+        &format!(
+            "{WALSIM} probe \"host=$WALSIM_SERVER port=5433 user=probe\" --format json --scenario \
+             {scenario} {flags}"
+        ),
     ]);
     let probed = succeed(command).json_lines().remove(0);
     let predicted = mib_per_second(&run(&format!("{scenario} --link model --duration 30s")));

@@ -79,7 +79,8 @@ fn pg_receivewal_takes_the_same_bytes_with_a_slot_synchronously_and_on_resuming(
 fn psql_gets_answers_and_errors_on_one_connection() {
     let sender = Sender::start("");
     for installation in postgres_installations() {
-        let commands = "-c 'select 1' -c BASE_BACKUP -c IDENTIFY_SYSTEM -c 'SHOW nothing' -c 'show wal_segment_size'";
+        let commands = "-c 'select 1' -c BASE_BACKUP -c IDENTIFY_SYSTEM -c 'SHOW nothing' -c \
+                        'show wal_segment_size'";
         let psql = finish(installation.tool(
             "psql",
             &format!("-XAt '{} replication=true' {commands}", sender.conninfo()),
@@ -166,7 +167,10 @@ fn clients_follow_a_timeline_switch_in_a_wal_dir() {
         let (mut promoted, mut late) = (primary.base_backup(), primary.base_backup());
         promoted.follow(&primary.conninfo());
         promoted.start();
-        primary.sql("create table t as select generate_series(1, 50000); select pg_switch_wal(); insert into t values (0)");
+        primary.sql(
+            "create table t as select generate_series(1, 50000); select pg_switch_wal(); insert \
+             into t values (0)",
+        );
         wait_until("the standby has the table", || {
             promoted.sql("select count(*) from pg_class where relname = 't'") == "1"
         });
@@ -325,9 +329,10 @@ fn barman_creates_its_slot_streams_and_archives() {
         .unwrap()
         .name;
     let configuration = format!(
-        "[barman]\nbarman_user = {user}\nbarman_home = {path}\nlog_file = {path}/log\n\
-         [lab]\nconninfo = {conninfo} dbname=postgres\nstreaming_conninfo = {conninfo}\n\
-         backup_method = postgres\nstreaming_archiver = on\nslot_name = barman\npath_prefix = {}\n",
+        "[barman]\nbarman_user = {user}\nbarman_home = {path}\nlog_file = \
+         {path}/log\n[lab]\nconninfo = {conninfo} dbname=postgres\nstreaming_conninfo = \
+         {conninfo}\nbackup_method = postgres\nstreaming_archiver = on\nslot_name = \
+         barman\npath_prefix = {}\n",
         installation.bin.display()
     );
     std::fs::write(home.path().join("barman.conf"), configuration).unwrap();

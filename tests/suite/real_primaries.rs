@@ -102,7 +102,8 @@ fn only_a_real_fsync_or_a_lab_ends_commits_and_advances_a_slot() {
                 "write_lsn"
             };
             let has_written = format!(
-                "select {written} > '{position}' and {written} = pg_current_wal_lsn() from pg_stat_replication"
+                "select {written} > '{position}' and {written} = pg_current_wal_lsn() from \
+                 pg_stat_replication"
             );
             wait_until("the receiver has written the commit", || {
                 primary.sql(&has_written) == "t"
@@ -175,7 +176,10 @@ fn it_logs_in_every_way_that_libpq_would() {
             } else {
                 "scram-sha-256"
             };
-            primary.sql(&format!("set password_encryption = '{encryption}'; create role \"{method}\" login replication password 's3cret'"));
+            primary.sql(&format!(
+                "set password_encryption = '{encryption}'; create role \"{method}\" login \
+                 replication password 's3cret'"
+            ));
             attempt(
                 &format!("postgresql://{method}:s3cret@[::1]:{port}/?sslmode=disable"),
                 &[],

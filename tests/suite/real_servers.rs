@@ -98,7 +98,8 @@ fn a_paused_standby_flushes_the_load_and_replays_none() {
 #[test]
 #[ignore = "needs PostgreSQL and the tun link"]
 fn the_standby_comes_back_after_an_outage() {
-    let timeouts = "--wal-receiver-timeout 600ms --wal-sender-timeout 600ms --wal-retrieve-retry-interval 200ms";
+    let timeouts = "--wal-receiver-timeout 600ms --wal-sender-timeout 600ms \
+                    --wal-retrieve-retry-interval 200ms";
     let result = run(&on(
         &any(),
         &format!("--rtt 10ms --bandwidth 80Mbit --volume 20MiB --outage 500ms+1s {timeouts}"),

@@ -434,8 +434,8 @@ fn hundreds_of_cells_say_where_a_change_helps_and_hurts() {
 #[test]
 fn a_report_has_the_scenarios_words_and_the_values_as_they_were_typed() {
     let home = scratch();
-    let scenario = "title = \"Oslo to Lima\"\ndescription = \"Over 5 ms.\"\nlink = model\nrtt = 5ms\n\
-                    duration = 0.5s\nwal_rate = [\"11.4MiB/s\", \"2GB/min\"]";
+    let scenario = "title = \"Oslo to Lima\"\ndescription = \"Over 5 ms.\"\nlink = model\nrtt = \
+                    5ms\nduration = 0.5s\nwal_rate = [\"11.4MiB/s\", \"2GB/min\"]";
     std::fs::write(home.path().join("mine.toml"), scenario).unwrap();
     let swept = succeed(within(
         home.path(),
@@ -653,16 +653,21 @@ fn extreme_figures_break_no_format() {
 
 /// What a script finds in a page once Chromium has laid it out, 1280 and 400 pixels wide.
 fn inspect_in_chromium(results: &str) -> [Value; 2] {
-    const FRAMES: &str = "<iframe src=page.html width=1280></iframe><iframe src=page.html width=400></iframe>
+    const FRAMES: &str = "<iframe src=page.html width=1280></iframe><iframe src=page.html \
+                          width=400></iframe>
     <script>onload = () => {
         const inspect = ({contentDocument: page, contentWindow: view}) => {
-            const all = (selector) => [...page.querySelectorAll(selector)].filter((it) => it.checkVisibility());
+            const all = (selector) => [...page.querySelectorAll(selector)].filter((it) => \
+                          it.checkVisibility());
             const box = (it) => it.getBoundingClientRect();
-            const labels = all('svg text').filter((it) => it.textContent != '×' && box(it).width > 0);
-            const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom - 3 && b.top < a.bottom - 3;
+            const labels = all('svg text').filter((it) => it.textContent != '×' && box(it).width > \
+                          0);
+            const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom - 3 \
+                          && b.top < a.bottom - 3;
             return {
                 title: page.title,
-                fetchesOrRuns: page.querySelectorAll('script, [src], [href]:not([href^=\"data:\"])').length,
+                fetchesOrRuns: page.querySelectorAll('script, [src], \
+                          [href]:not([href^=\"data:\"])').length,
                 overflows: page.documentElement.scrollWidth > view.innerWidth,
                 scrolls: all('.scroll').some((it) => it.scrollWidth > it.clientWidth),
                 labels: labels.map((it) => it.textContent),
@@ -751,10 +756,9 @@ fn a_full_disk_leaves_the_last_page_chart_and_certificate_as_they_were() {
         let path = directory.path().display();
         // The old file fills the disk's only page.
         let script = format!(
-            "mount -t tmpfs -o size=4k none {path} && \
-             head -c 300 {page} > {path}/old && \
-             before=$(cat {path}/old) && ! timeout 20 {WALSIM} {command} {path}/old > /dev/null && \
-             test \"$before\" = \"$(cat {path}/old)\" && ls -A {path}"
+            "mount -t tmpfs -o size=4k none {path} && head -c 300 {page} > {path}/old && \
+             before=$(cat {path}/old) && ! timeout 20 {WALSIM} {command} {path}/old > /dev/null \
+             && test \"$before\" = \"$(cat {path}/old)\" && ls -A {path}"
         );
         let mut shell = Command::new("unshare");
         shell.args(["-rm", "sh", "-c", &script]);

@@ -147,7 +147,8 @@ fn the_advice_shortens_the_seeding() {
 #[test]
 fn a_full_link_bounds_the_copy_and_calls_for_a_compressed_backup() {
     let result = run(
-        "--link model --rtt 86ms --tcp-wmem 32MiB --tcp-rmem 32MiB --base-backup 2TB --wal-rate 2MiB/s",
+        "--link model --rtt 86ms --tcp-wmem 32MiB --tcp-rmem 32MiB --base-backup 2TB --wal-rate \
+         2MiB/s",
     );
     let rate = result["seeding"]["copy_bytes_per_second"].as_f64().unwrap();
     assert!(rate <= 10.001 * PAYLOAD, "{rate}");

@@ -36,7 +36,8 @@ fn it_writes_its_port_and_ends_when_a_client_has_all() {
     let home = scratch();
     let file = home.path().join("port");
     let mut sender = Background::start(walsim(&format!(
-        "sender --listen 0 --port-file {} --volume 3MiB --exit-when-done --fault flip@0/1000100,disconnect@0/1200100",
+        "sender --listen 0 --port-file {} --volume 3MiB --exit-when-done --fault \
+         flip@0/1000100,disconnect@0/1200100",
         file.display()
     )));
     wait_until("the port is written", || file.exists());
@@ -46,12 +47,13 @@ fn it_writes_its_port_and_ends_when_a_client_has_all() {
         .parse()
         .unwrap();
     succeed(walsim(&format!(
-        "receiver 'host=127.0.0.1 port={port} application_name=mine' --start-lsn 0/1100000 --end-lsn 0/1300000 \
-         --wal-retrieve-retry-interval 100ms"
+        "receiver 'host=127.0.0.1 port={port} application_name=mine' --start-lsn 0/1100000 \
+         --end-lsn 0/1300000 --wal-retrieve-retry-interval 100ms"
     )));
     assert_eq!(sender.wait().code(), Some(0));
     let log = sender.log();
-    let summary = "\"mine\" at 127.0.0.1 was sent 0/1100000 to 0/1300000 in 2 streams; it acknowledged write 0/1300000";
+    let summary = "\"mine\" at 127.0.0.1 was sent 0/1100000 to 0/1300000 in 2 streams; it \
+                   acknowledged write 0/1300000";
     assert!(
         log.contains(summary) && log.contains("it kept every rule"),
         "{log}"

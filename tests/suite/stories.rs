@@ -111,15 +111,15 @@ fn a_day_has_one_peak_and_the_headroom_of_its_batch() {
 
 #[test]
 fn a_peak_at_the_end_of_the_period_is_played_into_the_next() {
-    let result = run(
-        "--link model --rtt 10ms --apply-rate 5MiB/s --wal-rate 10MiB/s@1min+1MiB/s@10min+10MiB/s@2min",
-    );
+    let result = run("--link model --rtt 10ms --apply-rate 5MiB/s --wal-rate \
+                      10MiB/s@1min+1MiB/s@10min+10MiB/s@2min");
     assert_near(&result, "/answer/peak_lag_bytes", 5.0 * 180.0 * MIB, 0.02);
 }
 
 #[test]
 fn commits_that_stand_still_are_a_no_whatever_the_duration() {
-    let settings = "--link model --rtt 2ms --clients 4 --commit-rate 100 --synchronous-commit on --outage 2s+20s";
+    let settings = "--link model --rtt 2ms --clients 4 --commit-rate 100 --synchronous-commit on \
+                    --outage 2s+20s";
     for duration in ["auto", "60s"] {
         let result = run(&format!("{settings} --duration {duration}"));
         assert_eq!(verdict_and_limit(&result), ["no", "outage"]);
@@ -136,8 +136,8 @@ fn commits_that_stand_still_are_a_no_whatever_the_duration() {
 #[test]
 fn the_verdict_and_the_figures_have_one_p99() {
     let result = run(
-        "--link model --rtt 20ms --clients 4 --synchronous-commit on --commit-rate 50 --outage 30s+60s \
-         --max-commit-latency 100ms",
+        "--link model --rtt 20ms --clients 4 --synchronous-commit on --commit-rate 50 --outage \
+         30s+60s --max-commit-latency 100ms",
     );
     let seconds = number(&result, "/commit_latency_ms/p99") / 1e3;
     assert!(
@@ -148,10 +148,9 @@ fn the_verdict_and_the_figures_have_one_p99() {
 #[test]
 fn a_latency_target_holds_in_the_worst_part_of_the_period() {
     // The batch is under a hundredth of the period, so the p99 of the whole would pass.
-    let result = run(
-        "--link model --rtt 20ms --bandwidth 50Mbit --wal-rate 1MiB/s@30min+8MiB/s@8s+1MiB/s@30min \
-         --clients 50 --commit-rate 5 --synchronous-commit on --max-commit-latency 100ms",
-    );
+    let result = run("--link model --rtt 20ms --bandwidth 50Mbit --wal-rate \
+                      1MiB/s@30min+8MiB/s@8s+1MiB/s@30min --clients 50 --commit-rate 5 \
+                      --synchronous-commit on --max-commit-latency 100ms");
     assert!(number(&result, "/commit_latency_ms/p99") < 100.0);
     assert!(number(&result, "/worst_commits/latency_ms/p99") > 1000.0);
     assert_eq!(verdict_and_limit(&result), ["no", "bandwidth"]);
@@ -169,7 +168,8 @@ fn auto_takes_the_model_for_a_long_story_and_says_so() {
         finished.stderr
     );
     assert_eq!(finished.json_lines()[0]["link"], "model");
-    let both = "sweep --format json --repeat 1 --rtt 5ms --max-wal-send 128KiB --wal-rate 1MiB/s --outage none,1min+1h";
+    let both = "sweep --format json --repeat 1 --rtt 5ms --max-wal-send 128KiB --wal-rate 1MiB/s \
+                --outage none,1min+1h";
     assert!(
         succeed(walsim(both))
             .json_lines()
@@ -236,7 +236,8 @@ fn advice_knows_the_remedies_that_users_have() {
     );
 
     let lossy = run(&format!(
-        "{two} --synchronous-standby-names near --standby far.loss=0.5% --wal-rate 2MiB/s --duration 30s"
+        "{two} --synchronous-standby-names near --standby far.loss=0.5% --wal-rate 2MiB/s \
+         --duration 30s"
     ));
     assert_eq!(
         lossy["advice"]["settings"],
@@ -258,8 +259,8 @@ fn advice_knows_the_remedies_that_users_have() {
 fn advice_says_what_it_harms() {
     // Twenty times the commits write more than the standby's disk takes at once.
     let result = run(
-        "--link model --clients 1 --commit-rate 200 --commit-size 64KiB --synchronous-commit remote_write \
-         --disk-rate 20MiB/s --fsync 5ms",
+        "--link model --clients 1 --commit-rate 200 --commit-size 64KiB --synchronous-commit \
+         remote_write --disk-rate 20MiB/s --fsync 5ms",
     );
     let verified = &result["advice"]["verified"];
     assert_eq!(verified["worse"][0]["metric"], "lag", "{verified}");
@@ -286,8 +287,9 @@ fn no_figure_breaks_an_invariant() {
                 .unwrap()
         };
         let settings = format!(
-            "--link model --bandwidth {mbit}Mbit --wal-rate {low}KiB/s@40s+{high}KiB/s@15s --rtt {} --mtu {} \
-             --fsync {} --outage {} --tcp-wmem {} --max-wal-send {} --max-lag 5s --seed {case}",
+            "--link model --bandwidth {mbit}Mbit --wal-rate {low}KiB/s@40s+{high}KiB/s@15s --rtt \
+             {} --mtu {} --fsync {} --outage {} --tcp-wmem {} --max-wal-send {} --max-lag 5s \
+             --seed {case}",
             pick("2ms 40ms 200ms"),
             pick("1500 9000"),
             pick("0 2ms 40ms"),
@@ -380,8 +382,9 @@ fn format_1_opens_merges_and_resumes_beside_format_2() {
     assert!(number(&before[1], "/headroom") < 0.7 && before[1]["answer"]["falls_behind"] == true);
 
     let resumed = succeed(walsim(&format!(
-        "sweep --link model --standby near.rtt=2ms --standby far.rtt=80ms --standby far.bandwidth=10Mbit \
-         --max-wal-send 128KiB --wal-rate 512KiB/s,2MiB/s --repeat 1 --seed 1,2 --resume --output {}",
+        "sweep --link model --standby near.rtt=2ms --standby far.rtt=80ms --standby \
+         far.bandwidth=10Mbit --max-wal-send 128KiB --wal-rate 512KiB/s,2MiB/s --repeat 1 --seed \
+         1,2 --resume --output {}",
         file.display()
     )));
     assert!(
@@ -429,8 +432,8 @@ fn the_mean_lag_between_bursts_is_given_only_as_a_size() {
 #[test]
 fn clients_that_are_too_few_for_a_stand_in_are_named() {
     let result = run(
-        "--link model --standby a,b,c --standby a.rtt=1ms --standby b.rtt=90ms \
-         --standby c.rtt=30ms --standby c.outage=5s+20s --clients 20 --commit-rate 300 --fsync 2ms \
+        "--link model --standby a,b,c --standby a.rtt=1ms --standby b.rtt=90ms --standby \
+         c.rtt=30ms --standby c.outage=5s+20s --clients 20 --commit-rate 300 --fsync 2ms \
          --synchronous-standby-names 'ANY 2 (a,b,c)'",
     );
     assert_eq!(verdict_and_limit(&result), ["no", "round-trip"]);

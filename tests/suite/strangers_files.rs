@@ -103,8 +103,9 @@ fn the_refusal_lists_all_that_flags_have_not_replaced() {
     let home = Home::new();
     home.write(
         "study",
-        "postgres = theirs\ninit_sql = a.sql\nworkload = ['tpcb-like', 'script:a.sql']\n\
-         postgres_conf = 'archive_command=touch ran'\ndirectory = wal\noutput = out",
+        "postgres = theirs\ninit_sql = a.sql\nworkload = ['tpcb-like', \
+         'script:a.sql']\npostgres_conf = 'archive_command=touch ran'\ndirectory = wal\noutput = \
+         out",
     );
     let refusal = home.walsim("sweep study --postgres bin").expect_status(2);
     let listed = refusal.stderr.lines().filter(|line| line.starts_with(' '));

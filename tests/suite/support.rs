@@ -308,7 +308,8 @@ impl Cluster {
         } else {
             "wal_keep_size = 1GB"
         };
-        let common = "wal_level = replica\nmax_wal_senders = 8\nmax_replication_slots = 8\nhot_standby = on\nfsync = off";
+        let common = "wal_level = replica\nmax_wal_senders = 8\nmax_replication_slots = \
+                      8\nhot_standby = on\nfsync = off";
         cluster.append(
             "postgresql.conf",
             &format!("{common}\nshared_buffers = 16MB\n{keep}"),

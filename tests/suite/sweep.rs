@@ -86,8 +86,8 @@ fn the_recorded_command_repeats_the_sweep() {
 fn after_ctrl_c_and_a_torn_line_resume_runs_only_what_is_missing() {
     let home = scratch();
     let path = home.path().join("r.jsonl");
-    let arguments = "sweep --link unix --max-wal-send 128KiB,1MiB --wal-rate 4MiB/s --warmup 0 --duration 500ms \
-                     --repeat 3 --jobs 1 --output r.jsonl";
+    let arguments = "sweep --link unix --max-wal-send 128KiB,1MiB --wal-rate 4MiB/s --warmup 0 \
+                     --duration 500ms --repeat 3 --jobs 1 --output r.jsonl";
     let mut command = within(home.path(), arguments);
     command.process_group(0);
     let mut sweep = Background::start(command);
@@ -290,8 +290,8 @@ fn values_are_taken_as_operators_type_them() {
 fn a_sweep_of_commits_compares_their_latency() {
     let home = scratch();
     let printed = |arguments: &str| succeed(within(home.path(), arguments));
-    let sweep = "sweep --link model --rtt 2ms,175ms --clients 32 --synchronous-commit on --commit-rate 100/s \
-                 --duration 2s --output r.jsonl";
+    let sweep = "sweep --link model --rtt 2ms,175ms --clients 32 --synchronous-commit on \
+                 --commit-rate 100/s --duration 2s --output r.jsonl";
     let table = printed(sweep).stdout;
     assert!(
         table.contains("Against rtt 2ms, commit p99 is worse"),

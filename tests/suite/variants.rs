@@ -5,10 +5,10 @@ use serde_json::Value;
 use crate::support::*;
 use crate::sweep::within;
 
-const SCENARIO: &str = "link = model\nrtt = [80ms, 160ms]\ntcp_wmem = 1MiB\ntcp_rmem = 32MiB\n\
-                        [[variant]]\nname = stock\n\
-                        [[variant]]\nname = twice the buffer\ntcp_wmem = 2MiB\n\
-                        [[variant]]\nname = a narrow link\nbandwidth = 10Mbit\nfsync = 1ms\n";
+const SCENARIO: &str = "link = model\nrtt = [80ms, 160ms]\ntcp_wmem = 1MiB\ntcp_rmem = \
+                        32MiB\n[[variant]]\nname = stock\n[[variant]]\nname = twice the \
+                        buffer\ntcp_wmem = 2MiB\n[[variant]]\nname = a narrow link\nbandwidth = \
+                        10Mbit\nfsync = 1ms\n";
 
 fn cells(directory: &std::path::Path, sweep: &str, file: &str) -> Vec<Value> {
     succeed(within(directory, &format!("sweep {sweep} --output {file}")));
@@ -42,7 +42,8 @@ fn each_variant_is_ranked_against_the_first_however_the_sweep_is_given() {
         );
     }
     let flags = "--link model --rtt 80ms,160ms --tcp-wmem 1MiB --tcp-rmem 32MiB --variant stock \
-                 --variant 'twice the buffer:tcp_wmem=2MiB' --variant 'a narrow link:bandwidth=10Mbit,fsync=1ms'";
+                 --variant 'twice the buffer:tcp_wmem=2MiB' --variant 'a narrow \
+                 link:bandwidth=10Mbit,fsync=1ms'";
     assert_eq!(cells(home.path(), flags, "b.jsonl"), first);
     assert_eq!(cells(home.path(), "a.jsonl", "c.jsonl"), first);
     let printed = succeed(walsim(&format!("sweep --print {flags}"))).stdout;

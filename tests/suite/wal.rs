@@ -213,7 +213,8 @@ fn the_segment_size_is_a_setting_of_runs_and_senders() {
     // Each segment costs the standby two fsyncs, so 1MiB segments allow no more than 25 MiB/s.
     let rate = |size| {
         run(&format!(
-            "--link model --rtt 10ms --queue 16MiB --fsync 20ms --duration 2s --wal-segment-size {size}"
+            "--link model --rtt 10ms --queue 16MiB --fsync 20ms --duration 2s --wal-segment-size \
+             {size}"
         ))["bytes_per_second"]
             .as_f64()
             .unwrap()

@@ -143,7 +143,8 @@ fn the_labs_own_sender_gives_real_wal_to_nobody_else() {
         "ip link set lo up && echo 0 >/proc/sys/user/max_net_namespaces
         '{WALSIM}' run --link loopback --wal-dir {} --wal-rate 20KiB/s --duration 100s &
         trap 'kill $!' EXIT
-        until port=$(ss -Htln | grep -o '127.0.0.1:[0-9]*'); do kill -0 $! || exit 9; sleep 0.1; done
+        until port=$(ss -Htln | grep -o '127.0.0.1:[0-9]*'); do kill -0 $! || exit 9; sleep 0.1; \
+         done
         '{WALSIM}' receiver \"host=127.0.0.1 port=${{port#*:}}\" --end-lsn 0/1001000",
         archive.path().display()
     );

@@ -7,10 +7,9 @@ use serde_json::Value;
 use crate::support::*;
 
 /// Each update touches a page for the first time since the checkpoint.
-const TABLE: &str = "drop table if exists t; \
-    create table t with (autovacuum_enabled = off) as \
-    select i as id, md5(i::text) as name, repeat('x', 60) as filler from generate_series(1, 60000) i; \
-    create index on t (name)";
+const TABLE: &str = "drop table if exists t; create table t with (autovacuum_enabled = off) as \
+                     select i as id, md5(i::text) as name, repeat('x', 60) as filler from \
+                     generate_series(1, 60000) i; create index on t (name)";
 const UPDATE: &str = "update t set filler = 'y' where id % 40 = 0";
 
 fn stats(path: &Path, flags: &str) -> Value {

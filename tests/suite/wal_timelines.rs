@@ -39,7 +39,8 @@ fn the_future_that_a_recovery_abandoned_is_neither_damage_nor_served() {
             restored.append("recovery.signal", "");
             restored.append(
                 "postgresql.conf",
-                "restore_command = 'false'\nrecovery_target_name = 'before'\nrecovery_target_action = promote",
+                "restore_command = 'false'\nrecovery_target_name = \
+                 'before'\nrecovery_target_action = promote",
             );
             restored.start();
             wait_until("it is promoted", || {

@@ -88,7 +88,8 @@ fn compare_start_ups(real: &Cluster, sender: &Sender) {
         "replication=y&options=-cdatestyle=german",
         "replication=database&application_name=a&options=-c application_name=b --search-path=x",
         "replication=1&DateStyle=SQL&TimeZone=Europe/Berlin&extra_float_digits=3&my.own=1",
-        "replication=on&options=-c statement_timeout=0 -c intervalstyle=ISO_8601 -c log_disconnections=on",
+        "replication=on&options=-c statement_timeout=0 -c intervalstyle=ISO_8601 -c \
+         log_disconnections=on",
         "database=postgres&options=-c default_transaction_read_only=true",
         "replication=o",
         "replication=true&options=-c work_men=1MB",
@@ -123,8 +124,8 @@ fn compare_start_ups(real: &Cluster, sender: &Sender) {
 /// Whatever an ordinary role sees can be shown, and whatever it may set can be set to the real server's value.
 fn take_every_parameter(real: &Cluster, sender: &Sender) {
     let listed = real.sql(
-        "create role ordinary; set role ordinary; \
-         select name, context, current_setting(name) from pg_settings",
+        "create role ordinary; set role ordinary; select name, context, current_setting(name) \
+         from pg_settings",
     );
     let rows: Vec<Vec<_>> = listed
         .lines()

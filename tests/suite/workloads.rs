@@ -54,10 +54,12 @@ fn a_script_of_the_user_s_own_runs_on_its_tables_in_a_cascade() {
         "my script.sql",
         "\u{feff}\\set n random(1, 9)\r\nINSERT INTO t VALUES (:n);\r\n",
     );
-    let scenario = "[[standby]]\nname = 'near'\nrtt = '40ms'\n[[standby]]\nname = 'far'\nupstream = 'near'\nrtt = '10ms'\n";
+    let scenario = "[[standby]]\nname = 'near'\nrtt = '40ms'\n[[standby]]\nname = 'far'\nupstream \
+                    = 'near'\nrtt = '10ms'\n";
     let scenario = file(home.path(), "cascade.toml", scenario);
     let load = format!(
-        "--workload 'script:{script}' --init-sql {init} --scale 1 --clients 4 --synchronous-commit on"
+        "--workload 'script:{script}' --init-sql {init} --scale 1 --clients 4 \
+         --synchronous-commit on"
     );
     let result = run(&on(
         &newest_installation(),
@@ -73,8 +75,8 @@ fn a_script_of_the_user_s_own_runs_on_its_tables_in_a_cascade() {
 fn replay_that_waits_for_reads_is_named_and_a_sweep_prepares_once() {
     let (home, installation) = (scratch(), newest_installation());
     let results = home.path().join("results.jsonl");
-    let load = "--link unix --workload random-index --scale 1 --volume 7MiB --data-read-latency 300us \
-                --postgres-conf 'shared_buffers=4MB;recovery_prefetch=off' --repeat 2";
+    let load = "--link unix --workload random-index --scale 1 --volume 7MiB --data-read-latency \
+                300us --postgres-conf 'shared_buffers=4MB;recovery_prefetch=off' --repeat 2";
     let swept = succeed(walsim(&format!(
         "sweep {} --details --output {}",
         on(&installation, load),
@@ -148,7 +150,8 @@ fn logical_replication_names_a_full_link() {
 #[ignore = "needs PostgreSQL and the tun link"]
 fn logical_replication_names_a_slow_subscriber() {
     let trigger = "CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS
-                       $$ BEGIN IF new.n % 100 = 0 THEN PERFORM pg_sleep(0.05); END IF; RETURN new; END $$;
+                       $$ BEGIN IF new.n % 100 = 0 THEN PERFORM pg_sleep(0.05); END IF; RETURN \
+                   new; END $$;
                    CREATE TRIGGER slow BEFORE INSERT ON bulk FOR EACH ROW EXECUTE FUNCTION slow();
                    ALTER TABLE bulk ENABLE REPLICA TRIGGER slow;";
     assert_limit(
@@ -161,7 +164,8 @@ fn logical_replication_names_a_slow_subscriber() {
 #[test]
 #[ignore = "needs PostgreSQL and the tun link"]
 fn logical_replication_names_slow_decoding() {
-    let filter = "CREATE PUBLICATION costly FOR TABLE bulk WHERE (n % 100 = 0 AND md5(repeat(filler, 10000)) <> '')
+    let filter = "CREATE PUBLICATION costly FOR TABLE bulk WHERE (n % 100 = 0 AND \
+                  md5(repeat(filler, 10000)) <> '')
                   WITH (publish = 'insert');";
     let result = logical(filter, "--volume 6MiB");
     // On a busy machine the walsender waits for a core, and that is then the answer.
@@ -253,7 +257,8 @@ fn a_scratch_space_that_fills_up_is_named_and_emptied() {
         ),
     );
     let script = format!(
-        "mount -t tmpfs -o size=600m,mode=777 none {space} && TMPDIR={space} {WALSIM} run {settings} --init-sql {init}
+        "mount -t tmpfs -o size=600m,mode=777 none {space} && TMPDIR={space} {WALSIM} run \
+         {settings} --init-sql {init}
          status=$?; ls -A {space}; exit $status"
     );
     let mut command = Command::new("unshare");
@@ -288,7 +293,8 @@ fn nothing_is_left_of_a_backlog_that_was_being_written() {
 #[ignore = "needs PostgreSQL and the tun link"]
 fn the_full_page_images_at_the_start_of_a_run_do_not_make_a_no() {
     // These commits write over 1 MiB/s at first, and under a fifth of that once every page has been changed.
-    let load = "--workload simple-update --scale 3 --clients 4 --commit-rate 200 --rtt 10ms --bandwidth 5Mbit";
+    let load = "--workload simple-update --scale 3 --clients 4 --commit-rate 200 --rtt 10ms \
+                --bandwidth 5Mbit";
     let answer = &run(&on(
         &newest_installation(),
         &format!("{load} --warmup 500ms --duration 2s"),
@@ -306,7 +312,8 @@ fn the_full_page_images_at_the_start_of_a_run_do_not_make_a_no() {
 #[test]
 #[ignore = "needs PostgreSQL and the tun link"]
 fn a_synchronous_subscriber_flushes_one_commit_at_a_time() {
-    let load = "--replication logical --workload simple-update --scale 1 --clients 4 --synchronous-commit on";
+    let load = "--replication logical --workload simple-update --scale 1 --clients 4 \
+                --synchronous-commit on";
     let result = run(&on(
         &newest_installation(),
         &format!("{load} --rtt 10ms --fsync 20ms {SHORT}"),

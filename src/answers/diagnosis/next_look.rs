@@ -57,13 +57,13 @@ pub fn at_the_socket(track: &Track) -> Remedy {
     match track.last_sender().map(|sender| sender.port) {
         Some(None) => at_the_standby(track),
         Some(Some(port)) => Remedy::say(format!(
-            "To tell which, run walsim observe on the Linux host of {host}, and inside its container \
-             if it has one. It reads there what this command shows."
+            "To tell which, run walsim observe on the Linux host of {host}, and inside its \
+             container if it has one. It reads there what this command shows."
         ))
         .line(format!("ss -tim 'dport = :{port}'  # on {host}")),
         None => Remedy::say(
-            "To tell which, observe the server that it follows, on that server's own host, and name \
-             this one with --standby.",
+            "To tell which, observe the server that it follows, on that server's own host, and \
+             name this one with --standby.",
         ),
     }
 }

@@ -43,7 +43,8 @@ pub fn of(watched: &Watched, standbys: &[ObservedStandby]) -> Vec<String> {
             let is_listed = |it: &ObservedStandby| it.slot == subscription.slot;
             if subscription.is_enabled && !standbys.iter().any(is_listed) {
                 notes.push(format!(
-                    "no watched server has the slot of the subscription {}, so its lag is not known",
+                    "no watched server has the slot of the subscription {}, so its lag is not \
+                     known",
                     subscription.name
                 ));
             }

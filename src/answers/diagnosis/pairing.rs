@@ -122,8 +122,8 @@ impl<'a> Paired<'a> {
         let (upstream, origin) = upstream_of(watched, server);
         if is_streaming && server.index > 0 {
             self.notes.push(format!(
-                "{label} has no row in a watched server's pg_stat_replication, so it is taken at its \
-                 own word"
+                "{label} has no row in a watched server's pg_stat_replication, so it is taken at \
+                 its own word"
             ));
         }
         let name = if server.index == 0 {

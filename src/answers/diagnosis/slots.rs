@@ -112,14 +112,16 @@ impl SlotUse<'_> {
         );
         match (growth, self.slot.room) {
             (_, Some(Size::ZERO)) => format!(
-                "{holds}, which is past max_slot_wal_keep_size, so the next checkpoint may invalidate it."
+                "{holds}, which is past max_slot_wal_keep_size, so the next checkpoint may \
+                 invalidate it."
             ),
             (Some(rate), Some(room)) => format!(
                 "{holds}. At {rate} it reaches max_slot_wal_keep_size in {}.",
                 words::time(rate.time_for(room))
             ),
             (Some(rate), None) => format!(
-                "{holds}, which grows by {rate}. No max_slot_wal_keep_size keeps it from filling the disk."
+                "{holds}, which grows by {rate}. No max_slot_wal_keep_size keeps it from filling \
+                 the disk."
             ),
             (None, Some(room)) if self.fault().is_some() => {
                 format!("{holds}, and reaches max_slot_wal_keep_size after {room} more.")

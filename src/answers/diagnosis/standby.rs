@@ -84,7 +84,8 @@ pub fn without_answer<'a>(
     silent.filter_map(move |server| {
         let failure = server.failure.as_deref()?;
         let evidence = format!(
-            "It does not answer walsim: {failure}. It may still be one of the standbys that stream."
+            "It does not answer walsim: {failure}. It may still be one of the standbys that \
+             stream."
         );
         let next = Remedy::say("Check its connection string, and whether that server is running.");
         Some(match has_no_row {
@@ -199,8 +200,8 @@ fn silent_upstream(track: &Track, allowance: Duration) -> Option<Found> {
     let silence = track.last().own?.receiver()?.silence?;
     let timeout = track.own?.facts.time("wal_receiver_timeout")?;
     let evidence = format!(
-        "It has applied the WAL that it has received, but last heard from its upstream {} ago. Even \
-         an idle upstream would have answered by now.",
+        "It has applied the WAL that it has received, but last heard from its upstream {} ago. \
+         Even an idle upstream would have answered by now.",
         words::time(silence)
     );
     let possible = [Cause::PathDown, Cause::ReceiverStalled];

@@ -222,8 +222,8 @@ impl<'t, 'a> Verdict<'t, 'a> {
             (
                 Health::CatchingUp,
                 format!(
-                    "{behind}. Over the last {over} it gained {gain}, so it will have caught up in \
-                     about {left}."
+                    "{behind}. Over the last {over} it gained {gain}, so it will have caught up \
+                     in about {left}."
                 ),
             )
         } else if growth > Some(0.0) && rose.is_some() && rose > up.min(down) {

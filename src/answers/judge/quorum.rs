@@ -115,7 +115,8 @@ pub fn of_any(run: &Observed, members: &[NodeId], gain: &str) -> Remedy {
         names: members.iter().map(|&it| run.spec.name(it)).collect(),
     });
     Remedy::say(format!(
-        "Let commits wait for a quorum, {gain}. A failover must then promote the standby that is furthest on."
+        "Let commits wait for a quorum, {gain}. A failover must then promote the standby that is \
+         furthest on."
     ))
     .line(format!("synchronous_standby_names = '{}'", quorum.spell()))
     .set(Setting::SynchronousStandbyNames, &quorum)

@@ -185,7 +185,8 @@ pub fn commit_limit(run: &Observed) -> Option<Cause> {
     );
     if busy > FULL_MACHINE * cores as f64 {
         let evidence = format!(
-            "pgbench, the servers and the link kept {busy:.1} of this machine's {cores} cores busy."
+            "pgbench, the servers and the link kept {busy:.1} of this machine's {cores} cores \
+             busy."
         );
         return Some(Cause::new(Limit::Cpu, Mechanism::Rate, evidence));
     }
@@ -205,7 +206,8 @@ pub fn commit_limit(run: &Observed) -> Option<Cause> {
     let (event, &share) =
         events.find(|&(event, &share)| share > MOST_OF_THE_TIME && !is_known(event))?;
     let evidence = format!(
-        "The clients spent {} of their time in the wait event {event}, which is no part of replication.",
+        "The clients spent {} of their time in the wait event {event}, which is no part of \
+         replication.",
         percent(share)
     );
     Some(Cause::new(Limit::Unknown, Mechanism::Delay, evidence))
@@ -246,7 +248,8 @@ pub fn less_to_send(run: &Observed) -> String {
     // The user's own WAL is judged by what was counted in it, or not at all.
     match run.measurement.wal_compression {
         Some(shares) if shares.lz4.min(shares.zstd) <= WORTHWHILE_SHARE => format!(
-            " Or set wal_compression, which by `walsim wal stats` would shrink this WAL to {} with lz4, or {} with zstd.",
+            " Or set wal_compression, which by `walsim wal stats` would shrink this WAL to {} \
+             with lz4, or {} with zstd.",
             percent(shares.lz4),
             percent(shares.zstd)
         ),
@@ -257,12 +260,15 @@ pub fn less_to_send(run: &Observed) -> String {
 fn less_of_a_workload(run: &Observed) -> &'static str {
     let compresses = configured(run, "wal_compression").is_some_and(|it| !OFF.contains(&it));
     if run.spec.is_logical() {
-        " A subscriber is sent rows, so publishing fewer tables or columns may do instead; wal_compression does not."
+        " A subscriber is sent rows, so publishing fewer tables or columns may do instead; \
+         wal_compression does not."
     } else if compresses {
         ""
     } else if run.spec.pgbench_load().is_some() && run.spec.postgres_nodes().is_some() {
-        " A sweep over --postgres-conf wal_compression=off,wal_compression=on shows whether that does instead."
+        " A sweep over --postgres-conf wal_compression=off,wal_compression=on shows whether that \
+         does instead."
     } else {
-        " If your WAL holds many full-page images, wal_compression may do instead, but no run here can show that."
+        " If your WAL holds many full-page images, wal_compression may do instead, but no run here \
+         can show that."
     }
 }

@@ -28,8 +28,8 @@ const LONGEST_COPY: Duration = Duration::from_hours(365 * 24);
 const CLOSE: f64 = 0.5;
 
 /// What may do in place of more bandwidth. `wal_compression` would leave the copy as it is.
-pub const LESS_TO_COPY: &str = " From PostgreSQL 15, pg_basebackup --compress=server-zstd may do instead; give \
-                                the compressed size as base_backup to see.";
+pub const LESS_TO_COPY: &str = " From PostgreSQL 15, pg_basebackup --compress=server-zstd may do \
+                                instead; give the compressed size as base_backup to see.";
 
 /// The run that stands for a base backup of `size` to `standby`.
 pub fn the_copy(spec: &RunSpec, standby: NodeId, size: Size) -> Result<RunSpec> {

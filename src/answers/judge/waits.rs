@@ -386,7 +386,8 @@ pub fn longest(evidence: &Evidence, load: &LoadBalance, figure: Figure) -> Cause
     };
     if first.cause.limit == Limit::WalSupply && real_servers::clients_wait_for_the_standby(run) {
         let evidence = format!(
-            "{subject} {}, mostly in IPC:SyncRep, and the round trip and the disks do not explain that.",
+            "{subject} {}, mostly in IPC:SyncRep, and the round trip and the disks do not explain \
+             that.",
             words::time(whole)
         );
         return Cause::new(Limit::Unknown, Mechanism::Delay, evidence);
@@ -408,10 +409,13 @@ pub fn longest(evidence: &Evidence, load: &LoadBalance, figure: Figure) -> Cause
         NEARLY_ALL.. => format!("nearly all of it {}", part.phrase),
         _ => format!("{} {}", words::time(part.time), part.phrase),
     };
-    let several = script_commits.map(|commits| format!(
-        " The script commits about {commits} times, and each commit waits for the standby. The figures count runs \
-         of the script, as pgbench does; BEGIN and END would make it one transaction."
-    ));
+    let several = script_commits.map(|commits| {
+        format!(
+            " The script commits about {commits} times, and each commit waits for the standby. \
+             The figures count runs of the script, as pgbench does; BEGIN and END would make it \
+             one transaction."
+        )
+    });
     let sentence = format!(
         "{subject} {}: {}{}.{} {}",
         words::time(whole),

@@ -63,14 +63,18 @@ impl ActivityQuery {
             ..10 => version.translate("SELECT pg_last_wal_replay_lsn(), NULL::int"),
             _ => format!(
                 "SELECT applied, pid, kind, wait_event_type, wait_event
-                 FROM (SELECT coalesce(pg_last_wal_replay_lsn(), received_lsn) AS applied, pid AS worker
-                       FROM (SELECT 1) one LEFT JOIN pg_stat_get_subscription(NULL) ON relid IS NULL
+                 FROM (SELECT coalesce(pg_last_wal_replay_lsn(), received_lsn) AS applied, pid AS \
+                 worker
+                       FROM (SELECT 1) one LEFT JOIN pg_stat_get_subscription(NULL) ON relid IS \
+                 NULL
                        ORDER BY received_lsn NULLS LAST LIMIT 1) server
                  LEFT JOIN LATERAL (
                      SELECT pid, wait_event_type, wait_event,
                             CASE WHEN pid = worker THEN 'apply_worker'
-                                 WHEN backend_type IN ('walsender', 'walreceiver', 'startup') THEN backend_type
-                                 WHEN backend_type = 'client backend' AND application_name = '{CLIENT_NAME}'
+                                 WHEN backend_type IN ('walsender', 'walreceiver', 'startup') THEN \
+                 backend_type
+                                 WHEN backend_type = 'client backend' AND application_name = \
+                 '{CLIENT_NAME}'
                                      THEN 'clients' END AS kind
                      FROM pg_stat_get_activity(NULL)) process ON kind IS NOT NULL"
             ),
@@ -89,13 +93,15 @@ impl ActivityQuery {
     pub async fn wal_usage(&self) -> Result<WalUsage> {
         let query = match self.version.major() {
             ..10 => {
-                "SELECT checkpoint_location, NULL::bigint, NULL::bigint FROM pg_control_checkpoint()"
+                "SELECT checkpoint_location, NULL::bigint, NULL::bigint FROM \
+                 pg_control_checkpoint()"
             }
             10..14 => {
                 "SELECT checkpoint_lsn, NULL::bigint, NULL::bigint FROM pg_control_checkpoint()"
             }
             _ => {
-                "SELECT checkpoint_lsn, wal_fpi, wal_bytes::bigint FROM pg_control_checkpoint(), pg_stat_wal"
+                "SELECT checkpoint_lsn, wal_fpi, wal_bytes::bigint FROM pg_control_checkpoint(), \
+                 pg_stat_wal"
             }
         };
         let row = self

@@ -168,8 +168,8 @@ impl Cluster {
 
     fn configure(&self, config: &ClusterConfig) -> Result<()> {
         let file = |name, path: PathBuf| line(name, &path.to_string_lossy());
-        let rules = "local all all trust\nlocal replication all trust\nhost replication standby all md5\n\
-                     host postgres reader,standby all md5\n";
+        let rules = "local all all trust\nlocal replication all trust\nhost replication standby \
+                     all md5\nhost postgres reader,standby all md5\n";
         let mut text = DEFAULTS.to_owned();
         text += &file("hba_file", self.scratch.write("pg_hba.conf", rules)?);
         text += &file(

@@ -31,11 +31,14 @@ impl Account {
             .and_then(|id| id.parse().ok())
             .filter(|&id| id != 0);
         let user = caller.and_then(|id| User::from_uid(Uid::from_raw(id)).ok()?);
-        let user = user.or_else(|| User::from_name("nobody").ok()?).ok_or_else(|| {
-            Failure::failed(
-                "PostgreSQL refuses to run as root, and there is no user nobody; run as another user",
-            )
-        })?;
+        let user = user
+            .or_else(|| User::from_name("nobody").ok()?)
+            .ok_or_else(|| {
+                Failure::failed(
+                    "PostgreSQL refuses to run as root, and there is no user nobody; run as \
+                     another user",
+                )
+            })?;
         Ok(Self(Some(user)))
     }
 
@@ -109,8 +112,8 @@ impl Installation {
         ) {
             (Err(error), Some(user)) if error.kind() == ErrorKind::PermissionDenied => {
                 return Err(Failure::input(format_args!(
-                    "{place}: under root the servers run as the user {}, who may not run programs there; \
-                     install it where all can read it, or run walsim as its owner",
+                    "{place}: under root the servers run as the user {}, who may not run programs \
+                     there; install it where all can read it, or run walsim as its owner",
                     user.name
                 )));
             }

@@ -13,7 +13,8 @@ use crate::wal::lsn::Lsn;
 
 /// The position is read after the view's, so that no standby seems ahead of it.
 const POSITION: &str = "
-    CASE WHEN pg_is_in_recovery() THEN greatest(pg_last_wal_receive_lsn(), pg_last_wal_replay_lsn())
+    CASE WHEN pg_is_in_recovery() THEN greatest(pg_last_wal_receive_lsn(), \
+                        pg_last_wal_replay_lsn())
          ELSE pg_current_wal_flush_lsn() END AS position";
 const FOLLOWER: &str =
     "pid, application_name, sync_state, backend_start, sent_lsn, write_lsn, flush_lsn, replay_lsn";
@@ -63,7 +64,8 @@ impl Monitor {
             _ => format!("extract(epoch FROM {lag})::float8 AS {lag}"),
         });
         let text = format!(
-            "SELECT {POSITION}, {FOLLOWER}, {} FROM (SELECT 1) one LEFT JOIN pg_stat_replication ON true",
+            "SELECT {POSITION}, {FOLLOWER}, {} FROM (SELECT 1) one LEFT JOIN pg_stat_replication \
+             ON true",
             lags.join(", ")
         );
         let query = client

@@ -139,8 +139,8 @@ impl Scratch {
         let parent = self.directory.path().parent().unwrap_or(Path::new("/"));
         match free_space(parent, false) {
             Ok(free) if free < LEAST_FREE => Err(Failure::failed(format_args!(
-                "the servers have filled {}; set TMPDIR to a directory with more room, or lower the scale, \
-                 the volume or the duration",
+                "the servers have filled {}; set TMPDIR to a directory with more room, or lower \
+                 the scale, the volume or the duration",
                 parent.display()
             ))),
             _ => Ok(()),

@@ -38,7 +38,8 @@ impl Writer {
             .batch_execute(&format!("SET synchronous_commit = {synchronous_commit}"))
             .await
             .or_explain(what)?;
-        let emit = "SELECT count(pg_logical_emit_message(true, '', (SELECT repeat('x', $2)))), txid_current()
+        let emit = "SELECT count(pg_logical_emit_message(true, '', (SELECT repeat('x', $2)))), \
+                    txid_current()
                     FROM generate_series(1, $1::bigint)";
         Ok(Self {
             emit: client.prepare(emit).await.or_explain(what)?,

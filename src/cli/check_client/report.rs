@@ -145,7 +145,8 @@ pub fn doubts(results: &[TrialResult], args: &Args) -> Vec<&'static str> {
     // Every trial begins alike, so a client that starts in only some was probably in its own way.
     if args.jobs > 1 && streamed.contains(&true) && streamed.contains(&false) {
         doubts.push(
-            "The client started in only some trials. If its copies share a port or a file, give --jobs 1.",
+            "The client started in only some trials. If its copies share a port or a file, give \
+             --jobs 1.",
         );
     }
     if !args.logical && !streamed.is_empty() && !streamed.contains(&true) {
@@ -154,12 +155,12 @@ pub fn doubts(results: &[TrialResult], args: &Args) -> Vec<&'static str> {
     if lacks_files && !has_stored && !args.stores_nothing && results.len() > 1 {
         doubts.push(match args.logical {
             true => {
-                "Rows are looked for as plain text, in $WALSIM_DIR or else on standard output. \
-                     If the client is not meant to keep them there, give --stores-nothing."
+                "Rows are looked for as plain text, in $WALSIM_DIR or else on standard output. If \
+                 the client is not meant to keep them there, give --stores-nothing."
             }
             false => {
-                "Files are looked for in $WALSIM_DIR. If the client is not meant to keep any, \
-                      give --stores-nothing."
+                "Files are looked for in $WALSIM_DIR. If the client is not meant to keep any, give \
+                 --stores-nothing."
             }
         });
     }

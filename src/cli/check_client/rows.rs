@@ -75,8 +75,8 @@ fn how_many(rows: &[Row], verdict: Word) -> usize {
 
 pub fn junit(rows: &[Row]) -> String {
     let mut xml = format!(
-        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n  <testsuite name=\"walsim check-client\" \
-         tests=\"{}\" failures=\"{}\" errors=\"0\" skipped=\"{}\" time=\"{:.3}\">\n",
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n  <testsuite name=\"walsim \
+         check-client\" tests=\"{}\" failures=\"{}\" errors=\"0\" skipped=\"{}\" time=\"{:.3}\">\n",
         rows.len(),
         how_many(rows, Word::Fail),
         how_many(rows, Word::Skipped),
@@ -86,7 +86,8 @@ pub fn junit(rows: &[Row]) -> String {
         let reason = escape(&row.reason);
         let content = match &row.failure {
             Some(failure) => format!(
-                "<failure type=\"{}\" message=\"{reason}\">{reason}\nTo repeat: {}</failure><system-err>{}</system-err>",
+                "<failure type=\"{}\" message=\"{reason}\">{reason}\nTo repeat: \
+                 {}</failure><system-err>{}</system-err>",
                 failure.rule,
                 escape(&failure.repeat),
                 escape(&failure.client_output),
@@ -95,7 +96,8 @@ pub fn junit(rows: &[Row]) -> String {
             None => format!("<system-out>{reason}</system-out>"),
         };
         xml += &format!(
-            "    <testcase classname=\"check-client\" name=\"{}\" time=\"{:.3}\">{content}</testcase>\n",
+            "    <testcase classname=\"check-client\" name=\"{}\" \
+             time=\"{:.3}\">{content}</testcase>\n",
             row.trial, row.seconds
         );
     }

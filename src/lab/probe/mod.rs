@@ -355,7 +355,8 @@ fn window(measurement: &Measurement) -> Result<&MeasuredWindow> {
         .filter(|it| !it.warmup.is_zero() && it.bytes_per_second > 0.0)
         .ok_or_else(|| {
             Failure::failed(format!(
-                "only {} arrived, which is too little to measure; give a longer --duration or a higher --max-rate",
+                "only {} arrived, which is too little to measure; give a longer --duration or a \
+                 higher --max-rate",
                 measurement.streams[0].bytes
             ))
         })

@@ -400,7 +400,8 @@ fn check_size(grids: &[Choices], options: &SweepOptions) -> Result<()> {
     match grids.iter().map(runs_in).fold(0, u64::saturating_add) {
         ..=MOST_RUNS => Ok(()),
         runs => Err(Failure::input(format!(
-            "the sweep has up to {runs} runs, past the limit of 100,000; give fewer values or repeats"
+            "the sweep has up to {runs} runs, past the limit of 100,000; give fewer values or \
+             repeats"
         ))),
     }
 }

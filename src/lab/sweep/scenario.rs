@@ -217,7 +217,8 @@ fn unused_notices(choices: &Choices, flags: &Choices) -> Vec<String> {
     };
     let notice = |(Declaration { name, .. }, _): (&Declaration, _)| {
         format!(
-            "{name} changes nothing, since every standby has its own; use --standby NAME.{name}=VALUE"
+            "{name} changes nothing, since every standby has its own; use --standby \
+             NAME.{name}=VALUE"
         )
     };
     choices.iter().filter(is_unused).map(notice).collect()

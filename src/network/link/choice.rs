@@ -40,7 +40,8 @@ pub fn choose(asked: LinkKind) -> Result<Choice> {
             Err(why) => Choice {
                 kind: LinkKind::Model,
                 note: Some(format!(
-                    "figures are computed by the model, not measured, as link tun does not work here: {why}"
+                    "figures are computed by the model, not measured, as link tun does not work \
+                     here: {why}"
                 )),
             },
         },

@@ -312,8 +312,8 @@ fn hosts_loopback(tcp: &TcpSettings) -> Result<Network> {
         return Ok(Network::HostLoopback);
     }
     Err(Failure::input(
-        "no private network can be made here, so tcp_wmem, tcp_rmem and \
-         tcp_slow_start_after_idle must be the host's",
+        "no private network can be made here, so tcp_wmem, tcp_rmem and tcp_slow_start_after_idle \
+         must be the host's",
     ))
 }
 

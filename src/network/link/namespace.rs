@@ -27,9 +27,11 @@ fn namespace_failure(error: io::Error) -> Failure {
     let advice = if error.raw_os_error().is_none() {
         return Failure::failed(format!("cannot make namespaces: {error}"));
     } else if is("kernel.apparmor_restrict_unprivileged_userns", "1") {
-        "run as root, or allow user namespaces with `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`"
+        "run as root, or allow user namespaces with `sudo sysctl \
+         kernel.apparmor_restrict_unprivileged_userns=0`"
     } else if is("kernel.unprivileged_userns_clone", "0") {
-        "run as root, or allow user namespaces with `sudo sysctl kernel.unprivileged_userns_clone=1`"
+        "run as root, or allow user namespaces with `sudo sysctl \
+         kernel.unprivileged_userns_clone=1`"
     } else if is("user.max_user_namespaces", "0") {
         "run as root, or allow user namespaces with `sudo sysctl user.max_user_namespaces=10000`"
     } else {

@@ -81,7 +81,8 @@ impl Impairments {
         }
         if self.jitter > self.one_way_delay() {
             return Err(format!(
-                "jitter {} is more than the delay each way, which is half of rtt {}; lower jitter or raise rtt",
+                "jitter {} is more than the delay each way, which is half of rtt {}; lower jitter \
+                 or raise rtt",
                 self.jitter.spell(),
                 self.rtt.spell()
             ));
@@ -100,7 +101,8 @@ impl Impairments {
         let most = f64::from(burst) / f64::from(burst + 1);
         if burst > 1 && self.loss.fraction() > most {
             return Err(format!(
-                "bursts of {burst} segments can lose at most {:.1}%, not {}; raise loss_burst or lower loss",
+                "bursts of {burst} segments can lose at most {:.1}%, not {}; raise loss_burst or \
+                 lower loss",
                 most * 100.0,
                 self.loss.spell()
             ));
@@ -141,7 +143,8 @@ impl Impairments {
             rate.size_in(self.one_way_delay()) + self.queue_in(direction).unwrap_or_default();
         if in_flight > MAX_IN_FLIGHT {
             return Err(format!(
-                "this link would hold {in_flight} in flight, over the limit of {}; lower {name}, rtt or queue",
+                "this link would hold {in_flight} in flight, over the limit of {}; lower {name}, \
+                 rtt or queue",
                 MAX_IN_FLIGHT.spell()
             ));
         }

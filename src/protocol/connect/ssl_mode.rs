@@ -115,8 +115,8 @@ impl<C: Connector> Server<'_, C> {
             .await
             .map_err(|second| both(first.clone(), "without TLS", second))?;
         tracing::warn!(
-            "the connection to {} is NOT ENCRYPTED, which sslmode=prefer allows, although the server \
-             offers TLS: {first}",
+            "the connection to {} is NOT ENCRYPTED, which sslmode=prefer allows, although the \
+             server offers TLS: {first}",
             self.target
         );
         Ok(session)

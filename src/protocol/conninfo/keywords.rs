@@ -207,8 +207,8 @@ impl Keyword {
         let may_be_shown = name != "password" && self.support != NoEffect && variable.is_none();
         if may_be_shown && (value.contains("password=") || value.contains("://")) {
             return Err(Failure::input(format_args!(
-                "the value of {name} holds another part of a connection string; \
-                 separate keywords with spaces, write an empty value as '', and start a URI with postgresql://"
+                "the value of {name} holds another part of a connection string; separate keywords \
+                 with spaces, write an empty value as '', and start a URI with postgresql://"
             )));
         }
         match self.support {

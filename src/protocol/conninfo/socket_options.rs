@@ -123,7 +123,8 @@ mod tests {
         #[test]
         fn the_kernel_holds_each_option() {
             let socket = socket_for(
-                "keepalives_idle=71 keepalives_interval=72 keepalives_count=73 tcp_user_timeout=7400",
+                "keepalives_idle=71 keepalives_interval=72 keepalives_count=73 \
+                 tcp_user_timeout=7400",
             );
             assert!(socket.keepalive().unwrap());
             assert_eq!(socket.tcp_keepalive_time().unwrap().as_secs(), 71);

@@ -36,7 +36,8 @@ fn keywords_and_uris_say_the_same() {
         r"host = a,::1,/run/pg port=1,2, user='o\'neil' password=p@\ / dbname='' dbname=app
           options='-c x=1' sslmode=require connect_timeout=3",
     );
-    let uri = "postgresql://o'neil:p%40%20%2F@a:1,[::1]:2,%2Frun%2Fpg/app?options=-c%20x%3D1&ssl=true&connect_timeout=3";
+    let uri = "postgresql://o'neil:p%40%20%2F@a:1,[::1]:2,%2Frun%2Fpg/app?options=-c%20x%3D1&\
+               ssl=true&connect_timeout=3";
     assert_eq!(keywords, parse(uri));
     assert_eq!(places(&keywords), "a:1 [::1]:2 /run/pg/.s.PGSQL.5432");
     assert_eq!(
@@ -83,8 +84,9 @@ fn the_defaults_that_each_version_writes_are_taken() {
         "sslmode=prefer sslcompression=1 krbsrvname=postgres target_session_attrs=any",
         "sslcompression=0 gssencmode=disable gsslib=gssapi authtype='' tty=''",
         "passfile='/x' channel_binding=prefer sslmode=prefer sslnegotiation=postgres \
-         sslcompression=0 sslcertmode=allow sslsni=1 ssl_min_protocol_version=TLSv1.2 gssencmode=prefer \
-         krbsrvname=postgres gssdelegation=0 target_session_attrs=any load_balance_hosts=disable",
+         sslcompression=0 sslcertmode=allow sslsni=1 ssl_min_protocol_version=TLSv1.2 \
+         gssencmode=prefer krbsrvname=postgres gssdelegation=0 target_session_attrs=any \
+         load_balance_hosts=disable",
         "client_encoding=LATIN1 oauth_issuer=https://login.example max_protocol_version=latest",
     ] {
         let expected = parse("user=r host=db passfile=/x");
@@ -109,8 +111,9 @@ fn requiressl_is_an_old_spelling_of_sslmode() {
 fn a_service_comes_after_the_string_and_before_the_environment() {
     let directory = tempfile::tempdir().unwrap();
     let home = directory.path().to_str().unwrap();
-    let own = "\u{feff}[a]\r\n # note\r\n host=own \r\nhost=second\r\nport=1\r\npassword=p= q\r\n\r\n\
-               [spaced]\nport = 1\n[typo]\n\nprot=1\n[nested]\nservice=a\n[secret]\nS3CRET\n";
+    let own = "\u{feff}[a]\r\n # note\r\n host=own \r\nhost=second\r\nport=1\r\npassword=p= \
+               q\r\n\r\n[spaced]\nport = \
+               1\n[typo]\n\nprot=1\n[nested]\nservice=a\n[secret]\nS3CRET\n";
     fs::write(directory.path().join(".pg_service.conf"), own).unwrap();
     fs::write(
         directory.path().join("pg_service.conf"),
@@ -189,8 +192,8 @@ fn faults_are_named() {
 #[test]
 fn the_password_file_gives_its_first_match_unless_others_can_read_it() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let lines = "#*:*:*:*:comment\n\\*:*:*:*:star\ndb:1:replication:ann:a\\:b\\\\:rest\r\n\\:\\:1:*:*:*:six\n\
-                 /pg:1:*:*:socket\nlocalhost:1:*:*:default\ndb:*:*:ann:other";
+    let lines = "#*:*:*:*:comment\n\\*:*:*:*:star\ndb:1:replication:ann:a\\:b\\\\:rest\r\n\\:\\:1:\
+                 *:*:*:six\n/pg:1:*:*:socket\nlocalhost:1:*:*:default\ndb:*:*:ann:other";
     fs::write(&file, lines).unwrap();
     let password = |host: &str, database| {
         let info = parse(&format!(

@@ -120,12 +120,13 @@ pub fn date_style(text: &str, current: &str) -> Option<String> {
 
 /// Each encoding's own name, and then its common aliases.
 const ENCODINGS: &str = "\
-    SQL_ASCII UTF8=unicode MULE_INTERNAL EUC_CN EUC_JP EUC_JIS_2004 EUC_KR EUC_TW BIG5=win950 GB18030 GBK=win936 \
-    JOHAB UHC=win949 SJIS=shiftjis=mskanji=win932 SHIFT_JIS_2004 KOI8R=koi8 KOI8U \
-    LATIN1=iso88591 LATIN2=iso88592 LATIN3=iso88593 LATIN4=iso88594 LATIN5=iso88599 LATIN6=iso885910 \
-    LATIN7=iso885913 LATIN8=iso885914 LATIN9=iso885915 LATIN10=iso885916 \
-    ISO_8859_5 ISO_8859_6 ISO_8859_7 ISO_8859_8 WIN866=alt WIN874 WIN1250 WIN1251=win WIN1252 WIN1253 WIN1254 \
-    WIN1255 WIN1256 WIN1257 WIN1258";
+    SQL_ASCII UTF8=unicode MULE_INTERNAL EUC_CN EUC_JP EUC_JIS_2004 EUC_KR EUC_TW BIG5=win950 \
+                         GB18030 GBK=win936 JOHAB UHC=win949 SJIS=shiftjis=mskanji=win932 \
+                         SHIFT_JIS_2004 KOI8R=koi8 KOI8U LATIN1=iso88591 LATIN2=iso88592 \
+                         LATIN3=iso88593 LATIN4=iso88594 LATIN5=iso88599 LATIN6=iso885910 \
+                         LATIN7=iso885913 LATIN8=iso885914 LATIN9=iso885915 LATIN10=iso885916 \
+                         ISO_8859_5 ISO_8859_6 ISO_8859_7 ISO_8859_8 WIN866=alt WIN874 WIN1250 \
+                         WIN1251=win WIN1252 WIN1253 WIN1254 WIN1255 WIN1256 WIN1257 WIN1258";
 
 /// Case and punctuation do not matter in the name of an encoding.
 pub fn encoding(text: &str) -> Option<&'static str> {

@@ -24,7 +24,8 @@ impl AuthPolicy {
             }
             _ => {
                 return Err(Failure::failed(
-                    "the server asks for a way of logging in other than trust, password, MD5 or SCRAM",
+                    "the server asks for a way of logging in other than trust, password, MD5 or \
+                     SCRAM",
                 ));
             }
         };
@@ -34,7 +35,8 @@ impl AuthPolicy {
             )))
         } else if method != AuthMethod::None && !self.has_password {
             Err(Failure::failed(
-                "the server asks for a password; give it in ~/.pgpass, in PGPASSWORD or as password=...",
+                "the server asks for a password; give it in ~/.pgpass, in PGPASSWORD or as \
+                 password=...",
             ))
         } else {
             Ok(())

@@ -16,7 +16,8 @@ pub enum ScramError {
     #[error("the client chose a SASL mechanism that was not offered")]
     UnknownMechanism,
     #[error(
-        "the client was not told that this server has channel binding; something between them removed the offer"
+        "the client was not told that this server has channel binding; something between them \
+         removed the offer"
     )]
     BindingOfferRemoved,
     #[error(

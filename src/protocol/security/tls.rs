@@ -112,13 +112,16 @@ pub fn explain(error: &Error) -> String {
     match error {
         Error::General(cause) => cause.clone(),
         Error::AlertReceived(AlertDescription::HandshakeFailure) => format!(
-            "the server has no cipher, ECDH curve or kind of key in common with walsim, which takes {SUPPORTED_KEYS}"
+            "the server has no cipher, ECDH curve or kind of key in common with walsim, which \
+             takes {SUPPORTED_KEYS}"
         ),
         Error::AlertReceived(AlertDescription::ProtocolVersion) => {
             "the server takes none of the TLS versions that were offered".to_owned()
         }
         Error::PeerMisbehaved(PeerMisbehaved::SignedKxWithWrongAlgorithm) => {
-            "the server's signature does not suit TLS 1.2 in walsim's TLS library; an RSA-PSS key needs TLS 1.3".to_owned()
+            "the server's signature does not suit TLS 1.2 in walsim's TLS library; an RSA-PSS key \
+             needs TLS 1.3"
+                .to_owned()
         }
         _ => error.to_string(),
     }
@@ -155,7 +158,8 @@ fn roots(info: &ConnInfo) -> Result<Option<Vec<CertificateDer<'static>>>> {
     match path {
         Some(path) => read_certificates(&path).map(Some),
         None if must_verify => Err(Failure::input(format_args!(
-            "sslmode={} needs a root certificate: add sslrootcert=FILE, or create ~/.postgresql/root.crt",
+            "sslmode={} needs a root certificate: add sslrootcert=FILE, or create \
+             ~/.postgresql/root.crt",
             info.ssl_mode
         ))),
         None => Ok(None),

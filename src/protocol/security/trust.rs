@@ -122,7 +122,8 @@ fn unverifiable_link(
 
 fn unsupported_key(owner: &str, kind: &str) -> Error {
     Error::General(format!(
-        "the key of {owner} is {kind}, which walsim's TLS library cannot verify; it takes {SUPPORTED_KEYS}"
+        "the key of {owner} is {kind}, which walsim's TLS library cannot verify; it takes \
+         {SUPPORTED_KEYS}"
     ))
 }
 

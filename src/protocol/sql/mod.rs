@@ -30,8 +30,8 @@ pub enum Statement {
 pub fn parse(text: &str) -> Result<Vec<Statement>, ServerError> {
     let unknown = || {
         let message = format!(
-            "walsim has no database; of SQL it takes only SET, SHOW and the queries that barman, wal-g and \
-             pgmoneta send before they stream, not {}",
+            "walsim has no database; of SQL it takes only SET, SHOW and the queries that barman, \
+             wal-g and pgmoneta send before they stream, not {}",
             quoted(text.trim())
         );
         ServerError::new(code::NOT_SUPPORTED, message)

@@ -141,8 +141,8 @@ const KNOWN_QUERIES: &[KnownQuery] = &[
         CURRENT_FILE,
     ),
     known(
-        "SELECT slot_name, active, restart_lsn FROM pg_replication_slots \
-         WHERE slot_type = 'physical' AND slot_name = $1",
+        "SELECT slot_name, active, restart_lsn FROM pg_replication_slots WHERE slot_type = \
+         'physical' AND slot_name = $1",
         Subject::Slot,
         &[
             ("slot_name", Field::SlotName),

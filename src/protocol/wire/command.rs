@@ -111,7 +111,8 @@ impl Command {
             _ if Self::is_replication_command(text) => return Err(unsupported(verb)),
             _ => {
                 let message = format!(
-                    "cannot execute SQL commands in WAL sender for physical replication, and {verb:.60} is no replication command"
+                    "cannot execute SQL commands in WAL sender for physical replication, and \
+                     {verb:.60} is no replication command"
                 );
                 return Err(ServerError::new(code::NOT_SUPPORTED, message));
             }
@@ -186,8 +187,8 @@ fn unsupported(what: &str) -> ServerError {
     ServerError::new(
         code::NOT_SUPPORTED,
         format_args!(
-            "{what:.60} is not supported; walsim takes IDENTIFY_SYSTEM, SHOW, TIMELINE_HISTORY, START_REPLICATION \
-             and the commands for physical slots"
+            "{what:.60} is not supported; walsim takes IDENTIFY_SYSTEM, SHOW, TIMELINE_HISTORY, \
+             START_REPLICATION and the commands for physical slots"
         ),
     )
 }

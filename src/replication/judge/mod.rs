@@ -246,7 +246,8 @@ impl Judge {
         let record = wal.record_at(needed).ok()?;
         (start < record.start.segment_start(request.segment_size)).then(|| {
             let detail = format!(
-                "it asked for WAL from {start} after it had reported {flushed} flushed, so a primary may have removed that segment"
+                "it asked for WAL from {start} after it had reported {flushed} flushed, so a \
+                 primary may have removed that segment"
             );
             Breach::new(Rule::ResumeTooEarly, start, detail)
         })

@@ -407,7 +407,8 @@ pub fn check_durable(of_standby: Lsn, primary_flushed: Lsn) -> Result<()> {
         return Ok(());
     }
     Err(Failure::invariant(format!(
-        "a standby has flushed or replayed up to {of_standby}, but the primary could lose all after {primary_flushed}"
+        "a standby has flushed or replayed up to {of_standby}, but the primary could lose all \
+         after {primary_flushed}"
     )))
 }
 

@@ -33,12 +33,16 @@ impl Spelling for Script {
         let file = text.trim().strip_prefix(FILE_PREFIX);
         match file.filter(|path| !path.is_empty()) {
             Some(path) => PathBuf::parse(path).map(Self::File),
-            None => named.into_iter().find(|it| it.spell() == word).ok_or_else(|| {
-                BadValue::new(
-                    text,
-                    "is not one of messages, tpcb-like, simple-update, random-index, bulk or script:FILE",
-                )
-            }),
+            None => named
+                .into_iter()
+                .find(|it| it.spell() == word)
+                .ok_or_else(|| {
+                    BadValue::new(
+                        text,
+                        "is not one of messages, tpcb-like, simple-update, random-index, bulk or \
+                         script:FILE",
+                    )
+                }),
         }
     }
 

@@ -78,14 +78,8 @@ fn a_wide_table_wraps_its_headings_and_then_goes_on_after_its_keys() {
     document.table(table.with_rows([["far", "1 s", "2 s", "", "30"]]));
     assert_eq!(
         document.draw(Medium::Terminal { width: 21 }, false),
-        "         flush  apply\n\
-         standby    lag    lag\n\
-         -------  -----  -----\n\
-         far        1 s    2 s\n\
-         \n\
-         standby  commits\n\
-         -------  -------\n\
-         far           30\n"
+        "         flush  apply\nstandby    lag    lag\n-------  -----  -----\nfar        1 s    2 \
+         s\n\nstandby  commits\n-------  -------\nfar           30\n"
     );
 }
 

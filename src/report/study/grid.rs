@@ -61,8 +61,8 @@ pub fn add(document: &mut Document, study: &Study) {
     legend += &match shows_answers {
         true => format!(". A cell shows its answer, or its {figure} if that is yes."),
         false => format!(
-            ". The baseline shows its {figure}, and the others their ratio to it: \
-             + better, - worse, = the same, ? inconclusive."
+            ". The baseline shows its {figure}, and the others their ratio to it: + better, - \
+             worse, = the same, ? inconclusive."
         ),
     };
     if regions.iter().any(|region| region.groups.len() > 1) {

@@ -112,7 +112,8 @@ fn pairing(study: &Study) -> Option<String> {
         .map(|it| it.pairs);
     let fewest = pairs.clone().flatten().min()?;
     let text = format!(
-        "Compared cells took turns or lost the same segments, and each ratio's interval comes from {fewest} pairs or more"
+        "Compared cells took turns or lost the same segments, and each ratio's interval comes \
+         from {fewest} pairs or more"
     );
     Some(match pairs.filter(Option::is_none).count() {
         0 => format!("{text}."),
@@ -141,6 +142,7 @@ fn pairs_would_help(study: &Study) -> Option<String> {
         "--slices 1 --repeat 10"
     };
     Some(format!(
-        "Where a CPU is the limit, {flags} compares cells in pairs, which cancels much of the noise."
+        "Where a CPU is the limit, {flags} compares cells in pairs, which cancels much of the \
+         noise."
     ))
 }

@@ -47,8 +47,8 @@ pub fn warnings(counted: &Counted, from: Option<Lsn>, to: Option<Lsn>) -> Vec<St
             .map(|to| format!("the WAL ends at {end}, before --to {to}")),
         counted.stats.first_undecoded.map(|record| {
             format!(
-                "the blocks of the record at {record} cannot be read, so images may be \
-                 missing from the count, and there is no figure for compression"
+                "the blocks of the record at {record} cannot be read, so images may be missing \
+                 from the count, and there is no figure for compression"
             )
         }),
     ];
@@ -131,7 +131,8 @@ fn extent(Counted { stats, span, .. }: &Counted) -> String {
     );
     if share(stats.switch_bytes, span.size()) >= NOTABLE_SHARE {
         text += &format!(
-            " Segment switches add {} of zeros, which are streamed too, and which wal_compression does not shrink.",
+            " Segment switches add {} of zeros, which are streamed too, and which wal_compression \
+             does not shrink.",
             stats.switch_bytes
         );
     }
@@ -173,7 +174,8 @@ fn compression(
     });
     if !used.is_empty() {
         text += &format!(
-            " The server already compressed {} of this WAL with {}. Without that, it would take {}.",
+            " The server already compressed {} of this WAL with {}. Without that, it would take \
+             {}.",
             percent(share(compressed, total)),
             words::list(&used),
             stats.bytes_without_compression()

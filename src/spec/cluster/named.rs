@@ -43,7 +43,8 @@ impl Spelling for NodeName {
             || !name.chars().all(is_allowed)
         {
             let problem = format!(
-                "is not a name: use up to {LONGEST_NAME} ASCII letters and digits, with _ - . or spaces between them"
+                "is not a name: use up to {LONGEST_NAME} ASCII letters and digits, with _ - . or \
+                 spaces between them"
             );
             return Err(BadValue::new(text, problem));
         }
@@ -179,7 +180,8 @@ impl NamedStandbys {
                     .map(|node: &NodeId| &*self.0[node.standby_index()].name)
                     .collect();
                 return Err(BadValue(format!(
-                    "the upstreams form a cycle, {}, so no WAL reaches them; let one follow the primary",
+                    "the upstreams form a cycle, {}, so no WAL reaches them; let one follow the \
+                     primary",
                     names.join(" -> ")
                 )));
             }

@@ -26,7 +26,8 @@ impl Settings {
         }
         if workload_rules::catches_up(self) {
             return Err(Failure::input(
-                "[[standby]] cannot be obeyed: without clients, a workload times one standby's catching up; add --clients",
+                "[[standby]] cannot be obeyed: without clients, a workload times one standby's \
+                 catching up; add --clients",
             ));
         }
         for standby in &self.named.0 {
@@ -52,13 +53,15 @@ impl Settings {
                     "on loopback all nodes are on one host; put it at the top"
                 }
                 _ if setting.is_of_the_sending_host() && self.postgres.is_some() => {
-                    "a real server has one value for all the standbys that it serves; put it at the top"
+                    "a real server has one value for all the standbys that it serves; put it at \
+                     the top"
                 }
                 S::Upstream
                     if self.boundary == Boundary::Record
                         && self.named.find(&own.upstream.0).is_some() =>
                 {
-                    "a standby forwards WAL as soon as it is flushed, also within a record; use boundary = page"
+                    "a standby forwards WAL as soon as it is flushed, also within a record; use \
+                     boundary = page"
                 }
                 _ => continue,
             };
@@ -106,7 +109,8 @@ impl Settings {
             )
         };
         refuse(format!(
-            "the quorum can never be met; it needs {count} of the standbys, and only {able} can count{why}"
+            "the quorum can never be met; it needs {count} of the standbys, and only {able} can \
+             count{why}"
         ))
     }
 

@@ -51,8 +51,8 @@ pub fn rows(text: &str) -> Result<Vec<Row>, BadValue> {
         .map_err(|error| BadValue(format!("its JSON is broken: {error}")))?;
     let answer = Answer::deserialize(&json).map_err(|_| {
         BadValue(
-            "it is JSON, but not from Prometheus's query_range, CloudWatch's get-metric-data, \
-             or its get-metric-statistics with the statistic Average; export CSV"
+            "it is JSON, but not from Prometheus's query_range, CloudWatch's get-metric-data, or \
+             its get-metric-statistics with the statistic Average; export CSV"
                 .to_owned(),
         )
     })?;

@@ -221,8 +221,8 @@ fn rate(cell: &str, unit: Option<Result<RateUnit, BadRateUnit>>) -> Result<Rate,
     Err(BadValue::new(
         cell,
         format_args!(
-            "{doubt}; for a rate, {}; for bytes since the line before, :amount=B; for a counter of \
-             bytes, :total=B",
+            "{doubt}; for a rate, {}; for bytes since the line before, :amount=B; for a counter \
+             of bytes, :total=B",
             add("unit=B/s, :unit=MiB/s or the like")
         ),
     ))

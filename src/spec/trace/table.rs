@@ -124,8 +124,8 @@ impl Table {
     fn check_widths(&self) -> Result<(), BadValue> {
         match self.rows.iter().find(|row| row.cells.len() > self.width()) {
             Some(row) => Err(row.refuse(format_args!(
-                "it has {} columns where the first line has {}; put a number with a comma in quotes, \
-                 or write it with a decimal point",
+                "it has {} columns where the first line has {}; put a number with a comma in \
+                 quotes, or write it with a decimal point",
                 row.cells.len(),
                 self.width()
             ))),
@@ -197,8 +197,8 @@ pub fn names_time(heading: &str) -> bool {
 fn check_layout(rows: &[Row]) -> Result<(), BadValue> {
     if rows.iter().all(|row| row.cells.len() == 1) && !rows.is_empty() {
         return Err(BadValue(
-            "it has only one column; a trace needs one of times and one of WAL, with a comma, \
-             a semicolon, a tab or | between them"
+            "it has only one column; a trace needs one of times and one of WAL, with a comma, a \
+             semicolon, a tab or | between them"
                 .to_owned(),
         ));
     }

@@ -172,7 +172,8 @@ fn amounts(table: &Table, column: usize, options: &Options) -> Result<Vec<Durati
         (Ok(number), None) if number != 0.0 => Err(BadValue::new(
             cell,
             format_args!(
-                "has no unit of time; {} for seconds, or :time_unit=day for a spreadsheet's serial dates",
+                "has no unit of time; {} for seconds, or :time_unit=day for a spreadsheet's \
+                 serial dates",
                 add("time_unit=s")
             ),
         )),
@@ -248,13 +249,13 @@ fn lengths_between(
         }
         Err(match moments[..index].binary_search(&moment) {
             Ok(same) => row.refuse(format_args!(
-                "it has the same time as line {}; export one series, with its seconds, \
-                 and in UTC if the clocks changed",
+                "it has the same time as line {}; export one series, with its seconds, and in UTC \
+                 if the clocks changed",
                 table.rows[same].line
             )),
             Err(_) => row.refuse(
-                "its time is out of order; sort the lines by time, and export them in UTC \
-                 if the clocks changed",
+                "its time is out of order; sort the lines by time, and export them in UTC if the \
+                 clocks changed",
             ),
         })
     };

@@ -99,7 +99,7 @@ impl TrialDirectory {
 
 /// Why `power-cut` is skipped where [`TrialDirectory::shows_what_is_synced`] says no.
 pub const HIDES_WHAT_IS_SYNCED: &str = "nothing here shows what is synced; that needs Linux 6.5, \
-    and a TMPDIR on a disk, not on tmpfs or overlayfs";
+                                        and a TMPDIR on a disk, not on tmpfs or overlayfs";
 
 /// A file system that has no inode left has no room either.
 #[allow(

@@ -69,8 +69,8 @@ pub fn check_backups(inventory: &Inventory, must_be_whole: bool) -> Result<Optio
         let before = present.range(..missing).next_back();
         if must_be_whole && before.is_some_and(|it| it.timeline == missing.timeline) {
             return Err(Failure::invariant(format!(
-                "{missing} is missing, and the backup that {} describes needs it; restore it, \
-                 or check again once the archiver has caught up",
+                "{missing} is missing, and the backup that {} describes needs it; restore it, or \
+                 check again once the archiver has caught up",
                 backup.file
             )));
         }

@@ -131,8 +131,8 @@ impl Catalog {
             && stored_end < reached
         {
             return Err(Failure::invariant(format!(
-                "the WAL in {} ends at {stored_end}, but {} shows that more was written; \
-                 restore the segments from {} to that one",
+                "the WAL in {} ends at {stored_end}, but {} shows that more was written; restore \
+                 the segments from {} to that one",
                 self.path.display(),
                 status.path().display(),
                 self.name_of(stored_end)

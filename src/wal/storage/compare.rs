@@ -58,7 +58,8 @@ impl Original {
                     return Ok(at);
                 }
                 return Err(Failure::invariant(format!(
-                    "{}: the WAL differs at {at} from that of --records {} --seed {}: the byte is {:02X}, not {:02X}",
+                    "{}: the WAL differs at {at} from that of --records {} --seed {}: the byte is \
+                     {:02X}, not {:02X}",
                     segments.describe(at),
                     self.mix,
                     self.seed,

@@ -116,7 +116,8 @@ fn count_stretch(
                 }
                 return Err(Failure {
                     message: format!(
-                        "{failure}; nothing is counted in damaged WAL, but --to {valid_end} stops before the fault"
+                        "{failure}; nothing is counted in damaged WAL, but --to {valid_end} stops \
+                         before the fault"
                     ),
                     ..failure
                 });

@@ -211,12 +211,14 @@ impl SegmentFile {
     fn too_short(&self, detail: impl fmt::Display) -> Failure {
         if self.partial {
             self.not_whole(format_args!(
-                "was never finished ({detail}), yet later segments follow it; restore the whole of {}",
+                "was never finished ({detail}), yet later segments follow it; restore the whole \
+                 of {}",
                 self.name
             ))
         } else {
             self.not_whole(format_args!(
-                "is truncated: {detail}; copy it again, or add .partial to its name if it is the last"
+                "is truncated: {detail}; copy it again, or add .partial to its name if it is the \
+                 last"
             ))
         }
     }

@@ -209,8 +209,8 @@ fn rival(catalog: &Catalog, ancestor: Timeline) -> Result<Option<String>> {
         |file: &NamedFile| file.suffix != Suffix::Temporary && !file.name.is_partial();
     Ok(later.iter().any(is_finished).then(|| {
         format!(
-            "timeline {} forks at {fork}, but timeline {ancestor} goes on beside it; \
-             start again with --timeline to choose one",
+            "timeline {} forks at {fork}, but timeline {ancestor} goes on beside it; start again \
+             with --timeline to choose one",
             catalog.identity.timeline
         )
     }))

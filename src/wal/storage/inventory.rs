@@ -155,8 +155,8 @@ impl Inventory {
             let history = read_whole_history(timeline, file)?;
             return match warn_of_cut(file)? {
                 Some(cut) if !self.confirms_fork(&history) => Err(Failure::invariant(format!(
-                    "{cut}, and the segments do not confirm that timeline {timeline} begins at {}; \
-                     restore it, or end its line if that is right",
+                    "{cut}, and the segments do not confirm that timeline {timeline} begins at \
+                     {}; restore it, or end its line if that is right",
                     history.start()
                 ))),
                 _ => Ok(history),
@@ -349,8 +349,8 @@ fn only_cluster(listing: &Listing, path: &Path) -> Result<Option<Identity>> {
     {
         None => Ok(Some(identity)),
         Some((second, other)) => Err(Failure::input(format!(
-            "{} holds the WAL of two clusters: {first} has system identifier {}, and {second} has {}; give \
-             each cluster its own directory",
+            "{} holds the WAL of two clusters: {first} has system identifier {}, and {second} has \
+             {}; give each cluster its own directory",
             path.display(),
             identity.system_id,
             other.system_id
@@ -394,8 +394,8 @@ fn is_blank(file: &SegmentFile) -> bool {
 
 fn no_wal(path: &Path, must_hold_wal: bool) -> Failure {
     let message = format!(
-        "{} holds no WAL; give a pg_wal, a data directory, an archive or one segment, \
-         such as 000000010000000000000001",
+        "{} holds no WAL; give a pg_wal, a data directory, an archive or one segment, such as \
+         000000010000000000000001",
         path.display()
     );
     match must_hold_wal {

@@ -164,7 +164,8 @@ fn check_end(listed: io::Result<()>, mut rest: impl Read) -> io::Result<()> {
         }
     }
     Err(io::Error::other(
-        "data follows a blank header, so it is damaged or is several tar files joined; copy it again",
+        "data follows a blank header, so it is damaged or is several tar files joined; copy it \
+         again",
     ))
 }
 

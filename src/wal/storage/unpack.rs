@@ -61,8 +61,8 @@ impl Allowance {
         let left = slack.min(self.left + Size((taken - self.counted).0.saturating_mul(ratio)));
         if size > left {
             return Err(unsupported(format!(
-                "a part of it that is not valid WAL unpacks to over {ratio} times its size; \
-                 if you trust it, give walsim an unpacked copy"
+                "a part of it that is not valid WAL unpacks to over {ratio} times its size; if \
+                 you trust it, give walsim an unpacked copy"
             )));
         }
         (self.left, self.counted) = (left - size, taken);

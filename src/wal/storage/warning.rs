@@ -36,7 +36,8 @@ pub enum WalWarning {
     )]
     FilesLeftOut { first: String, count: usize },
     #[error(
-        "{file} announces timeline {timeline}, which forks at {fork}, but none of that timeline's WAL is here"
+        "{file} announces timeline {timeline}, which forks at {fork}, but none of that timeline's \
+         WAL is here"
     )]
     TimelineWithoutWal {
         file: String,

@@ -147,8 +147,8 @@ impl SegmentWriter {
             && History::parse(timeline, content).is_ok_and(|new| new != stored)
         {
             return Err(Failure::failed(format_args!(
-                "this server's timeline {timeline} branches off elsewhere than {} says; \
-                 two servers were promoted to the same timeline, so use another directory",
+                "this server's timeline {timeline} branches off elsewhere than {} says; two \
+                 servers were promoted to the same timeline, so use another directory",
                 path.display()
             )));
         }

@@ -235,6 +235,9 @@ fn no_walsender(site: &mut Site) -> Mend {
     wait_for_log(site.server("surplus"), "exceeds");
     Box::new(move |site, _| {
         drop(idlers);
-        site.primary.sql("select pg_terminate_backend(pid) from pg_stat_activity where application_name = 'idler'");
+        site.primary.sql(
+            "select pg_terminate_backend(pid) from pg_stat_activity where application_name = \
+             'idler'",
+        );
     })
 }

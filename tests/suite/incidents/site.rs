@@ -23,7 +23,8 @@ pub fn template(installation: &Installation) -> Cluster {
     );
     cluster.start();
     cluster.sql(
-        "create role monitor login in role pg_monitor; alter role postgres set synchronous_commit = local;
+        "create role monitor login in role pg_monitor; alter role postgres set synchronous_commit \
+         = local;
          create table busy (body text)",
     );
     cluster.stop();
@@ -198,7 +199,8 @@ impl<'t> Site<'t> {
     /// Makes a table and its publication, both of this name.
     pub fn publish(&self, name: &str) {
         self.primary.sql(&format!(
-            "create table {name} (id int primary key, body text); create publication {name} for table {name}"
+            "create table {name} (id int primary key, body text); create publication {name} for \
+             table {name}"
         ));
     }
 

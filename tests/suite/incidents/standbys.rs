@@ -297,7 +297,8 @@ pub fn query_in_the_way(site: &mut Site) -> Mend {
         site.primary.sql("vacuum reports");
     }
     site.primary.sql("insert into busy values ('')");
-    let is_held = "select wait_event ~ 'relation|Conflict' from pg_stat_activity where backend_type = 'startup'";
+    let is_held = "select wait_event ~ 'relation|Conflict' from pg_stat_activity where \
+                   backend_type = 'startup'";
     wait_for(site.server("reader"), is_held);
     Box::new(|site, incident| match incident.is_null() {
         true => drop(site.server("reader").sql(

@@ -301,7 +301,8 @@ fn slow_page_reads(draw: &mut Draw) -> Pair {
         .slow_disk(&format!("WALSIM_READ_NS={read}000000"));
     pair.stream();
     let update = "\\set id random(1, 7000)
-        update accounts set balance = balance + 1 where id = any(array(select :id + 20 * generate_series(0, 49)));";
+        update accounts set balance = balance + 1 where id = any(array(select :id + 20 * \
+                  generate_series(0, 49)));";
     pair.load(draw.number("load %", 250..=400) / 5 / read, update);
     pair
 }

@@ -182,7 +182,8 @@ fn observe_names_the_planted_causes() {
     };
     let (near, afar) = (tally(0), tally(1));
     println!(
-        "named, left open and wrong: {near:?} with all the evidence, {afar:?} with the primary's views"
+        "named, left open and wrong: {near:?} with all the evidence, {afar:?} with the primary's \
+         views"
     );
     assert_eq!((near[2], afar[2]), (0, 0), "some answers are wrong");
     assert!(near[1] <= count.div_ceil(20), "too many are left open");

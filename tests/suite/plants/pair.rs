@@ -32,7 +32,8 @@ pub fn template(installation: &Installation) -> Cluster {
         "create role monitor login in role pg_monitor;
          create table events (id serial primary key, body text);
          create table emptied (id int);
-         create table accounts (id int primary key, balance int, filler char(400)) with (fillfactor = 50);
+         create table accounts (id int primary key, balance int, filler char(400)) with \
+         (fillfactor = 50);
          insert into accounts select id, 0, '' from generate_series(1, 8000) id",
     );
     cluster.sql("vacuum freeze");

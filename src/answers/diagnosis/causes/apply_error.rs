@@ -34,8 +34,9 @@ impl ApplyError {
 
 impl Finding for ApplyError {
     const CAUSE: Cause = Cause::ApplyError;
-    const MEANING: &'static str = "The apply worker keeps failing, as it does on a duplicate key, a missing \
-        column or a missing privilege. The errors are counted from version 15.";
+    const MEANING: &'static str = "The apply worker keeps failing, as it does on a duplicate key, \
+                                   a missing column or a missing privilege. The errors are \
+                                   counted from version 15.";
 
     fn evidence(&self) -> String {
         format!(
@@ -46,8 +47,9 @@ impl Finding for ApplyError {
 
     fn remedy(&self) -> Remedy {
         Remedy::say(
-            "The subscriber's log names the table and the error. Mend that row or table there, and \
-             the worker goes on by itself. Skipping the transaction would lose all its changes.",
+            "The subscriber's log names the table and the error. Mend that row or table there, \
+             and the worker goes on by itself. Skipping the transaction would lose all its \
+             changes.",
         )
     }
 }

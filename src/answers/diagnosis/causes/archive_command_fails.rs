@@ -48,8 +48,9 @@ impl<'a> ArchiveCommandFails<'a> {
 
 impl Finding for ArchiveCommandFails<'_> {
     const CAUSE: Cause = Cause::ArchiveCommandFails;
-    const MEANING: &'static str = "The archiver's last attempt failed, or it keeps dying, as it does when its \
-        command is not found. No segment is removed before it is archived.";
+    const MEANING: &'static str = "The archiver's last attempt failed, or it keeps dying, as it \
+                                   does when its command is not found. No segment is removed \
+                                   before it is archived.";
 
     fn evidence(&self) -> String {
         let Some(archiver) = self.counted else {

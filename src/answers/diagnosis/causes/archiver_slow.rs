@@ -35,8 +35,8 @@ impl ArchiverSlow {
 
 impl Finding for ArchiverSlow {
     const CAUSE: Cause = Cause::ArchiverSlow;
-    const MEANING: &'static str = "The archiver succeeds, but eight segments or more wait for it, the oldest for \
-        10 s or more. It archives one file at a time.";
+    const MEANING: &'static str = "The archiver succeeds, but eight segments or more wait for it, \
+                                   the oldest for 10 s or more. It archives one file at a time.";
 
     fn evidence(&self) -> String {
         match self.archived {
@@ -50,8 +50,8 @@ impl Finding for ArchiverSlow {
 
     fn remedy(&self) -> Remedy {
         Remedy::say(
-            "If that lasts, use quicker compression, or a command that sends several files at once, as \
-             pgBackRest and WAL-G can.",
+            "If that lasts, use quicker compression, or a command that sends several files at \
+             once, as pgBackRest and WAL-G can.",
         )
     }
 }

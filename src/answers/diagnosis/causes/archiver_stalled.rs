@@ -31,8 +31,9 @@ impl ArchiverStalled {
 
 impl Finding for ArchiverStalled {
     const CAUSE: Cause = Cause::ArchiverStalled;
-    const MEANING: &'static str = "Segments wait, and the archiver has reported neither a success nor a failure \
-        for a minute, or for 10 s with three waiting. Mostly its command hangs.";
+    const MEANING: &'static str = "Segments wait, and the archiver has reported neither a success \
+                                   nor a failure for a minute, or for 10 s with three waiting. \
+                                   Mostly its command hangs.";
 
     fn evidence(&self) -> String {
         let time = words::time(self.0.standstill.unwrap_or_default());

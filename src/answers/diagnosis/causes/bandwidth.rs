@@ -21,8 +21,8 @@ fn link_for(payload: Rate) -> Rate {
 
 impl Finding for Bandwidth<'_> {
     const CAUSE: Cause = Cause::Bandwidth;
-    const MEANING: &'static str = "The link is full: data waits to be sent, the rate is steady, and a queue \
-        lengthens the round trip.";
+    const MEANING: &'static str = "The link is full: data waits to be sent, the rate is steady, \
+                                   and a queue lengthens the round trip.";
 
     fn evidence(&self) -> String {
         let flow = self.0.flow;

@@ -37,8 +37,9 @@ impl CheckpointOverdue {
 
 impl Finding for CheckpointOverdue {
     const CAUSE: Cause = Cause::CheckpointOverdue;
-    const MEANING: &'static str = "Over three times `max_wal_size` has been written or replayed since the last \
-        checkpoint or restartpoint began. Only the end of the next one frees WAL.";
+    const MEANING: &'static str = "Over three times `max_wal_size` has been written or replayed \
+                                   since the last checkpoint or restartpoint began. Only the end \
+                                   of the next one frees WAL.";
 
     fn evidence(&self) -> String {
         format!(
@@ -49,8 +50,8 @@ impl Finding for CheckpointOverdue {
 
     fn remedy(&self) -> Remedy {
         Remedy::say(
-            "See what the checkpointer waits for, and whether the log has its errors. On a standby, \
-             look at the primary's checkpoints too.",
+            "See what the checkpointer waits for, and whether the log has its errors. On a \
+             standby, look at the primary's checkpoints too.",
         )
         .line("SELECT pid, wait_event FROM pg_stat_activity WHERE backend_type = 'checkpointer';")
     }

@@ -38,8 +38,9 @@ impl Decoding {
 
 impl Finding for Decoding {
     const CAUSE: Cause = Cause::Decoding;
-    const MEANING: &'static str = "A logical walsender is mostly busy, and seldom waits for its consumer. It \
-        decodes all of the database's WAL, whether that is published or not.";
+    const MEANING: &'static str = "A logical walsender is mostly busy, and seldom waits for its \
+                                   consumer. It decodes all of the database's WAL, whether that \
+                                   is published or not.";
 
     fn evidence(&self) -> String {
         format!(

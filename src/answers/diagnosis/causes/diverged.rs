@@ -41,8 +41,9 @@ impl Diverged {
 
 impl Finding for Diverged {
     const CAUSE: Cause = Cause::Diverged;
-    const MEANING: &'static str = "The standby has WAL that is not in its upstream's history, as an old primary \
-        has that rejoins without `pg_rewind`. It can never stream, and has no lag to speak of.";
+    const MEANING: &'static str = "The standby has WAL that is not in its upstream's history, as \
+                                   an old primary has that rejoins without `pg_rewind`. It can \
+                                   never stream, and has no lag to speak of.";
 
     fn evidence(&self) -> String {
         let Self {
@@ -63,8 +64,8 @@ impl Finding for Diverged {
 
     fn remedy(&self) -> Remedy {
         Remedy::say(
-            "It needs pg_rewind or a new copy. Both discard what it has past the fork, so first save \
-             any commits that exist only there.",
+            "It needs pg_rewind or a new copy. Both discard what it has past the fork, so first \
+             save any commits that exist only there.",
         )
     }
 }

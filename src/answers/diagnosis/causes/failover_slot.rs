@@ -36,8 +36,9 @@ impl FailoverSlot {
 
 impl Finding for FailoverSlot {
     const CAUSE: Cause = Cause::FailoverSlot;
-    const MEANING: &'static str = "The walsender of a failover slot sends nothing that the standbys in \
-        `synchronized_standby_slots` have not confirmed, and it waits for one of them.";
+    const MEANING: &'static str = "The walsender of a failover slot sends nothing that the \
+                                   standbys in `synchronized_standby_slots` have not confirmed, \
+                                   and it waits for one of them.";
 
     fn evidence(&self) -> String {
         let waits = "Its walsender waits for the slots in synchronized_standby_slots";

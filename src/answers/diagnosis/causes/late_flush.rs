@@ -26,8 +26,9 @@ impl LateFlush {
 
 impl Finding for LateFlush {
     const CAUSE: Cause = Cause::LateFlush;
-    const MEANING: &'static str = "Commits wait for a WAL archiver, such as `pg_receivewal` or Barman's, that was \
-        not started with `--synchronous`. It flushes only whole segments.";
+    const MEANING: &'static str = "Commits wait for a WAL archiver, such as `pg_receivewal` or \
+                                   Barman's, that was not started with `--synchronous`. It \
+                                   flushes only whole segments.";
 
     fn evidence(&self) -> String {
         "It is a client that flushes only whole segments, as pg_receivewal does by default."
@@ -36,8 +37,8 @@ impl Finding for LateFlush {
 
     fn remedy(&self) -> Remedy {
         Remedy::say(
-            "Start it again with --synchronous. If commits were not meant to wait for it, take it out \
-             of synchronous_standby_names.",
+            "Start it again with --synchronous. If commits were not meant to wait for it, take it \
+             out of synchronous_standby_names.",
         )
     }
 }

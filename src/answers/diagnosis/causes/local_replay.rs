@@ -25,8 +25,8 @@ impl LocalReplay {
 
 impl Finding for LocalReplay {
     const CAUSE: Cause = Cause::LocalReplay;
-    const MEANING: &'static str = "The standby replays WAL from its own `pg_wal` or from an archive. It connects \
-        only when that runs out.";
+    const MEANING: &'static str = "The standby replays WAL from its own `pg_wal` or from an \
+                                   archive. It connects only when that runs out.";
 
     fn evidence(&self) -> String {
         format!(

@@ -24,9 +24,9 @@ impl Loss<'_> {
 
 impl Finding for Loss<'_> {
     const CAUSE: Cause = Cause::Loss;
-    const MEANING: &'static str = "Data waits to be sent, packets are sent again, and the rate rises and falls \
-        with TCP's congestion window. A policer, or a full link with a very short queue, can look \
-        the same.";
+    const MEANING: &'static str = "Data waits to be sent, packets are sent again, and the rate \
+                                   rises and falls with TCP's congestion window. A policer, or a \
+                                   full link with a very short queue, can look the same.";
 
     fn evidence(&self) -> String {
         let (resent, sent) = self.counts();

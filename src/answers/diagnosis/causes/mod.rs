@@ -159,8 +159,8 @@ pub fn glossary() -> Vec<Entry> {
         Entry::new(Cause::None.word(), "The standby is not behind."),
         Entry::new(
             Cause::Unknown.word(),
-            "What was seen fits several causes, or none. The report lists those that remain, and the \
-             one step that tells them apart.",
+            "What was seen fits several causes, or none. The report lists those that remain, and \
+             the one step that tells them apart.",
         ),
     ]
 }

@@ -19,8 +19,8 @@ impl NeverApplies {
 
 impl Finding for NeverApplies {
     const CAUSE: Cause = Cause::NeverApplies;
-    const MEANING: &'static str = "Commits with `synchronous_commit = remote_apply` wait for a client that \
-        replays nothing, such as `pg_receivewal`.";
+    const MEANING: &'static str = "Commits with `synchronous_commit = remote_apply` wait for a \
+                                   client that replays nothing, such as `pg_receivewal`.";
 
     fn evidence(&self) -> String {
         "It has flushed their WAL but never replays it, which is what remote_apply waits for."

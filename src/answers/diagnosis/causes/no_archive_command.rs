@@ -19,8 +19,9 @@ impl NoArchiveCommand {
 
 impl Finding for NoArchiveCommand {
     const CAUSE: Cause = Cause::NoArchiveCommand;
-    const MEANING: &'static str = "`archive_mode` is on, but neither `archive_command` nor `archive_library` is \
-        set. The server keeps every segment until one is.";
+    const MEANING: &'static str = "`archive_mode` is on, but neither `archive_command` nor \
+                                   `archive_library` is set. The server keeps every segment until \
+                                   one is.";
 
     fn evidence(&self) -> String {
         format!(
@@ -31,7 +32,8 @@ impl Finding for NoArchiveCommand {
 
     fn remedy(&self) -> Remedy {
         Remedy::say(
-            "Set archive_command and reload. If no archive is wanted, turn archive_mode off and restart.",
+            "Set archive_command and reload. If no archive is wanted, turn archive_mode off and \
+             restart.",
         )
     }
 }

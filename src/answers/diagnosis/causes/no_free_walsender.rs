@@ -31,8 +31,9 @@ impl Finding for NoFreeWalsender {
 
     fn remedy(&self) -> Remedy {
         Remedy::say(
-            "Stop a client that is not needed, or raise max_wal_senders, which takes a restart. Raise \
-             it on every standby first, since one that has less than its primary stops replaying.",
+            "Stop a client that is not needed, or raise max_wal_senders, which takes a restart. \
+             Raise it on every standby first, since one that has less than its primary stops \
+             replaying.",
         )
     }
 }

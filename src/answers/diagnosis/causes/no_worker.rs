@@ -26,8 +26,9 @@ impl NoWorker {
 
 impl Finding for NoWorker {
     const CAUSE: Cause = Cause::NoWorker;
-    const MEANING: &'static str = "A subscription, or the first copy of one of its tables, has no worker, and all \
-        that `max_logical_replication_workers` allows are in use.";
+    const MEANING: &'static str = "A subscription, or the first copy of one of its tables, has no \
+                                   worker, and all that `max_logical_replication_workers` allows \
+                                   are in use.";
 
     fn evidence(&self) -> String {
         format!(

@@ -50,8 +50,9 @@ impl<'a> NotStreaming<'a> {
 
 impl Finding for NotStreaming<'_> {
     const CAUSE: Cause = Cause::NotStreaming;
-    const MEANING: &'static str = "It does not stream, and the views that were read show no reason. With both \
-        servers watched, what remains is in its log: mostly a refused connection or login.";
+    const MEANING: &'static str = "It does not stream, and the views that were read show no \
+                                   reason. With both servers watched, what remains is in its log: \
+                                   mostly a refused connection or login.";
 
     fn evidence(&self) -> String {
         match *self {
@@ -84,8 +85,8 @@ impl Finding for NotStreaming<'_> {
 
     fn remedy(&self) -> Remedy {
         Remedy::say(
-            "Its log has the error with which its last attempt ended, such as a refused connection, \
-             a wrong password or no line in pg_hba.conf.",
+            "Its log has the error with which its last attempt ended, such as a refused \
+             connection, a wrong password or no line in pg_hba.conf.",
         )
     }
 }

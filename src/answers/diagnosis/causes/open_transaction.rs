@@ -43,8 +43,9 @@ impl<'a> OpenTransaction<'a> {
 
 impl Finding for OpenTransaction<'_> {
     const CAUSE: Cause = Cause::OpenTransaction;
-    const MEANING: &'static str = "A logical slot keeps the WAL from the start of the oldest transaction that has \
-        written anything, in any database, whatever its consumer confirms.";
+    const MEANING: &'static str = "A logical slot keeps the WAL from the start of the oldest \
+                                   transaction that has written anything, in any database, \
+                                   whatever its consumer confirms.";
 
     fn evidence(&self) -> String {
         let Writer {
@@ -62,14 +63,16 @@ impl Finding for OpenTransaction<'_> {
             ),
         };
         format!(
-            "{whose}, in the database {}, has been open for {}, and the slot cannot move past its start.",
+            "{whose}, in the database {}, has been open for {}, and the slot cannot move past its \
+             start.",
             database.as_deref().unwrap_or("-"),
             words::time(age.unwrap_or_default())
         )
     }
 
     fn remedy(&self) -> Remedy {
-        let text = "Have that transaction commit or roll back; the consumer is not at fault. This shows it.";
+        let text = "Have that transaction commit or roll back; the consumer is not at fault. This \
+                    shows it.";
         Remedy::say(text).line(match self.writer.pid {
             Some(pid) => sql::show_processes(&[pid], "the primary"),
             None => "SELECT * FROM pg_prepared_xacts;  -- on the primary".to_owned(),

@@ -19,8 +19,9 @@ impl<'a> OtherCluster<'a> {
 
 impl Finding for OtherCluster<'_> {
     const CAUSE: Cause = Cause::OtherCluster;
-    const MEANING: &'static str = "The standby's system identifier is not its upstream's. It is a copy of another \
-        cluster, or the upstream was made anew, as `pg_upgrade` does.";
+    const MEANING: &'static str = "The standby's system identifier is not its upstream's. It is a \
+                                   copy of another cluster, or the upstream was made anew, as \
+                                   `pg_upgrade` does.";
 
     fn evidence(&self) -> String {
         format!(

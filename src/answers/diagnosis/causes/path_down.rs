@@ -27,8 +27,9 @@ impl PathDown {
 
 impl Finding for PathDown {
     const CAUSE: Cause = Cause::PathDown;
-    const MEANING: &'static str = "Data is in flight and none is acknowledged, so the path or the standby's host \
-        is down. The walsender stays until `wal_sender_timeout`.";
+    const MEANING: &'static str = "Data is in flight and none is acknowledged, so the path or the \
+                                   standby's host is down. The walsender stays until \
+                                   `wal_sender_timeout`.";
 
     fn evidence(&self) -> String {
         format!(

@@ -18,8 +18,8 @@ impl<'a> Promoted<'a> {
 
 impl Finding for Promoted<'_> {
     const CAUSE: Cause = Cause::Promoted;
-    const MEANING: &'static str = "A server that was named as a standby is not in recovery, so two copies of the \
-        cluster take writes.";
+    const MEANING: &'static str = "A server that was named as a standby is not in recovery, so \
+                                   two copies of the cluster take writes.";
 
     fn evidence(&self) -> String {
         format!(
@@ -30,8 +30,8 @@ impl Finding for Promoted<'_> {
 
     fn remedy(&self) -> Remedy {
         Remedy::say(
-            "Decide which one is the primary, and keep clients off the other. Save what was written \
-             to that one, since pg_rewind or a new copy discards it.",
+            "Decide which one is the primary, and keep clients off the other. Save what was \
+             written to that one, since pg_rewind or a new copy discards it.",
         )
     }
 }

@@ -12,8 +12,9 @@ pub struct ReceiveWindow<'a>(pub &'a Connection<'a>);
 
 impl Finding for ReceiveWindow<'_> {
     const CAUSE: Cause = Cause::ReceiveWindow;
-    const MEANING: &'static str = "The data in flight fills the window that the standby's TCP offers, and the \
-        round trip has no queue in it. At most one window crosses in each round trip.";
+    const MEANING: &'static str = "The data in flight fills the window that the standby's TCP \
+                                   offers, and the round trip has no queue in it. At most one \
+                                   window crosses in each round trip.";
 
     fn evidence(&self) -> String {
         self.0.against(&format!(

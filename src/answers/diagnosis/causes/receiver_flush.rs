@@ -105,9 +105,10 @@ impl ReceiverFlush {
 
 impl Finding for ReceiverFlush {
     const CAUSE: Cause = Cause::ReceiverFlush;
-    const MEANING: &'static str = "The standby's WAL receiver is mostly writing or syncing, and either a few \
-        fsyncs explain the lag or it leaves its socket unread. WAL then waits in the network too, \
-        though the network is not at fault.";
+    const MEANING: &'static str = "The standby's WAL receiver is mostly writing or syncing, and \
+                                   either a few fsyncs explain the lag or it leaves its socket \
+                                   unread. WAL then waits in the network too, though the network \
+                                   is not at fault.";
 
     fn evidence(&self) -> String {
         let seen = match self.busy >= MOSTLY {

@@ -32,8 +32,9 @@ impl ReceiverStalled {
 
 impl Finding for ReceiverStalled {
     const CAUSE: Cause = Cause::ReceiverStalled;
-    const MEANING: &'static str = "The WAL reaches the other host, but the process there does not take it. It is \
-        stopped or hangs, or waits for whatever it writes to. A proxy that has stalled looks the same.";
+    const MEANING: &'static str = "The WAL reaches the other host, but the process there does not \
+                                   take it. It is stopped or hangs, or waits for whatever it \
+                                   writes to. A proxy that has stalled looks the same.";
 
     fn evidence(&self) -> String {
         match self.pid {
@@ -54,8 +55,8 @@ impl Finding for ReceiverStalled {
                     ))
             }
             None => Remedy::say(
-                "See what the client waits for on its own host, such as a full disk or a queue that \
-                 takes nothing.",
+                "See what the client waits for on its own host, such as a full disk or a queue \
+                 that takes nothing.",
             ),
         }
     }

@@ -34,8 +34,9 @@ impl<'a> RecoveryTarget<'a> {
 
 impl Finding for RecoveryTarget<'_> {
     const CAUSE: Cause = Cause::RecoveryTarget;
-    const MEANING: &'static str = "Replay is paused and a `recovery_target` setting is set, as one may be that \
-        was left over from a restore. At the target, resuming replay promotes the standby.";
+    const MEANING: &'static str = "Replay is paused and a `recovery_target` setting is set, as \
+                                   one may be that was left over from a restore. At the target, \
+                                   resuming replay promotes the standby.";
 
     fn evidence(&self) -> String {
         format!(

@@ -73,9 +73,11 @@ impl<'a> ReplayConflict<'a> {
 
 impl Finding for ReplayConflict<'_> {
     const CAUSE: Cause = Cause::ReplayConflict;
-    const MEANING: &'static str = "Replay waits for a query's lock, snapshot or buffer pin. The wait is limited \
-        by `max_standby_streaming_delay`, or by `max_standby_archive_delay` for WAL that was not \
-        just streamed. Before version 13 a wait for a snapshot is inferred, since it has no event.";
+    const MEANING: &'static str = "Replay waits for a query's lock, snapshot or buffer pin. The \
+                                   wait is limited by `max_standby_streaming_delay`, or by \
+                                   `max_standby_archive_delay` for WAL that was not just \
+                                   streamed. Before version 13 a wait for a snapshot is inferred, \
+                                   since it has no event.";
 
     fn evidence(&self) -> String {
         let mut text = match self.wait {
@@ -109,8 +111,8 @@ impl Finding for ReplayConflict<'_> {
 
     fn remedy(&self) -> Remedy {
         let mut remedy = Remedy::say(format!(
-            "End the session that is in the way, with pg_terminate_backend. A lower {} cancels such \
-             queries in future, but does not end a wait that has begun.",
+            "End the session that is in the way, with pg_terminate_backend. A lower {} cancels \
+             such queries in future, but does not end a wait that has begun.",
             self.limit
         ));
         if !self.lock_holders.is_empty() {
@@ -122,8 +124,8 @@ impl Finding for ReplayConflict<'_> {
         }
         // A snapshot is in the way only in the database whose WAL waits, which no view shows.
         remedy.line(
-            "SELECT pid, datname, xact_start, query FROM pg_stat_activity \
-             WHERE backend_xmin IS NOT NULL ORDER BY age(backend_xmin) DESC;  -- on the standby",
+            "SELECT pid, datname, xact_start, query FROM pg_stat_activity WHERE backend_xmin IS \
+             NOT NULL ORDER BY age(backend_xmin) DESC;  -- on the standby",
         )
     }
 }

@@ -27,8 +27,8 @@ impl ReplayDelay {
 
 impl Finding for ReplayDelay {
     const CAUSE: Cause = Cause::ReplayDelay;
-    const MEANING: &'static str = "Replay waits for `recovery_min_apply_delay`. That is taken to be meant, so it \
-        is no incident.";
+    const MEANING: &'static str = "Replay waits for `recovery_min_apply_delay`. That is taken to \
+                                   be meant, so it is no incident.";
 
     fn evidence(&self) -> String {
         let delay = self.delay.map(|it| format!(" of {}", it.spell()));
@@ -44,7 +44,8 @@ impl Finding for ReplayDelay {
             None => "take it out of recovery.conf and restart",
         };
         Remedy::say(format!(
-            "If the delay is not meant, {how}. The standby then gives up its copy of the past at once."
+            "If the delay is not meant, {how}. The standby then gives up its copy of the past at \
+             once."
         ))
     }
 }

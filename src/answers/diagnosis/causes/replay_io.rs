@@ -34,7 +34,8 @@ impl Finding for ReplayIo<'_> {
 
     fn remedy(&self) -> Remedy {
         let remedy = Remedy::say(
-            "It takes faster storage on the standby, or shared_buffers that hold the pages that change.",
+            "It takes faster storage on the standby, or shared_buffers that hold the pages that \
+             change.",
         );
         self.replay.faster(match self.could_prefetch {
             true => (remedy.adding("First let replay ask for pages before it needs them."))

@@ -52,9 +52,10 @@ impl ReplayPaused {
 
 impl Finding for ReplayPaused {
     const CAUSE: Cause = Cause::ReplayPaused;
-    const MEANING: &'static str = "Someone paused replay, or the standby did because the primary has raised a \
-        setting such as `max_connections` above its own. Resuming shuts such a standby down, so \
-        walsim gives that line only when it has compared the two servers.";
+    const MEANING: &'static str = "Someone paused replay, or the standby did because the primary \
+                                   has raised a setting such as `max_connections` above its own. \
+                                   Resuming shuts such a standby down, so walsim gives that line \
+                                   only when it has compared the two servers.";
 
     fn evidence(&self) -> String {
         match self {
@@ -85,8 +86,9 @@ impl Finding for ReplayPaused {
                 },
             ),
             Self::Unexplained => Remedy::say(
-                "Read the standby's log before you resume replay. If it paused for a setting that is \
-                 too low, resuming shuts it down, and at a recovery target resuming promotes it.",
+                "Read the standby's log before you resume replay. If it paused for a setting that \
+                 is too low, resuming shuts it down, and at a recovery target resuming promotes \
+                 it.",
             ),
         }
     }

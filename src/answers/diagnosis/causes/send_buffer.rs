@@ -12,8 +12,9 @@ pub struct SendBuffer<'a>(pub &'a Connection<'a>);
 
 impl Finding for SendBuffer<'_> {
     const CAUSE: Cause = Cause::SendBuffer;
-    const MEANING: &'static str = "The data in flight fills the walsender's TCP send buffer, and the round trip \
-        has no queue in it. At most one buffer crosses in each round trip.";
+    const MEANING: &'static str = "The data in flight fills the walsender's TCP send buffer, and \
+                                   the round trip has no queue in it. At most one buffer crosses \
+                                   in each round trip.";
 
     fn evidence(&self) -> String {
         self.0

@@ -42,8 +42,8 @@ impl Finding for SenderRead {
 
     fn remedy(&self) -> Remedy {
         Remedy::say(format!(
-            "Keep pg_wal on faster storage on {}, or let the standby catch up from the archive with \
-             restore_command.",
+            "Keep pg_wal on faster storage on {}, or let the standby catch up from the archive \
+             with restore_command.",
             self.host
         ))
     }

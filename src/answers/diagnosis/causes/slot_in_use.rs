@@ -30,8 +30,9 @@ impl<'a> SlotInUse<'a> {
 
 impl Finding for SlotInUse<'_> {
     const CAUSE: Cause = Cause::SlotInUse;
-    const MEANING: &'static str = "Another connection has the standby's slot: a second standby with the same \
-        `primary_slot_name`, or its own old walsender, which ends after `wal_sender_timeout`.";
+    const MEANING: &'static str = "Another connection has the standby's slot: a second standby \
+                                   with the same `primary_slot_name`, or its own old walsender, \
+                                   which ends after `wal_sender_timeout`.";
 
     fn evidence(&self) -> String {
         format!(
@@ -44,7 +45,7 @@ impl Finding for SlotInUse<'_> {
         Remedy::say("If that process serves another client, give each a slot of its own.").line(
             format!(
                 "SELECT application_name, client_addr, backend_start FROM pg_stat_replication \
-             WHERE pid = {};  -- on {}",
+                 WHERE pid = {};  -- on {}",
                 self.pid, self.host
             ),
         )

@@ -34,8 +34,9 @@ impl<'a> SlotInvalidated<'a> {
 
 impl Finding for SlotInvalidated<'_> {
     const CAUSE: Cause = Cause::SlotInvalidated;
-    const MEANING: &'static str = "The server has invalidated a slot: for `max_slot_wal_keep_size`, for \
-        `idle_replication_slot_timeout`, or on a standby for a conflict. It cannot be used again.";
+    const MEANING: &'static str = "The server has invalidated a slot: for \
+                                   `max_slot_wal_keep_size`, for `idle_replication_slot_timeout`, \
+                                   or on a standby for a conflict. It cannot be used again.";
 
     fn evidence(&self) -> String {
         format!("The slot {} is lost: {}.", self.0.name, self.reason().0)

@@ -30,8 +30,8 @@ impl<'a> SlotMissing<'a> {
 
 impl Finding for SlotMissing<'_> {
     const CAUSE: Cause = Cause::SlotMissing;
-    const MEANING: &'static str = "The standby's `primary_slot_name` does not exist on its upstream. A failover \
-        does not carry physical slots over.";
+    const MEANING: &'static str = "The standby's `primary_slot_name` does not exist on its \
+                                   upstream. A failover does not carry physical slots over.";
 
     fn evidence(&self) -> String {
         format!(

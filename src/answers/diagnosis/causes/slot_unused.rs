@@ -41,9 +41,9 @@ impl<'a> SlotUnused<'a> {
 
 impl Finding for SlotUnused<'_> {
     const CAUSE: Cause = Cause::SlotUnused;
-    const MEANING: &'static str = "Nothing is connected to a slot, and it did not move during the watch. It keeps \
-        all WAL since its consumer left. A consumer that polls less often than the watch lasts looks \
-        the same.";
+    const MEANING: &'static str = "Nothing is connected to a slot, and it did not move during the \
+                                   watch. It keeps all WAL since its consumer left. A consumer \
+                                   that polls less often than the watch lasts looks the same.";
 
     fn evidence(&self) -> String {
         if self.slot.is_synced {
@@ -67,11 +67,12 @@ impl Finding for SlotUnused<'_> {
     fn remedy(&self) -> Remedy {
         Remedy::say(match self.slot.is_synced {
             true => {
-                "See whether the slot moves on the primary, and whether sync_replication_slots is on."
+                "See whether the slot moves on the primary, and whether sync_replication_slots is \
+                 on."
             }
             false => {
                 "Bring its consumer back; if that is a server, name it with --standby to learn why \
-                      it is away. Drop the slot only if it is gone for good, since it could not resume."
+                 it is away. Drop the slot only if it is gone for good, since it could not resume."
             }
         })
     }

@@ -51,8 +51,8 @@ impl<'a> SubscriberLock<'a> {
 
 impl Finding for SubscriberLock<'_> {
     const CAUSE: Cause = Cause::SubscriberLock;
-    const MEANING: &'static str = "A worker of the subscription waits for a lock that another session on the \
-        subscriber holds.";
+    const MEANING: &'static str = "A worker of the subscription waits for a lock that another \
+                                   session on the subscriber holds.";
 
     fn evidence(&self) -> String {
         let worker = match self.worker.role {

@@ -16,8 +16,8 @@ impl<'a> SubscriptionDisabled<'a> {
 
 impl Finding for SubscriptionDisabled<'_> {
     const CAUSE: Cause = Cause::SubscriptionDisabled;
-    const MEANING: &'static str = "Someone disabled the subscription, or `disable_on_error` did. Its slot keeps \
-        the publisher's WAL meanwhile.";
+    const MEANING: &'static str = "Someone disabled the subscription, or `disable_on_error` did. \
+                                   Its slot keeps the publisher's WAL meanwhile.";
 
     fn evidence(&self) -> String {
         match self.0.apply_errors.max(self.0.sync_errors) {

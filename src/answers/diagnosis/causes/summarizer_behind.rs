@@ -33,8 +33,9 @@ impl SummarizerBehind {
 
 impl Finding for SummarizerBehind {
     const CAUSE: Cause = Cause::SummarizerBehind;
-    const MEANING: &'static str = "With `summarize_wal`, WAL is kept until it has been summarized for incremental \
-        backups, and the summarizer stands still before the last checkpoint.";
+    const MEANING: &'static str = "With `summarize_wal`, WAL is kept until it has been summarized \
+                                   for incremental backups, and the summarizer stands still \
+                                   before the last checkpoint.";
 
     fn evidence(&self) -> String {
         format!(
@@ -45,8 +46,8 @@ impl Finding for SummarizerBehind {
 
     fn remedy(&self) -> Remedy {
         Remedy::say(
-            "The server's log says what stops it. Turning summarize_wal off frees the WAL too, but \
-             the next backup must then be a full one.",
+            "The server's log says what stops it. Turning summarize_wal off frees the WAL too, \
+             but the next backup must then be a full one.",
         )
     }
 }

@@ -60,8 +60,9 @@ impl SyncStandbyMissing {
 
 impl Finding for SyncStandbyMissing {
     const CAUSE: Cause = Cause::SyncStandbyMissing;
-    const MEANING: &'static str = "Fewer of the standbys in `synchronous_standby_names` stream than it asks for, \
-        so every synchronous commit waits. One that is still catching up does not count.";
+    const MEANING: &'static str = "Fewer of the standbys in `synchronous_standby_names` stream \
+                                   than it asks for, so every synchronous commit waits. One that \
+                                   is still catching up does not count.";
 
     fn evidence(&self) -> String {
         let mut text = format!(

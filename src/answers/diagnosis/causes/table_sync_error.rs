@@ -34,8 +34,9 @@ impl TableSyncError {
 
 impl Finding for TableSyncError {
     const CAUSE: Cause = Cause::TableSyncError;
-    const MEANING: &'static str = "The first copy of a table keeps failing. The subscription skips that table's \
-        changes meanwhile, so it shows no lag. The errors are counted from version 15.";
+    const MEANING: &'static str = "The first copy of a table keeps failing. The subscription \
+                                   skips that table's changes meanwhile, so it shows no lag. The \
+                                   errors are counted from version 15.";
 
     fn evidence(&self) -> String {
         let tables = self

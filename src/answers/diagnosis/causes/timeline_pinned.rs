@@ -26,7 +26,7 @@ impl<'a> TimelinePinned<'a> {
 impl Finding for TimelinePinned<'_> {
     const CAUSE: Cause = Cause::TimelinePinned;
     const MEANING: &'static str = "The upstream is on a newer timeline, and the standby's \
-        `recovery_target_timeline` keeps it from following.";
+                                   `recovery_target_timeline` keeps it from following.";
 
     fn evidence(&self) -> String {
         format!(
@@ -37,8 +37,8 @@ impl Finding for TimelinePinned<'_> {
 
     fn remedy(&self) -> Remedy {
         Remedy::say(
-            "If it should follow, set recovery_target_timeline to latest and restart it. It cannot \
-             return to the old timeline afterwards.",
+            "If it should follow, set recovery_target_timeline to latest and restart it. It \
+             cannot return to the old timeline afterwards.",
         )
     }
 }

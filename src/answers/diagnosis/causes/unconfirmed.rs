@@ -54,8 +54,8 @@ impl Unconfirmed {
         let (_, waited) = standstill(track)?;
         let reports_apply = track.last().sender?.positions.apply.is_some();
         let evidence = format!(
-            "It has been sent all the WAL, but has confirmed none of it for at least {}. Some clients \
-             confirm only once a minute.",
+            "It has been sent all the WAL, but has confirmed none of it for at least {}. Some \
+             clients confirm only once a minute.",
             words::time(waited)
         );
         let next = Remedy::say("Watch for longer, with this flag.").line("--duration 3min");
@@ -67,9 +67,10 @@ impl Unconfirmed {
 
 impl Finding for Unconfirmed {
     const CAUSE: Cause = Cause::Unconfirmed;
-    const MEANING: &'static str = "A logical client reads the stream and replies, but does not confirm its \
-        position, so its slot keeps the WAL. Mostly its tables are quiet while others are busy, \
-        and it confirms only changes.";
+    const MEANING: &'static str = "A logical client reads the stream and replies, but does not \
+                                   confirm its position, so its slot keeps the WAL. Mostly its \
+                                   tables are quiet while others are busy, and it confirms only \
+                                   changes.";
 
     fn evidence(&self) -> String {
         format!(

@@ -38,8 +38,8 @@ impl Finding for WalRemoved {
 
     fn remedy(&self) -> Remedy {
         let remedy = Remedy::say(
-            "If an archive has that WAL, give the standby a restore_command that reads it. Otherwise \
-             it needs a new copy.",
+            "If an archive has that WAL, give the standby a restore_command that reads it. \
+             Otherwise it needs a new copy.",
         );
         match self.has_slot {
             true => remedy,

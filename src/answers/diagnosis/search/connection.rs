@@ -199,8 +199,8 @@ impl<'a> Connection<'a> {
             },
             Some(_) if is_full_link && (is_lossy || self.stretch() >= LONG_QUEUE) => full_link(),
             Some(full) if has_queue != Some(false) && !is_lossy => {
-                let text = "The round trip may include a queue. If larger buffers do not raise the \
-                            rate, the link is full, and they only lengthen that queue.";
+                let text = "The round trip may include a queue. If larger buffers do not raise \
+                            the rate, the link is full, and they only lengthen that queue.";
                 let cause = match full.window {
                     Window::Receive => Cause::ReceiveWindow,
                     _ => Cause::SendBuffer,
@@ -241,8 +241,8 @@ impl<'a> Connection<'a> {
 
     pub fn figures(&self) -> String {
         format!(
-            "The connection carries {}, with {} in flight and a round trip of {} against {} at best, \
-             and sent {} segments again.",
+            "The connection carries {}, with {} in flight and a round trip of {} against {} at \
+             best, and sent {} segments again.",
             self.flow.throughput,
             self.flow.in_flight,
             words::time(self.loaded_rtt()),
@@ -277,7 +277,8 @@ impl<'a> Connection<'a> {
 
     pub fn closed_window(&self) -> String {
         format!(
-            "Its receive window held data back {} of the time, so it does not read what it is sent.",
+            "Its receive window held data back {} of the time, so it does not read what it is \
+             sent.",
             percent(self.flow.held_by_peer)
         )
     }

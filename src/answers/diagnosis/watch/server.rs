@@ -153,8 +153,8 @@ impl Server {
         let mean = waiting as f64 / looks as f64;
         let evidence = longest.map(|longest| {
             format!(
-                "Commits waited for a standby: {mean:.1} on average and {most} at most, the oldest \
-                 until {} after its statement began.",
+                "Commits waited for a standby: {mean:.1} on average and {most} at most, the \
+                 oldest until {} after its statement began.",
                 words::time(longest)
             )
         });

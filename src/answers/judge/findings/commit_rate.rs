@@ -149,8 +149,8 @@ impl fmt::Display for CommitRate {
             };
             return write!(
                 f,
-                "The commit rate is at most {made} a second, with {clients}. {why}, so the primary's CPU \
-                 decides; --postgres measures it."
+                "The commit rate is at most {made} a second, with {clients}. {why}, so the \
+                 primary's CPU decides; --postgres measures it."
             );
         }
         match (self.asked, self.verdict) {
@@ -160,8 +160,8 @@ impl fmt::Display for CommitRate {
             }
             (Some(asked), LoadVerdict::Marginal) => write!(
                 f,
-                "The run made {made} of {asked} commits a second, which is too near to tell. A longer \
-                 duration may."
+                "The run made {made} of {asked} commits a second, which is too near to tell. A \
+                 longer duration may."
             ),
             (Some(asked), LoadVerdict::No) => {
                 let only = if self.is_in_the_outage {

@@ -105,8 +105,8 @@ impl fmt::Display for CommitStall {
         if let Some((other, most)) = self.other.zip(self.most) {
             return write!(
                 f,
-                ". The outage ends close to one of TCP's retries, so it could as well be {}, \
-                 and the max_commit_stall is {}.",
+                ". The outage ends close to one of TCP's retries, so it could as well be {}, and \
+                 the max_commit_stall is {}.",
                 words::time(other),
                 most.spell()
             );
@@ -119,7 +119,8 @@ impl fmt::Display for CommitStall {
             }
             (None, Some(most)) => write!(
                 f,
-                ". Their p99 is within the max_commit_latency of {} only because so few were caught.",
+                ". Their p99 is within the max_commit_latency of {} only because so few were \
+                 caught.",
                 most.spell()
             ),
             (None, None) => f.write_str("."),

@@ -65,8 +65,8 @@ impl Finding for BusyMachine {
 impl fmt::Display for BusyMachine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(
-            "The load was not carried here, but this machine was too busy to tell whether it would be on \
-             real hosts. Run it again on an idle machine, or with --link model.",
+            "The load was not carried here, but this machine was too busy to tell whether it \
+             would be on real hosts. Run it again on an idle machine, or with --link model.",
         )
     }
 }

@@ -136,15 +136,15 @@ impl fmt::Display for KeepsUp {
                 let hour = Duration::from_hours(1);
                 write!(
                     f,
-                    "The standby does not keep up with {load}. It takes {takes}, so its lag grows by {} \
-                     an hour.",
+                    "The standby does not keep up with {load}. It takes {takes}, so its lag grows \
+                     by {} an hour.",
                     self.demand.size_in(hour) - capacity.size_in(hour)
                 )
             }
             State::OnlyWhileLevel => write!(
                 f,
-                "The standby takes {load} as long as it is level with the primary. Once it is behind it \
-                 takes only {takes}, so it may never catch up."
+                "The standby takes {load} as long as it is level with the primary. Once it is \
+                 behind it takes only {takes}, so it may never catch up."
             ),
             State::NearCapacity(Capacity {
                 low,
@@ -153,32 +153,35 @@ impl fmt::Display for KeepsUp {
                 ..
             }) => write!(
                 f,
-                "The standby takes between {low} and {high}{}, so it may or may not keep up with {load}.",
+                "The standby takes between {low} and {high}{}, so it may or may not keep up with \
+                 {load}.",
                 if by_chance { ", as chance decides" } else { "" }
             ),
             State::NearReplayRate => write!(
                 f,
-                "The standby replays {takes}, which leaves too little beside {load} to work off a lag."
+                "The standby replays {takes}, which leaves too little beside {load} to work off a \
+                 lag."
             ),
             State::GrewDespiteCapacity => write!(
                 f,
-                "The lag grew under {load}, although the standby takes {takes} with a backlog. A longer \
-                 duration can tell whether it goes on growing."
+                "The lag grew under {load}, although the standby takes {takes} with a backlog. A \
+                 longer duration can tell whether it goes on growing."
             ),
             State::StillCatchingUp => write!(
                 f,
-                "The standby had not caught up when the run ended, although its lag under {load} did not grow."
+                "The standby had not caught up when the run ended, although its lag under {load} \
+                 did not grow."
             ),
             State::BehindInPageImages => write!(
                 f,
-                "The standby takes {takes} and fell behind {load}. But the run saw only the time just after \
-                 a checkpoint, when full-page images swell the WAL, so it may catch up later. Give a \
-                 duration that covers checkpoint_timeout."
+                "The standby takes {takes} and fell behind {load}. But the run saw only the time \
+                 just after a checkpoint, when full-page images swell the WAL, so it may catch up \
+                 later. Give a duration that covers checkpoint_timeout."
             ),
             State::EndedBehind(behind) => write!(
                 f,
-                "The standby was still {behind} behind when the run ended. That did not grow, but later WAL \
-                 holds more commits for its size. Give a longer duration."
+                "The standby was still {behind} behind when the run ended. That did not grow, but \
+                 later WAL holds more commits for its size. Give a longer duration."
             ),
         }
     }

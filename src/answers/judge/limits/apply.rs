@@ -13,10 +13,11 @@ pub const RULE: Rule = Rule {
     limit: Limit::Apply,
     entry: Entry::new(
         "apply",
-        "Replay is slower than the WAL arrives, or commits with `remote_apply` wait for it. No setting of the \
-         network helps. If it waits for reads, turn on `recovery_prefetch`, raise `shared_buffers` or get \
-         faster storage. If it is on a CPU, it takes a faster core or less to replay, such as fewer indexes. \
-         A subscriber can also be given several subscriptions.",
+        "Replay is slower than the WAL arrives, or commits with `remote_apply` wait for it. No \
+         setting of the network helps. If it waits for reads, turn on `recovery_prefetch`, raise \
+         `shared_buffers` or get faster storage. If it is on a CPU, it takes a faster core or \
+         less to replay, such as fewer indexes. A subscriber can also be given several \
+         subscriptions.",
     ),
     remedies: |case, _| Vec::from_iter(faster_replay(case)),
 };
@@ -75,21 +76,22 @@ fn of_a_real_process(run: &Observed) -> Option<Remedy> {
         Work::Cpu | Work::Reads | Work::Writes
             if moves_pages && configured(run, "shared_buffers").is_none() =>
         {
-            let text = "Replay moves pages in and out of shared_buffers, so raise that, to 1GB if it is less.";
+            let text = "Replay moves pages in and out of shared_buffers, so raise that, to 1GB if \
+                        it is less.";
             configure(run, text, "shared_buffers", "1GB")
         }
         Work::Reads | Work::Writes => Some(Remedy::say(
-            "Replay waits for the storage of the tables, so it takes faster storage, or shared_buffers that \
-             hold the pages that change.",
+            "Replay waits for the storage of the tables, so it takes faster storage, or \
+             shared_buffers that hold the pages that change.",
         )),
         Work::Cpu if is_logical => Some(Remedy::say(
-            "One worker applies all of a subscription's changes, so no setting of the link helps. It takes \
-             fewer indexes or triggers on the subscriber, or several subscriptions; no run here can show by \
-             how much.",
+            "One worker applies all of a subscription's changes, so no setting of the link helps. \
+             It takes fewer indexes or triggers on the subscriber, or several subscriptions; no \
+             run here can show by how much.",
         )),
         Work::Cpu => Some(Remedy::say(
-            "One process replays all the WAL, so no setting of the link helps. It takes a faster core, or \
-             less to replay, such as fewer indexes; no run here can show by how much.",
+            "One process replays all the WAL, so no setting of the link helps. It takes a faster \
+             core, or less to replay, such as fewer indexes; no run here can show by how much.",
         )),
     }
 }

@@ -20,9 +20,10 @@ pub const RULE: Rule = Rule {
     limit: Limit::Bandwidth,
     entry: Entry::new(
         "bandwidth",
-        "The link is full: the throughput is close to its bandwidth, less the packets' headers. Get more \
-         bandwidth, and TCP buffers that can fill it. Or send less: `wal_compression` shrinks WAL with many \
-         full-page images, and a subscriber can be sent fewer tables or columns.",
+        "The link is full: the throughput is close to its bandwidth, less the packets' headers. \
+         Get more bandwidth, and TCP buffers that can fill it. Or send less: `wal_compression` \
+         shrinks WAL with many full-page images, and a subscriber can be sent fewer tables or \
+         columns.",
     ),
     remedies: |case, mechanism| Vec::from_iter(wider_link(case, mechanism)),
 };
@@ -113,8 +114,8 @@ pub fn smaller_chunks(case: &Case) -> Option<Remedy> {
     let is_cut_off = run.stream().reconnects > 0 && !timeout.is_zero() && takes >= timeout;
     (is_cut_off && chunk > ChunkSize::STOCK).then(|| {
         Remedy::say(format!(
-            "Send smaller chunks, as stock PostgreSQL does. A message of {} takes {} here, so the standby \
-             hangs up before it arrives.",
+            "Send smaller chunks, as stock PostgreSQL does. A message of {} takes {} here, so the \
+             standby hangs up before it arrives.",
             chunk.spell(),
             words::time(takes)
         ))

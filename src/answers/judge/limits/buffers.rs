@@ -18,9 +18,10 @@ pub const SEND_BUFFER: Rule = Rule {
     limit: Limit::SendBuffer,
     entry: Entry::new(
         "send-buffer",
-        "The primary keeps all unacknowledged data in its TCP send buffer, so one buffer of WAL crosses in \
-         each round trip. Raise the last number of `net.ipv4.tcp_wmem` there to twice the bandwidth times the \
-         round trip, raise `net.ipv4.tcp_rmem` on the standby likewise, and reconnect.",
+        "The primary keeps all unacknowledged data in its TCP send buffer, so one buffer of WAL \
+         crosses in each round trip. Raise the last number of `net.ipv4.tcp_wmem` there to twice \
+         the bandwidth times the round trip, raise `net.ipv4.tcp_rmem` on the standby likewise, \
+         and reconnect.",
     ),
     remedies,
 };
@@ -29,8 +30,8 @@ pub const RECEIVE_WINDOW: Rule = Rule {
     limit: Limit::ReceiveWindow,
     entry: Entry::new(
         "receive-window",
-        "The standby's TCP receive buffer lets the primary send only one window of WAL in each round trip. \
-         Raise both buffers, as for `send-buffer`.",
+        "The standby's TCP receive buffer lets the primary send only one window of WAL in each \
+         round trip. Raise both buffers, as for `send-buffer`.",
     ),
     remedies,
 };

@@ -18,9 +18,9 @@ pub(super) const RULE: Rule = Rule {
     limit: Limit::Crash,
     entry: Entry::new(
         "crash",
-        "The primary was down after a `crash`. Commits wait until it is back. Synchronous ones, and WAL that a \
-         standby had not confirmed, also wait for that standby, which tries to connect once in every \
-         `wal_retrieve_retry_interval`.",
+        "The primary was down after a `crash`. Commits wait until it is back. Synchronous ones, \
+         and WAL that a standby had not confirmed, also wait for that standby, which tries to \
+         connect once in every `wal_retrieve_retry_interval`.",
     ),
     remedies,
 };
@@ -94,7 +94,8 @@ impl Downtime {
 
     pub fn cause(&self) -> Cause {
         let evidence = format!(
-            "The primary crashed after {}, and was down for {}. The standby then took {} to connect again.",
+            "The primary crashed after {}, and was down for {}. The standby then took {} to \
+             connect again.",
             words::time(self.crash.start),
             words::time(self.crash.length),
             words::time(self.reconnecting)
@@ -109,14 +110,15 @@ fn remedies(case: &Case, _: Mechanism) -> Vec<Remedy> {
     let is_slow = Downtime::longest(case.main).is_some_and(|it| it.reconnecting > NOTABLE_STALL);
     let sooner = (waits_for_the_standby && is_slow).then(|| {
         Remedy::say(format!(
-            "To have the standby back sooner after a restart, lower its wal_retrieve_retry_interval to {}.",
+            "To have the standby back sooner after a restart, lower its \
+             wal_retrieve_retry_interval to {}.",
             words::time(SHORT_RETRY_INTERVAL)
         ))
         .set(Setting::WalRetrieveRetryInterval, &SHORT_RETRY_INTERVAL)
     });
     let shorter = Remedy::say(
-        "Crash recovery replays the WAL since the last checkpoint, so more frequent checkpoints shorten it. \
-         A failover does not wait for it.",
+        "Crash recovery replays the WAL since the last checkpoint, so more frequent checkpoints \
+         shorten it. A failover does not wait for it.",
     );
     sooner.into_iter().chain([shorter]).collect()
 }

@@ -11,14 +11,16 @@ pub const RULE: Rule = Rule {
     limit: Limit::Decoding,
     entry: Entry::new(
         "decoding",
-        "In logical replication one walsender decodes all of the database's WAL, published or not, and it is \
-         too slow. If it spills transactions to disk, raise `logical_decoding_work_mem`. Otherwise it takes a \
-         faster core, simpler row filters or less WAL.",
+        "In logical replication one walsender decodes all of the database's WAL, published or \
+         not, and it is too slow. If it spills transactions to disk, raise \
+         `logical_decoding_work_mem`. Otherwise it takes a faster core, simpler row filters or \
+         less WAL.",
     ),
     remedies: |case, _| {
         let last = Remedy::say(
-            "One walsender decodes all of the database's WAL, published or not, so no setting of the link \
-             helps. It takes a faster core, simpler row filters, or less WAL; no run here can show by how much.",
+            "One walsender decodes all of the database's WAL, published or not, so no setting of \
+             the link helps. It takes a faster core, simpler row filters, or less WAL; no run \
+             here can show by how much.",
         );
         more_memory(case).into_iter().chain([last]).collect()
     },
@@ -31,6 +33,7 @@ pub fn walsender(run: &Observed) -> Option<Use> {
 fn more_memory(Case { main: run, .. }: &Case) -> Option<Remedy> {
     const NAME: &str = "logical_decoding_work_mem";
     let spills = share_in(run, "walsender", "IO:ReorderBuffer") > MUCH_IO;
-    let text = "Decoding spills transactions to disk, so raise logical_decoding_work_mem, to 1GB if it is less.";
+    let text = "Decoding spills transactions to disk, so raise logical_decoding_work_mem, to 1GB \
+                if it is less.";
     configure(run, text, NAME, "1GB").filter(|_| spills && configured(run, NAME) != Some("1GB"))
 }

@@ -17,10 +17,10 @@ pub const RULE: Rule = Rule {
     limit: Limit::Loss,
     entry: Entry::new(
         "loss",
-        "TCP takes a lost packet for congestion and slows down, and on a long link it speeds up again only \
-         slowly. Packets that overflow a short queue or arrive out of order do the same. Use BBR for the route \
-         to that standby, with buffers that hold what arrives while a loss is repaired. After that, only a \
-         cleaner path helps.",
+        "TCP takes a lost packet for congestion and slows down, and on a long link it speeds up \
+         again only slowly. Packets that overflow a short queue or arrive out of order do the \
+         same. Use BBR for the route to that standby, with buffers that hold what arrives while a \
+         loss is repaired. After that, only a cleaner path helps.",
     ),
     remedies,
 };

@@ -15,8 +15,9 @@ pub const CPU: Rule = Rule {
     limit: Limit::Cpu,
     entry: Entry::new(
         "cpu",
-        "The cores of the machine that runs walsim are the limit, so the figure describes that machine and \
-         not your servers. Stop other work on it, use a faster one, or use `--link model`.",
+        "The cores of the machine that runs walsim are the limit, so the figure describes that \
+         machine and not your servers. Stop other work on it, use a faster one, or use `--link \
+         model`.",
     ),
     remedies: |_, _| Vec::new(),
 };
@@ -25,12 +26,14 @@ pub const EMULATOR: Rule = Rule {
     limit: Limit::Emulator,
     entry: Entry::new(
         "emulator",
-        "walsim's emulator of the link could not keep up, so the figure is not that of the link that you \
-         asked for. Free a core, or lower the bandwidth. `walsim calibrate` shows what this machine can emulate.",
+        "walsim's emulator of the link could not keep up, so the figure is not that of the link \
+         that you asked for. Free a core, or lower the bandwidth. `walsim calibrate` shows what \
+         this machine can emulate.",
     ),
     remedies: |_, _| {
         vec![Remedy::say(
-            "Free a core or lower the bandwidth; `walsim calibrate` shows what this machine can emulate.",
+            "Free a core or lower the bandwidth; `walsim calibrate` shows what this machine can \
+             emulate.",
         )]
     },
 };
@@ -84,7 +87,8 @@ impl fmt::Display for BusyEmulator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "The emulator used {} of a core, added {} to the round trip and dropped {} packets unasked.",
+            "The emulator used {} of a core, added {} to the round trip and dropped {} packets \
+             unasked.",
             percent(self.busy),
             words::time(self.added),
             self.drops

@@ -85,8 +85,8 @@ const WAL_SUPPLY: Rule = Rule {
     limit: Limit::WalSupply,
     entry: Entry::new(
         "wal-supply",
-        "Nothing holds the standby back: it takes all the WAL that the primary writes. With clients, their \
-         own work may set their pace. Tables show it as `none`.",
+        "Nothing holds the standby back: it takes all the WAL that the primary writes. With \
+         clients, their own work may set their pace. Tables show it as `none`.",
     ),
     remedies: |_, _| Vec::new(),
 };
@@ -95,9 +95,9 @@ const UNKNOWN: Rule = Rule {
     limit: Limit::Unknown,
     entry: Entry::new(
         "unknown",
-        "No resource was used to 60% of what it allows, or real clients waited for something that is no part \
-         of replication. walsim does not guess. A longer `duration`, or a sweep over the setting that you \
-         suspect, may show more.",
+        "No resource was used to 60% of what it allows, or real clients waited for something that \
+         is no part of replication. walsim does not guess. A longer `duration`, or a sweep over \
+         the setting that you suspect, may show more.",
     ),
     remedies: |_, _| Vec::new(),
 };

@@ -20,9 +20,10 @@ pub(super) const RULE: Rule = Rule {
     limit: Limit::Outage,
     entry: Entry::new(
         "outage",
-        "The link to a standby was down, and WAL or commits waited for it. They wait longer than the outage, \
-         since TCP tries again ever more seldom; `tcp_user_timeout` in `primary_conninfo` shortens that. \
-         Commits go on through an outage only under a quorum such as `ANY 1 (a, b)`.",
+        "The link to a standby was down, and WAL or commits waited for it. They wait longer than \
+         the outage, since TCP tries again ever more seldom; `tcp_user_timeout` in \
+         `primary_conninfo` shortens that. Commits go on through an outage only under a quorum \
+         such as `ANY 1 (a, b)`.",
     ),
     remedies,
 };
@@ -120,8 +121,8 @@ fn remedies(case: &Case, _: Mechanism) -> Vec<Remedy> {
         return Vec::new();
     };
     let another_standby = Remedy::say(
-        "Commits go on through an outage only if they can wait for another standby, on another path, under \
-         a quorum such as ANY 1.",
+        "Commits go on through an outage only if they can wait for another standby, on another \
+         path, under a quorum such as ANY 1.",
     );
     let sooner = reconnect_sooner(case.main, &stall).map(|it| it.because(&another_standby.text));
     let remedies = [
@@ -137,7 +138,8 @@ fn reconnect_sooner(run: &Observed, stall: &Stall) -> Option<Remedy> {
     let is_off = run.spec.topology.tcp(stall.standby).user_timeout.is_none();
     (is_off && stall.down > TIMEOUT).then(|| {
         Remedy::say(format!(
-            "To end the stall with the outage, add tcp_user_timeout={} to the standby's primary_conninfo.",
+            "To end the stall with the outage, add tcp_user_timeout={} to the standby's \
+             primary_conninfo.",
             TIMEOUT.as_millis()
         ))
         .set(Setting::TcpUserTimeout, &TIMEOUT)

@@ -11,8 +11,8 @@ pub const RULE: Rule = Rule {
     limit: Limit::PrimaryFlush,
     entry: Entry::new(
         "primary-flush",
-        "The primary's own fsync is the largest part of a commit's time, counting the one that is already \
-         under way. Put the primary's `pg_wal` on a disk with a quicker fsync.",
+        "The primary's own fsync is the largest part of a commit's time, counting the one that is \
+         already under way. Put the primary's `pg_wal` on a disk with a quicker fsync.",
     ),
     remedies: |case, _| Vec::from_iter(quicker_fsync(case)),
 };

@@ -19,9 +19,10 @@ pub const RULE: Rule = Rule {
     limit: Limit::ReceiverFlush,
     entry: Entry::new(
         "receiver-flush",
-        "The standby's disk is too slow, or its fsyncs hold up the stream or the commits: the WAL receiver \
-         reads nothing while it syncs. It takes a faster disk, a quicker fsync, `wal_init_zero = off`, or TCP \
-         buffers that hold what is sent during an fsync. Larger segments also save fsyncs.",
+        "The standby's disk is too slow, or its fsyncs hold up the stream or the commits: the WAL \
+         receiver reads nothing while it syncs. It takes a faster disk, a quicker fsync, \
+         `wal_init_zero = off`, or TCP buffers that hold what is sent during an fsync. Larger \
+         segments also save fsyncs.",
     ),
     remedies,
 };
@@ -76,7 +77,8 @@ impl fmt::Display for BusyDisk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "The standby spent {} of its time writing and syncing, and its disk can take {} at most.",
+            "The standby spent {} of its time writing and syncing, and its disk can take {} at \
+             most.",
             percent(self.syncing),
             self.ceiling
         )

@@ -15,8 +15,8 @@ pub(super) const WAL_RETENTION: Rule = Rule {
     limit: Limit::WalRetention,
     entry: Entry::new(
         "wal-retention",
-        "The standby needed more WAL than `max_slot_wal_keep_size` lets its slot hold or, without a slot, \
-         than `wal_keep_size` keeps. The end of the next checkpoint removes it.",
+        "The standby needed more WAL than `max_slot_wal_keep_size` lets its slot hold or, without \
+         a slot, than `wal_keep_size` keeps. The end of the next checkpoint removes it.",
     ),
     remedies: make_room,
 };
@@ -25,8 +25,8 @@ pub(super) const PG_WAL_SIZE: Rule = Rule {
     limit: Limit::PgWalSize,
     entry: Entry::new(
         "pg-wal-size",
-        "The primary's volume for WAL is too small for what checkpoints, slots and the archiver hold in it. \
-         PostgreSQL stops with a PANIC when it cannot make a segment.",
+        "The primary's volume for WAL is too small for what checkpoints, slots and the archiver \
+         hold in it. PostgreSQL stops with a PANIC when it cannot make a segment.",
     ),
     remedies: make_room,
 };
@@ -35,8 +35,8 @@ pub(super) const ARCHIVE: Rule = Rule {
     limit: Limit::Archive,
     entry: Entry::new(
         "archive",
-        "`archive_command` or `restore_command` is slower than the primary writes. PostgreSQL runs either \
-         for one segment at a time, so a tool that works ahead in parallel helps most.",
+        "`archive_command` or `restore_command` is slower than the primary writes. PostgreSQL \
+         runs either for one segment at a time, so a tool that works ahead in parallel helps most.",
     ),
     remedies: speed_up_the_archive,
 };

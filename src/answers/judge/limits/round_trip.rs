@@ -20,10 +20,11 @@ pub(super) const RULE: Rule = Rule {
     limit: Limit::RoundTrip,
     entry: Entry::new(
         "round-trip",
-        "Each synchronous commit waits for a round trip to the standby. More clients make more commits a \
-         second, and only a nearer standby makes them quicker; with several standbys, `ANY 1` lets the nearest \
-         confirm. A burst of WAL after a pause waits for several round trips of TCP's slow start, which \
-         `net.ipv4.tcp_slow_start_after_idle=0` on the primary spares it.",
+        "Each synchronous commit waits for a round trip to the standby. More clients make more \
+         commits a second, and only a nearer standby makes them quicker; with several standbys, \
+         `ANY 1` lets the nearest confirm. A burst of WAL after a pause waits for several round \
+         trips of TCP's slow start, which `net.ipv4.tcp_slow_start_after_idle=0` on the primary \
+         spares it.",
     ),
     remedies: |case, mechanism| Vec::from_iter(remedy(case, mechanism)),
 };

@@ -21,9 +21,9 @@ pub(super) const RULE: Rule = Rule {
     limit: Limit::RowLocks,
     entry: Entry::new(
         "row-locks",
-        "A transaction keeps its row locks until its commit returns, which with a synchronous standby takes a \
-         round trip, and others wait for those rows. Spread the updates over more rows, or use a nearer \
-         standby. More clients would only wait longer.",
+        "A transaction keeps its row locks until its commit returns, which with a synchronous \
+         standby takes a round trip, and others wait for those rows. Spread the updates over more \
+         rows, or use a nearer standby. More clients would only wait longer.",
     ),
     remedies: |case, _| {
         Vec::from_iter(case.load.map(|it| remedy(case.main, it, case.short, false)))
@@ -63,7 +63,8 @@ pub fn more_clients_would_wait(run: &Observed, load: &LoadBalance) -> bool {
 
 /// With `needs_clients`, the clients are too few as well as the rows.
 pub fn remedy(run: &Observed, load: &LoadBalance, short: Figure, needs_clients: bool) -> Remedy {
-    const WHY: &str = "A row stays locked until its commit returns, so more clients alone would only wait longer.";
+    const WHY: &str = "A row stays locked until its commit returns, so more clients alone would \
+                       only wait longer.";
     let commits = load.load.commits;
     let at_once = wanted_at_once(run, load);
     let (scale, clients) = match commits.per_second {
@@ -87,8 +88,8 @@ pub fn remedy(run: &Observed, load: &LoadBalance, short: Figure, needs_clients: 
     let is_far = commits.level != SynchronousCommit::Local
         && run.link().rtt * 2 > waits::least_commit_time(run);
     Remedy::say(format!(
-        "{WHY} Spreading the updates over more rows may help, but this run cannot show by how much. \
-         A shorter commit frees the rows sooner."
+        "{WHY} Spreading the updates over more rows may help, but this run cannot show by how \
+         much. A shorter commit frees the rows sooner."
     ))
     .and(is_far.then(|| nearer_standby(run.link())))
 }

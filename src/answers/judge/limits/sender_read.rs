@@ -17,8 +17,9 @@ pub const RULE: Rule = Rule {
     limit: Limit::SenderRead,
     entry: Entry::new(
         "sender-read",
-        "The WAL sender waits for its reads of WAL, or on the model compresses them, and sends nothing meanwhile. \
-         Keep the WAL on faster storage. A larger `max_wal_send` reads more at once, but needs a patched server.",
+        "The WAL sender waits for its reads of WAL, or on the model compresses them, and sends \
+         nothing meanwhile. Keep the WAL on faster storage. A larger `max_wal_send` reads more at \
+         once, but needs a patched server.",
     ),
     remedies,
 };

@@ -17,9 +17,9 @@ pub(super) const RULE: Rule = Rule {
     limit: Limit::Stall,
     entry: Entry::new(
         "stall",
-        "A `replay_pause` or a `disk_stall` held the standby up. In a pause it still receives and flushes WAL, \
-         so only commits with `remote_apply` wait. While its disk stands still it receives nothing, and \
-         commits go on only under a quorum such as `ANY 1 (a, b)`.",
+        "A `replay_pause` or a `disk_stall` held the standby up. In a pause it still receives and \
+         flushes WAL, so only commits with `remote_apply` wait. While its disk stands still it \
+         receives nothing, and commits go on only under a quorum such as `ANY 1 (a, b)`.",
     ),
     remedies: |_, _| Vec::new(),
 };

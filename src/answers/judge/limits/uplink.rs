@@ -15,8 +15,9 @@ pub(super) const RULE: Rule = Rule {
     limit: Limit::Uplink,
     entry: Entry::new(
         "uplink",
-        "The primary's `uplink` is full. Each standby that streams from the primary gets its own copy of the \
-         WAL across it. Get a wider one, or let one distant standby stream from another.",
+        "The primary's `uplink` is full. Each standby that streams from the primary gets its own \
+         copy of the WAL across it. Get a wider one, or let one distant standby stream from \
+         another.",
     ),
     remedies: |case, mechanism| Vec::from_iter(wider_uplink(case, mechanism)),
 };

@@ -34,7 +34,8 @@ const SETTINGS: &str = "'port', 'cluster_name', 'synchronous_standby_names', 'sy
     'max_standby_streaming_delay', 'max_standby_archive_delay', 'hot_standby_feedback',
     'recovery_prefetch', 'logical_decoding_work_mem', 'archive_mode', 'summarize_wal',
     'synchronized_standby_slots', 'idle_replication_slot_timeout', 'wal_retrieve_retry_interval',
-    'max_logical_replication_workers', 'max_connections', 'max_worker_processes', 'max_wal_senders',
+    'max_logical_replication_workers', 'max_connections', 'max_worker_processes', \
+                        'max_wal_senders',
     'max_prepared_transactions', 'max_locks_per_transaction', 'recovery_target',
     'recovery_target_lsn', 'recovery_target_name', 'recovery_target_time', 'recovery_target_xid',
     'recovery_target_timeline', 'wal_keep_segments'";

@@ -23,7 +23,8 @@ impl<S: Socket> Inquiry<S> {
         if !session.is_walsim {
             session.terminate();
             return Err(Failure::input(
-                "the server is not a `walsim sender`; start one on the primary's host, on a port of its own",
+                "the server is not a `walsim sender`; start one on the primary's host, on a port \
+                 of its own",
             ));
         }
         Ok(Self(session))

@@ -121,7 +121,8 @@ impl<D: Dial> Client<D> {
                 .is_some_and(|start| start.segment_start(segment_size) > stored)
             {
                 let cause = format!(
-                    "the stored WAL goes on from {stored}, so a later start would leave a gap; leave out --start-lsn"
+                    "the stored WAL goes on from {stored}, so a later start would leave a gap; \
+                     leave out --start-lsn"
                 );
                 return Err(Failure::input(cause).into());
             }

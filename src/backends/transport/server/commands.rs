@@ -159,7 +159,8 @@ impl<S: Socket, C: Clock> Session<'_, S, C> {
             start > switch
         }) {
             let message = format!(
-                "requested starting point {start} on timeline {timeline} is not in this server's history"
+                "requested starting point {start} on timeline {timeline} is not in this server's \
+                 history"
             );
             return Err(ServerError::new(code::INTERNAL, message).into());
         }
@@ -223,7 +224,8 @@ fn check_start(source: &mut Source, start: Lsn) -> Result<(), CommandError> {
     let end = wal_end(source, start)?;
     if start > end {
         let message = format!(
-            "requested starting point {start} is ahead of the WAL flush position of this server {end}"
+            "requested starting point {start} is ahead of the WAL flush position of this server \
+             {end}"
         );
         return Err(ServerError::new(code::INTERNAL, message).into());
     }

@@ -179,7 +179,8 @@ impl<S: Socket, C: Clock> Session<'_, S, C> {
         if self.state.kind != ConnectionKind::Sql && self.server.rows.is_some() {
             return Err(ServerError::new(
                 code::NOT_SUPPORTED,
-                "this sender was started with --rows, and serves only COPY; connect without replication",
+                "this sender was started with --rows, and serves only COPY; connect without \
+                 replication",
             ));
         }
         let database = value_of(parameters, "database").filter(|name| !name.is_empty());

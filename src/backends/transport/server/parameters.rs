@@ -160,7 +160,8 @@ impl<S: Socket, C: Clock> Session<'_, S, C> {
         let is_full = current.len() >= MAX_PARAMETERS && !current.contains_key(&name);
         if is_full || name.len() + setting.len() > MAX_PARAMETER_LENGTH {
             let message = format!(
-                "a connection keeps at most {MAX_PARAMETERS} parameters of {MAX_PARAMETER_LENGTH} bytes each"
+                "a connection keeps at most {MAX_PARAMETERS} parameters of {MAX_PARAMETER_LENGTH} \
+                 bytes each"
             );
             return Err(ServerError::new(code::LIMIT_EXCEEDED, message));
         }

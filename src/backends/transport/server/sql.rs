@@ -148,7 +148,8 @@ impl<S: Socket, C: Clock> Session<'_, S, C> {
                 Outcome::without_rows("ROLLBACK")
             }
             _ if has_failed => {
-                let message = "current transaction is aborted, commands ignored until end of transaction block";
+                let message = "current transaction is aborted, commands ignored until end of \
+                               transaction block";
                 return Err(ServerError::new(code::IN_FAILED_TRANSACTION, message).into());
             }
             Statement::Begin => {

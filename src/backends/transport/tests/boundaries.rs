@@ -159,7 +159,8 @@ fn a_message_that_ends_inside_a_fragment_is_caught() {
     pair.server.primary = Some(crate::replication::streaming::Shared::new(primary));
     assert_eq!(
         pair.run().broken_rule(),
-        "split record at 0/10003E8: a message ends neither at a page boundary nor at a record's end"
+        "split record at 0/10003E8: a message ends neither at a page boundary nor at a record's \
+         end"
     );
 }
 

@@ -17,8 +17,9 @@ fn schedule(seed: u64, patches: &str) -> Pair {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
     let mut pick = |words: &[&'static str]| *words.choose(&mut random).unwrap();
     let mut pair = Pair::new(&format!(
-        "{patches} seed={seed} volume=3MiB wal_sender_timeout=2s wal_receiver_timeout=2s wal_retrieve_retry_interval=500ms \
-         max_wal_send={} boundary={} records={} wal_rate={} fsync={} wal_receiver_status_interval={} compression={}",
+        "{patches} seed={seed} volume=3MiB wal_sender_timeout=2s wal_receiver_timeout=2s \
+         wal_retrieve_retry_interval=500ms max_wal_send={} boundary={} records={} wal_rate={} \
+         fsync={} wal_receiver_status_interval={} compression={}",
         pick(&["128KiB", "200KiB", "1MiB"]),
         pick(&["page", "record"]),
         pick(&["oltp", "bulk", "300000"]),

@@ -96,9 +96,8 @@ impl LabNetwork {
 fn check_tcp_memory(watch: &TcpMemoryWatch) -> Result<()> {
     watch.shortage().map_or(Ok(()), |shortage| {
         Err(Failure::failed(format!(
-            "tcp_wmem and tcp_rmem cannot be obeyed: this machine's TCP sockets hold {}, and \
-             from {} on Linux keeps their buffers small; run fewer jobs, or raise \
-             net.ipv4.tcp_mem",
+            "tcp_wmem and tcp_rmem cannot be obeyed: this machine's TCP sockets hold {}, and from \
+             {} on Linux keeps their buffers small; run fewer jobs, or raise net.ipv4.tcp_mem",
             shortage.held, shortage.limit
         )))
     })

@@ -67,7 +67,8 @@ impl Template {
         let mut script = format!("CREATE ROLE {USER} SUPERUSER REPLICATION LOGIN;");
         for table in &tables {
             script += &format!(
-                "CREATE TABLE {table} (id int PRIMARY KEY, body text, marker text NOT NULL, note text);"
+                "CREATE TABLE {table} (id int PRIMARY KEY, body text, marker text NOT NULL, note \
+                 text);"
             );
         }
         script += &format!(

@@ -97,8 +97,8 @@ impl Run<'_> {
         if waited == Waited::TimedOut {
             let client = self.client()?;
             let detail = format!(
-                "the server shuts down once the client reports exactly this position, and after {} \
-                 of keepalives the client stood at {}",
+                "the server shuts down once the client reports exactly this position, and after \
+                 {} of keepalives the client stood at {}",
                 self.check.timeout.spell(),
                 client.replicated()
             );

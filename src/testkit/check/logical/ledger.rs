@@ -166,16 +166,15 @@ pub fn explain_loss(lost: &[Row], traffic: &Traffic) -> Breach {
             Rule::AckBeyondSent,
             confirmed,
             format!(
-                "it confirmed {confirmed} when it had been sent only up to {sent}, and so \
-                 lost {rows}"
+                "it confirmed {confirmed} when it had been sent only up to {sent}, and so lost \
+                 {rows}"
             ),
         ),
         Some(&Resumption { asked, sent, .. }) if asked > commit.start.max(sent) => (
             Rule::ResumeTooLate,
             asked,
             format!(
-                "it asked for {asked} when it had been sent only up to {sent}, and so \
-                 lost {rows}"
+                "it asked for {asked} when it had been sent only up to {sent}, and so lost {rows}"
             ),
         ),
         _ if traffic.sent.contains(&marker) => (

@@ -149,8 +149,8 @@ impl Run<'_> {
                 self.kill()?;
                 self.check_stored_up_to(end)?;
                 Err(Stop::CannotTell(
-                    "the page that holds the row is not synced, but the client keeps too little of \
-                     a row to show whether it was synced once",
+                    "the page that holds the row is not synced, but the client keeps too little \
+                     of a row to show whether it was synced once",
                 ))
             }
         }

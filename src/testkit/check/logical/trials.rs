@@ -311,8 +311,8 @@ fn alter_table(run: &mut Run) -> Step {
         run.settle()?;
         run.database().write_with(CHANGING, |row| {
             format!(
-                "ALTER TABLE {CHANGING} {change}; \
-                 INSERT INTO {CHANGING} (id, marker) VALUES ({}, '{row}')",
+                "ALTER TABLE {CHANGING} {change}; INSERT INTO {CHANGING} (id, marker) VALUES ({}, \
+                 '{row}')",
                 row.0
             )
         })?;
@@ -340,9 +340,9 @@ fn write_with_origin(database: &mut Database) -> Result<()> {
     let (mut open, row) = (database.begin()?, database.ledger.new_marker());
     open.note(row, CHANGING, Need::IfSent);
     let sql = format!(
-        "SELECT pg_replication_origin_session_setup('elsewhere'); \
-         SELECT pg_replication_origin_xact_setup('AB/CD000000', now()); \
-         INSERT INTO {CHANGING} (id, marker) VALUES ({}, '{row}')",
+        "SELECT pg_replication_origin_session_setup('elsewhere'); SELECT \
+         pg_replication_origin_xact_setup('AB/CD000000', now()); INSERT INTO {CHANGING} (id, \
+         marker) VALUES ({}, '{row}')",
         row.0
     );
     database.execute(&open, &sql)?;

@@ -85,10 +85,10 @@ impl Run<'_> {
             let client = self.client()?;
             let start = client.last_start;
             let detail = match client.last_timeline {
-                Some(Timeline::FIRST) if start == switch => {
-                    "it asked for timeline 1 just where that ends, and did not go on to the timeline \
-                     that the answer named".to_owned()
-                }
+                Some(Timeline::FIRST) if start == switch => "it asked for timeline 1 just where \
+                                                             that ends, and did not go on to the \
+                                                             timeline that the answer named"
+                    .to_owned(),
                 Some(SECOND) if start < switch.segment_start(SegmentSize::DEFAULT) => {
                     format!("it asked for this WAL on timeline 2, which begins only at {switch}")
                 }
@@ -140,7 +140,8 @@ impl Run<'_> {
             self.wait_for_ack(Limit::Progress, |client| client.replicated() >= position)?;
         if waited == Waited::TimedOut {
             let detail = format!(
-                "a primary shuts down only once all that it sent is acknowledged, and after {} of keepalives the client stood at {}",
+                "a primary shuts down only once all that it sent is acknowledged, and after {} of \
+                 keepalives the client stood at {}",
                 self.check.timeout.spell(),
                 self.client()?.replicated()
             );

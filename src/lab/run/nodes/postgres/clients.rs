@@ -56,7 +56,8 @@ impl PgbenchClients {
             self.last_write = (flushed, Instant::now(), 0);
         } else if commits >= READ_ONLY_AFTER.0 && since.elapsed() >= READ_ONLY_AFTER.1 {
             return Err(Failure::input(format!(
-                "{commits} transactions of the workload in a row wrote no WAL, so there is nothing to replicate"
+                "{commits} transactions of the workload in a row wrote no WAL, so there is \
+                 nothing to replicate"
             )));
         }
         Ok(())

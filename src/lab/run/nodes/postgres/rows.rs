@@ -200,7 +200,8 @@ fn table(sizes: &RowSizes) -> String {
          ALTER TABLE rows ALTER data SET STORAGE EXTERNAL;
          INSERT INTO rows
          SELECT number, rpad(right(lpad(to_hex(number), {DIGITS}, '0'), size), size, '{LETTERS}')
-         FROM generate_series(0, {count} - 1) number, LATERAL (SELECT (ARRAY[{list}])[number % {each} + 1] size) _;
+         FROM generate_series(0, {count} - 1) number, LATERAL (SELECT (ARRAY[{list}])[number % \
+         {each} + 1] size) _;
          CLUSTER rows USING rows_pkey"
     )
 }

@@ -58,8 +58,8 @@ impl ServerSetup {
         let segment_size = spec.wal().map(|wal| wal.segment_size).unwrap_or_default();
         if segment_size != SegmentSize::DEFAULT && installation.version.major() < 11 {
             return Err(Failure::input(format!(
-                "wal_segment_size = {} cannot be obeyed: the server in {} is older than version 11, so its \
-                 segment size was fixed when it was built",
+                "wal_segment_size = {} cannot be obeyed: the server in {} is older than version \
+                 11, so its segment size was fixed when it was built",
                 segment_size.spell(),
                 nodes.bin.display()
             )));
@@ -227,8 +227,8 @@ fn chunk_setting(
         return Ok(None);
     }
     Err(Failure::input(format!(
-        "{NAME} = {} cannot be obeyed: the server in {} has no such setting, and sends what it was built \
-         with (128KiB if stock); leave it out, and compare builds with --postgres A,B \
+        "{NAME} = {} cannot be obeyed: the server in {} has no such setting, and sends what it \
+         was built with (128KiB if stock); leave it out, and compare builds with --postgres A,B \
          (docs/reference/real-servers.md says how to make one)",
         size.spell(),
         nodes.bin.display()

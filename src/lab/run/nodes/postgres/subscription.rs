@@ -24,7 +24,8 @@ const POLL: Duration = Duration::from_millis(20);
 /// the replication user.
 pub async fn publish(publisher: &Client) -> Result<()> {
     let statements = "DO $$ DECLARE name text; BEGIN
-        IF NOT EXISTS (SELECT FROM pg_publication) THEN CREATE PUBLICATION walsim FOR ALL TABLES; END IF;
+        IF NOT EXISTS (SELECT FROM pg_publication) THEN CREATE PUBLICATION walsim FOR ALL TABLES; \
+                      END IF;
         ALTER ROLE standby BYPASSRLS;
         FOR name IN SELECT DISTINCT schemaname FROM pg_publication_tables LOOP
             EXECUTE format('GRANT USAGE ON SCHEMA %1$I TO standby;
@@ -62,7 +63,8 @@ pub async fn time_initial_copy(
     info.dbname = COPY_DATABASE.to_owned();
     let copy = postgres::connect(&info).await?;
     let size = "SELECT coalesce(sum(pg_table_size(name)), 0)::bigint
-                FROM (SELECT DISTINCT format('%I.%I', schemaname, tablename) AS name FROM pg_publication_tables) t";
+                FROM (SELECT DISTINCT format('%I.%I', schemaname, tablename) AS name FROM \
+                pg_publication_tables) t";
     let size: i64 = publisher
         .query_one(size, &[])
         .await
@@ -134,7 +136,8 @@ pub async fn subscribe(
         _ => "local",
     };
     let statement = format!(
-        "{} WITH (enabled = false, create_slot = false, copy_data = false, synchronous_commit = {flushes})",
+        "{} WITH (enabled = false, create_slot = false, copy_data = false, synchronous_commit = \
+         {flushes})",
         subscription(cluster, publisher, &standby_name(SUBSCRIBER)).await?
     );
     subscriber
@@ -161,6 +164,7 @@ async fn subscription(cluster: &Cluster, publisher: &Client, name: &str) -> Resu
         .get(0);
     let conninfo = cluster.primary_conninfo(SUBSCRIBER).replace('\'', "''");
     Ok(format!(
-        "CREATE SUBSCRIPTION {name} CONNECTION '{conninfo} dbname=postgres' PUBLICATION {publications}"
+        "CREATE SUBSCRIPTION {name} CONNECTION '{conninfo} dbname=postgres' PUBLICATION \
+         {publications}"
     ))
 }

@@ -13,7 +13,8 @@ const LARGEST_INIT_SQL: Size = Size::mib(1024);
 /// About what one unit of scale takes in any workload's tables and indexes.
 const SPACE_FOR_EACH_UNIT: Size = Size::mib(17);
 
-const RANDOM_INDEX: &str = "INSERT INTO random_index SELECT gen_random_uuid(), gen_random_uuid() FROM generate_series(1, 200);";
+const RANDOM_INDEX: &str = "INSERT INTO random_index SELECT gen_random_uuid(), gen_random_uuid() \
+                            FROM generate_series(1, 200);";
 const BULK: &str = "INSERT INTO bulk SELECT n, repeat('x', 1000) FROM generate_series(1, 1000) n;";
 
 /// Refuses a workload that this build cannot run, and a file that cannot be read.
@@ -39,7 +40,8 @@ pub fn check(load: &Load, nodes: &PostgresNodes, installation: &Installation) ->
         .find(|&&(is_used, oldest, _)| is_used && major < oldest)
     {
         return Err(Failure::input(format!(
-            "{what} cannot be obeyed: it needs PostgreSQL {oldest} or later, and the server in {} is {}",
+            "{what} cannot be obeyed: it needs PostgreSQL {oldest} or later, and the server in {} \
+             is {}",
             nodes.bin.display(),
             installation.release
         )));
@@ -58,7 +60,8 @@ pub fn tables(load: &Load) -> Option<String> {
     match load.script {
         Script::RandomIndex => Some(format!(
             "CREATE TABLE random_index (a uuid, b uuid);
-             INSERT INTO random_index SELECT gen_random_uuid(), gen_random_uuid() FROM generate_series(1, {});
+             INSERT INTO random_index SELECT gen_random_uuid(), gen_random_uuid() FROM \
+             generate_series(1, {});
              ALTER TABLE random_index ADD PRIMARY KEY (a), ADD UNIQUE (b);
              VACUUM ANALYZE random_index;",
             scale * 100_000

@@ -83,7 +83,8 @@ fn accept(client: TcpStream, server: &Path, traffic: &Shared<Traffic>) -> io::Re
     if owner != Some(Uid::effective()) {
         if let Some(owner) = owner {
             traffic.lock().failure = Some(Failure::input(format_args!(
-                "a connection came from user {owner}; the client must run as the same user as walsim"
+                "a connection came from user {owner}; the client must run as the same user as \
+                 walsim"
             )));
         }
         return Ok(());

@@ -25,8 +25,8 @@ impl Servers<'_> {
         let looks = &self.backlog_looks;
         if f64::from(looks.all - looks.dry) < ENOUGH_WRITTEN * f64::from(looks.all) {
             return Err(Failure::failed(
-                "the walsender ran out of backlog, as the primary cannot write WAL as fast as \
-                 it is sent; give a shorter duration, or a volume",
+                "the walsender ran out of backlog, as the primary cannot write WAL as fast as it \
+                 is sent; give a shorter duration, or a volume",
             ));
         }
         let progress = self.writers.progress()?;

@@ -123,8 +123,8 @@ impl<'a> PgWalWatch<'a> {
         let pages = (interval.div_duration_f64(NAP) as u32 * 2).clamp(1, MOST_DIRTY_PAGES);
         let session = primary.connect().await?;
         let table = format!(
-            "CREATE TABLE walsim_pages WITH (fillfactor = 10) AS \
-             SELECT repeat('x', 420) AS pad FROM generate_series(1, {pages})"
+            "CREATE TABLE walsim_pages WITH (fillfactor = 10) AS SELECT repeat('x', 420) AS pad \
+             FROM generate_series(1, {pages})"
         );
         let made = session.batch_execute(&table).await;
         made.or_explain("cannot make pages for the checkpoints")?;

@@ -52,7 +52,8 @@ impl Servers<'_> {
         held += self.flushed - oldest;
         if held > self.setup.room {
             return Err(Failure::failed(format!(
-                "{held} of WAL is waiting for the standby, which is all that {} has room for; give a shorter duration",
+                "{held} of WAL is waiting for the standby, which is all that {} has room for; \
+                 give a shorter duration",
                 self.setup.place.parent.display()
             )));
         }
