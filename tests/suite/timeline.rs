@@ -150,6 +150,19 @@ fn the_sentences_tell_the_mechanisms_apart() {
 }
 
 #[test]
+fn tcp_is_blamed_only_where_it_held_the_slower_run_back() {
+    let report = |flags: &str| succeed(walsim(&format!("sweep --link model {flags}"))).stdout;
+    let overlapping = report(
+        "--rtt 20ms --primary-fsync 20ms --clients 16 --synchronous-commit remote_write \
+         --send-from flushed,written --compare send_from",
+    );
+    assert!(overlapping.contains("faster") && !overlapping.contains("send buffer"));
+    let slight = report("--rtt 160ms --fsync 2ms --max-wal-send 128KiB,1MiB");
+    let loss = fact(&slight, "Slower");
+    assert!(loss.contains("full") && !loss.contains("fsync"), "{loss}");
+}
+
+#[test]
 fn the_curve_of_commit_latency_passes_through_its_percentiles() {
     let result = run("--link model --clients 8 --synchronous-commit on --wal-rate 64MiB/5s");
     let curve = result["commit_latency_curve"].as_array().unwrap();
@@ -167,7 +180,7 @@ fn the_study_of_2017_fits_in_a_mail() {
     assert!(mail.lines().all(|line| line.len() <= 72));
     let text = Vec::from_iter(mail.split_whitespace()).join(" ");
     for words in [
-        "Catching up: With 16MiB chunks in place of master, throughput is 2.",
+        "Catching up: With 16MiB chunks in place of master, throughput is 0.7",
         "x at the usual settings",
         "best variant is",
         "Under a live load:",

@@ -26,7 +26,10 @@ impl Phrasing {
                 }
             }
         }
-        let Some(file) = file else {
+        // Other variants ask another question than the scenario's words do.
+        let is_its_own =
+            |file: &&SettingsFile| flags.variants.is_empty() || file.choices.variants.is_empty();
+        let Some(file) = file.filter(is_its_own) else {
             return phrasing;
         };
         if let Some(title) = &file.title {

@@ -93,10 +93,13 @@ fn add_change(document: &mut Document, study: &Study, change: &Change) {
     ) else {
         return;
     };
-    let is_faster = match change.cell.estimate(Metric::Throughput).comparison.verdict {
-        Verdict::Faster => Some(true),
-        Verdict::Slower => Some(false),
-        _ => None,
+    // The stream explains a change only if it carried more or less itself.
+    let throughput = change.cell.estimate(Metric::Throughput).comparison;
+    let is_faster = throughput.verdict == Verdict::Faster;
+    let gain = throughput.ratio.unwrap_or(1.0).ln().abs().exp();
+    let text = difference::sentence(&variant, &baseline, is_faster, gain);
+    let Some(text) = text.filter(|_| throughput.verdict == change.verdict) else {
+        return;
     };
     let ratio = times(change.cell.estimate(study.metric).comparison);
     let (name, group) = (compared.shown(change.cell), at_group(study, change.cell));
@@ -104,10 +107,8 @@ fn add_change(document: &mut Document, study: &Study, change: &Change) {
         VARIANT_KEY => format!("{name}{group}"),
         setting => format!("{setting} {name}{group}"),
     };
-    if let Some(text) = difference::sentence(&variant, &baseline, is_faster) {
-        let label = capitalised(verdict_word(change.verdict, study.metric));
-        document.fact(label, format!("{ratio}x with {place}: {text}."));
-    }
+    let label = capitalised(verdict_word(change.verdict, study.metric));
+    document.fact(label, format!("{ratio}x with {place}: {text}."));
     let runs = [
         (compared.shown(change.baseline), &*baseline),
         (name, &*variant),

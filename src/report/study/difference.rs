@@ -10,6 +10,8 @@ use crate::results::{CloseUp, SenderFigures};
 const OF_A_MEAN: f64 = 1.05;
 /// Counts, windows and buffers vary more from run to run.
 const NOTABLE: f64 = 1.25;
+/// A sender that is held back keeps its buffer at least two thirds full. One with less is waiting for something else.
+const WELL_FILLED: f64 = 0.5;
 /// Fsyncs that take less of the time do not shut a window.
 const LEAST_SYNCING: f64 = 0.1;
 
@@ -25,15 +27,20 @@ struct Pair<'a> {
     baseline: &'a CloseUp,
 }
 
-/// `is_faster` is none unless the variant's throughput differs. Gives nothing if no figure differs.
-pub fn sentence(variant: &CloseUp, baseline: &CloseUp, is_faster: Option<bool>) -> Option<String> {
-    let pair = Pair { variant, baseline };
-    let explained = is_faster.and_then(|is_faster| pair.explain(is_faster));
-    explained.or_else(|| pair.describe())
+/// `ratio` is that of the figure which was compared, the better to the worse. Gives nothing unless TCP held the
+/// slower run back and a figure differs in the way that would explain it.
+pub fn sentence(
+    variant: &CloseUp,
+    baseline: &CloseUp,
+    is_faster: bool,
+    ratio: f64,
+) -> Option<String> {
+    // A small change has a small cause.
+    Pair { variant, baseline }.explain(is_faster, OF_A_MEAN.min(ratio.sqrt()))
 }
 
 impl Pair<'_> {
-    fn explain(&self, is_faster: bool) -> Option<String> {
+    fn explain(&self, is_faster: bool, of_a_mean: f64) -> Option<String> {
         let (faster, slower) = match is_faster {
             true => (self.variant, self.baseline),
             false => (self.baseline, self.variant),
@@ -47,18 +54,20 @@ impl Pair<'_> {
         };
         let held_by_buffer = slower.held_by_send_buffer();
         let causes = if slower.held_by_cwnd > held_by_buffer.max(slower.held_by_receive_window) {
-            vec![favours(self.cwnd(), OF_A_MEAN)]
+            vec![favours(self.cwnd(), of_a_mean)]
         } else if slower.held_by_receive_window > held_by_buffer {
             let syncing = favours(self.syncing(), 1.0 / NOTABLE);
             let least = if syncing.is_some() {
                 NOTABLE
             } else {
-                OF_A_MEAN
+                of_a_mean
             };
             vec![syncing, favours(self.receive_window(), least)]
+        } else if slower.queued_bytes < WELL_FILLED * slower.send_buffer_bytes {
+            Vec::new()
         } else if let Some(buffer) = favours(self.send_buffer(), NOTABLE) {
             vec![Some(buffer)]
-        } else if let Some(fill) = favours(self.fill(), OF_A_MEAN) {
+        } else if let Some(fill) = favours(self.fill(), of_a_mean) {
             let how = match faster.queued_bytes > NOTABLE * faster.send_buffer_bytes {
                 true => self.largest_send(),
                 false => self.wakes(),
@@ -69,30 +78,14 @@ impl Pair<'_> {
         };
         let mut text = clauses(causes.into_iter().flatten());
         let effects = [
-            favours(self.in_flight(), OF_A_MEAN),
+            favours(self.in_flight(), of_a_mean),
             favours(self.ack_wait(), 1.0 / NOTABLE),
         ];
         if let Some((text, effects)) = text.as_mut().zip(clauses(effects.into_iter().flatten())) {
             *text += &format!(", so {effects}");
         }
-        let wire = favours(self.wire(), 1.0 / OF_A_MEAN).map(|it| it.clause);
+        let wire = favours(self.wire(), 1.0 / of_a_mean).map(|it| it.clause);
         wire.into_iter().chain(text).reduce(|a, b| a + "; " + &b)
-    }
-
-    /// The two figures that differ most, with no claim that one follows from the other.
-    fn describe(&self) -> Option<String> {
-        let figures = [
-            self.wire(),
-            self.wakes(),
-            self.syncing(),
-            self.in_flight(),
-            self.cwnd(),
-        ];
-        let distance = |figure: &Figure| figure.ratio.ln().abs();
-        let figures = figures.into_iter().flatten();
-        let mut figures: Vec<_> = figures.filter(|it| distance(it) >= NOTABLE.ln()).collect();
-        figures.sort_by(|a, b| distance(b).total_cmp(&distance(a)));
-        clauses(figures.into_iter().take(2))
     }
 
     /// In `words`, `{}` stands for the variant's figure.

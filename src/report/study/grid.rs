@@ -54,10 +54,7 @@ pub fn add(document: &mut Document, study: &Study) {
     }
 
     let figure = wording(study.metric).in_legend();
-    let mut legend = format!(
-        "The columns are the values of {}, as many as fit",
-        compared.name
-    );
+    let mut legend = format!("The columns are the values of {} that fit", compared.name);
     legend += &match shows_answers {
         true => format!(". A cell shows its answer, or its {figure} if that is yes."),
         false => format!(

@@ -58,7 +58,9 @@ fn each_change(study: &Study, tally: &Tally) -> Option<String> {
         format!("{ratio}x{}", at_group(study, cell))
     };
     let changed = CHANGES.into_iter().flat_map(|verdict| tally.with(verdict));
-    let mut parts: Vec<_> = changed.map(change).collect();
+    // What happens at the usual settings is the first thing to know.
+    let (usual, others): (Vec<_>, Vec<_>) = changed.partition(|it| unusual(study, it).is_empty());
+    let mut parts: Vec<_> = usual.into_iter().chain(others).map(change).collect();
     let noun = wording(study.metric).noun;
     let has_interval = |it: &&Cell| it.estimate(study.metric).comparison.interval.is_some();
     if parts.is_empty() && tally.cells.len() <= MOST_NAMED && tally.cells.iter().all(has_interval) {
@@ -75,14 +77,17 @@ fn each_change(study: &Study, tally: &Tally) -> Option<String> {
     Some(format!("{noun} is {}", listed(&parts)))
 }
 
-/// As in ` at rtt 80ms with fsync 2ms`. Empty where there is only one group.
-pub fn at_group(study: &Study, cell: &Cell) -> String {
+/// The settings in which its group differs from most.
+fn unusual(study: &Study, cell: &Cell) -> Vec<String> {
     let axes = study.group_axes().iter();
     let axes = axes.filter(|axis| !study.is_usual(axis, axis.rank(&cell.setup)));
-    let values: Vec<_> = axes
-        .map(|it| format!("{} {}", it.name, it.shown(cell)))
-        .collect();
-    match &values[..] {
+    axes.map(|it| format!("{} {}", it.name, it.shown(cell)))
+        .collect()
+}
+
+/// As in ` at rtt 80ms with fsync 2ms`. Empty where there is only one group.
+pub fn at_group(study: &Study, cell: &Cell) -> String {
+    match &unusual(study, cell)[..] {
         [] if study.group_axes().is_empty() => String::new(),
         [] => " at the usual settings".to_owned(),
         [only] => format!(" at {only}"),
@@ -100,19 +105,19 @@ pub fn winners(study: &Study) -> Option<String> {
             .filter(|_| comparison.verdict == Verdict::Faster)?;
         Some((ratio.ln().abs(), axis.rank(&cell.setup)))
     };
-    let mut wins: Vec<_> = axis.names.iter().map(|name| (name, 0)).collect();
+    let mut wins: Vec<_> = axis.names.iter().map(|name| (name, Vec::new())).collect();
     for group in study.groups() {
         let gains = group.iter().filter_map(gain);
         if let Some((_, rank)) = gains.max_by(|a, b| a.0.total_cmp(&b.0)) {
-            wins[rank].1 += 1;
+            wins[rank].1.push(&group[0]);
         }
     }
-    wins.retain(|&(_, wins)| wins > 0);
-    wins.sort_by_key(|&(_, wins)| Reverse(wins));
-    let place = |(index, &(name, wins)): (usize, &(&String, usize))| match index {
-        _ if study.groups().count() == 1 => name.clone(),
-        0 => format!("{name} in {}", count(wins, "set-up")),
-        _ => format!("{name} in {wins}"),
+    wins.retain(|(_, wins)| !wins.is_empty());
+    wins.sort_by_key(|(_, wins)| Reverse(wins.len()));
+    let place = |(index, (name, wins)): (usize, &(&String, Vec<&Cell>))| match (index, &wins[..]) {
+        (_, [only]) => format!("{name}{}", at_group(study, only)),
+        (0, _) => format!("{name} in {}", count(wins.len(), "set-up")),
+        _ => format!("{name} in {}", wins.len()),
     };
     let places: Vec<_> = wins.iter().enumerate().map(place).collect();
     (!places.is_empty()).then(|| format!("The best variant is {}.", listed(&places)))
