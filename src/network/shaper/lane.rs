@@ -119,23 +119,38 @@ impl Lane {
             .bottleneck
             .as_ref()
             .map_or(u64::MAX, |bottleneck| bottleneck.room_for(size, latest));
-        let most = if self.reorder || self.shared_line.is_some() {
-            0
-        } else {
-            most.min(room).min(self.loss.deliveries_left)
+        let most = most.min(room).min(self.loss.deliveries_left);
+        let (count, last_ready) = match self.shared_line.as_ref().zip(self.since_start(now)) {
+            _ if self.reorder => return None,
+            None => (self.delay.take_within(self.last_ready - now, most), None),
+            Some(_) if self.delay.spread_nanos > 0 => return None,
+            Some((line, since_start)) => {
+                let within = latest - (now + self.delay.least);
+                let (count, wait) = line.transmit_up_to(since_start, size, most, within)?;
+                (count, Some(now + wait + self.delay.least))
+            }
         };
-        let count = self.delay.take_within(self.last_ready - now, most);
         if count == 0 {
             return None;
         }
         self.loss.deliveries_left -= count;
         self.tally.offered_segments += count;
         self.tally.offered_bytes += count * size.0;
-        Some((count, self.transmit(self.last_ready, Size(count * size.0))?))
+        let Some(last_ready) = last_ready else {
+            return Some((count, self.transmit(self.last_ready, Size(count * size.0))?));
+        };
+        // The last waits for the others or for the shared line, whichever is slower.
+        self.transmit(self.last_ready, Size((count - 1) * size.0))?;
+        self.last_ready = self.last_ready.max(last_ready);
+        Some((count, self.transmit(self.last_ready, size)?))
+    }
+
+    fn since_start(&self, now: Moment) -> Option<Duration> {
+        (now >= self.clock_start).then(|| now - self.clock_start + self.leapt)
     }
 
     fn decide(&mut self, now: Moment, size: Size) -> Outcome {
-        let since_start = (now >= self.clock_start).then(|| now - self.clock_start + self.leapt);
+        let since_start = self.since_start(now);
         if since_start.is_some_and(|it| self.outages.cover(it)) {
             return Outcome::Outage;
         }
@@ -286,7 +301,7 @@ impl Bottleneck {
     }
 
     /// How many more segments fit behind the last, and leave by `latest`.
-    fn room_for(&self, size: Size, latest: Moment) -> u64 {
+    pub fn room_for(&self, size: Size, latest: Moment) -> u64 {
         let in_time =
             latest.as_nanos().saturating_sub(self.as_of.as_nanos()) as f64 * self.bytes_per_nano;
         // One byte is left out, so that rounding never admits a segment too many.

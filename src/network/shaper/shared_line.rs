@@ -39,6 +39,21 @@ impl SharedLine {
         Some(sent - now)
     }
 
+    /// Takes up to `most` segments that follow one another, if they get through `within` that time. Returns their
+    /// number, and how long the last takes.
+    pub(super) fn transmit_up_to(
+        &self,
+        since_start: Duration,
+        size: Size,
+        most: u64,
+        within: Duration,
+    ) -> Option<(u64, Duration)> {
+        let (queue, now) = (&mut self.lock().present, Moment::START + since_start);
+        let count = most.min(queue.room_for(size, now + within));
+        let (sent, _) = queue.transmit(now.max(queue.as_of), Size(count * size.0))?;
+        Some((count, sent - now))
+    }
+
     /// The model stops a link for a leap. Its segments stay in the queue, while idle links go on using the line.
     pub fn hold(&self) {
         let queues = &mut *self.lock();

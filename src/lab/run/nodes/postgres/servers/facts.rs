@@ -111,11 +111,11 @@ impl Servers<'_> {
         };
         let facts = |id, standby: &Standby| {
             let (watch, has_backlog) = (&self.watches.servers[&id], self.spec.catches_up());
-            let replay = (self.spec.pgbench_load())
+            let mut replay = (self.spec.pgbench_load())
                 .filter(|_| !standby.is_paused)
                 .map(|_| watch.replay(standby.receiver.flush_position, has_backlog));
             // While a backlog is still arriving, replay also waits for TCP's slow start, which the stream's rate leaves out.
-            let applied = match &replay {
+            let applied = match &mut replay {
                 _ if self.spec.is_logical() => None,
                 Some(replay) if has_backlog => {
                     let whole = self.catch_up(id);
@@ -124,6 +124,8 @@ impl Servers<'_> {
                         .filter(|_| !whole.as_ref().is_some_and(CatchUp::is_brief));
                     let rate =
                         sampled.or(whole.map(|it| it.wal_bytes as f64 / it.seconds.max(1e-3)));
+                    // A run has one rate of replay.
+                    replay.capacity_bytes_per_second = replay.capacity_bytes_per_second.and(rate);
                     rate.map(Rate::from_bytes_per_second)
                 }
                 _ => watch.rate_if_behind(standby.receiver.flush_position),
