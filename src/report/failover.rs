@@ -23,7 +23,14 @@ pub fn add(document: &mut Document, run: &RunResult) {
 fn caveats(run: &RunResult) -> String {
     let archive = run.settings.get(Setting::ArchiveRate.name());
     let standbys = run.cluster_standbys();
+    let given = (run.failover.as_ref()).and_then(|it| it.at_given_time.as_deref());
+    let is_early = |given: &&FailoverOutcome| {
+        (run.events.first()).is_some_and(|it| it.at_seconds > given.at_seconds)
+    };
+    let early = given.filter(is_early).map(|it| when(run, it));
+    let early = early.map(|time| format!("The one {time} comes before anything has gone wrong."));
     let sentences = [
+        (early.is_some(), early.as_deref().unwrap_or_default()),
         (
             archive.is_some_and(|it| it != Setting::ArchiveRate.declaration().default),
             "The archive counts as lost with the primary.",

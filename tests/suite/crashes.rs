@@ -132,3 +132,16 @@ fn a_real_primary_abandons_a_record_and_its_standby_follows() {
     assert_eq!(kinds(&result), STORY);
     assert_eq!(result["limit"], "crash");
 }
+
+#[test]
+fn the_size_that_gets_through_a_crash_holds_wherever_it_falls_in_a_batch() {
+    let day = "--link model --rtt 5ms --wal-rate 100KiB/s@2h+9MiB/s@40min+100KiB/s@1h \
+               --max-wal-size 32GB --max-slot-wal-keep-size 10GB";
+    for minute in [138, 140, 142] {
+        let result = run(&format!("{day} --crash {minute}min+1min"));
+        let least = result["retention"]["least_keep_size_bytes"].as_f64();
+        // A slot can go back by a whole checkpoint_timeout of the batch.
+        let share = least.unwrap() / (9.0 * MIB * 300.0);
+        assert!((1.0..1.05).contains(&share), "{minute}: {share}");
+    }
+}

@@ -80,7 +80,7 @@ fn wal_is_kept_for_ever_by_default() {
 fn a_limit_that_holds_only_between_two_checkpoints_is_no_yes() {
     let result = modelled("--outage 5s+19s --max-slot-wal-keep-size 16MB");
     assert_eq!(story(&result), ["reconnected", "caught-up"]);
-    assert_answer(&result, "marginal", "when the checkpoints fall");
+    assert_answer(&result, "marginal", "too little to spare");
 }
 
 #[test]

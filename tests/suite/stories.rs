@@ -489,3 +489,16 @@ fn a_window_does_not_open_on_a_hole_in_the_stream() {
     let result = run("--link model --rtt 300ms --tcp-wmem 128MiB --tcp-rmem 128MiB");
     assert_near(&result, "/bytes_per_second", 125e6 * 1448.0 / 1500.0, 0.01);
 }
+
+#[test]
+fn a_pause_and_a_short_queue_are_not_blamed_on_the_hardware() {
+    let paused = run(
+        "--link model --rtt 20ms --wal-rate 1MiB/s --apply-rate 5MiB/s --replay-pause 1min+1h \
+         --failover 50min --max-failover-time 1min",
+    );
+    assert_eq!(verdict_and_limit(&paused), ["no", "stall"]);
+    let near = run(
+        "--link model --rtt 2ms --bandwidth 1250Mbit --disk-rate 125MiB/s --fsync 1ms --wal-rate 90MiB/s",
+    );
+    assert_eq!(near["advice"]["settings"], json!({"congestion": "bbr"}));
+}

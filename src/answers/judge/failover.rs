@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::cause::{Cause, Mechanism};
 use super::evidence::Evidence;
+use super::figure::Figure;
 use super::limits::stall;
 use super::observed::{Behind, Observed};
 use super::waits;
@@ -88,7 +89,8 @@ pub fn cause_of_slow_promotion(run: &Observed) -> Option<Cause> {
     let rate = run.standby()?.apply_rate.rate().unwrap_or(FAST_REPLAY);
     if rate.time_for(owed).as_secs_f64() * 2.0 >= failover.writable_after_seconds {
         let evidence = format!("Before it takes writes, the standby must replay {owed}.");
-        return Some(Cause::new(Limit::Apply, Mechanism::Rate, evidence));
+        let slow_replay = Cause::new(Limit::Apply, Mechanism::Rate, evidence);
+        return Some(stall::explaining(Figure::Lag, run).unwrap_or(slow_replay));
     }
     let stalls = run.spec.story.events.iter().filter(|it| {
         let lasts = failover.is_worst || it.span.end().as_secs_f64() > failover.at_seconds;

@@ -193,6 +193,13 @@ impl<'a> Seeding<'a> {
         };
         let outlook = match self.catch_up {
             Some(time) => format!("is ready {} after the start", words::time(self.copy + time)),
+            None if load
+                .retention
+                .as_ref()
+                .is_some_and(|it| it.kept.is_stranded) =>
+            {
+                "never begins to stream".to_owned()
+            }
             None if load.peak.is_none() => "never catches up".to_owned(),
             None => "had not caught up when the run ended".to_owned(),
         };

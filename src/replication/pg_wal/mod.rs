@@ -26,14 +26,12 @@ use standby::Standby;
 
 use crate::network::topology::NodeId;
 use crate::replication::streaming::{Break, Latch};
-use crate::values::units::{Moment, Rate, Size};
+use crate::values::units::{Moment, Size};
 use crate::wal::lsn::Lsn;
 
 pub struct PgWal {
     config: Config,
     now: Moment,
-    /// Where the WAL ended when the run began.
-    start: Lsn,
     written: Line,
     /// The start of the first segment that is still there.
     oldest: Lsn,
@@ -49,7 +47,6 @@ impl PgWal {
         let standby = |(&id, own): (_, &Follower)| (id, Standby::new(own.clone(), &config, start));
         Self {
             now: Moment::START,
-            start,
             written: Line::new(start),
             oldest: start.segment_start(segment_size),
             checkpointer: Checkpointer::new(Moment::START, start),
@@ -85,10 +82,13 @@ impl PgWal {
         self.checkpointer.kill();
         self.archiver.iter_mut().for_each(Archiver::kill);
         let (config, written) = (&self.config, self.written.end());
-        let mean_rate = Rate::of(written - self.start, self.now.since_start());
+        let checkpointer = &self.checkpointer;
+        let busiest = checkpointer
+            .busiest
+            .max(checkpointer.rate(self.now, written));
         for standby in self.standbys.values_mut() {
             if let Some(slot) = standby.slot_at(self.now) {
-                let at_worst = written + config.slot_rewind(mean_rate);
+                let at_worst = written + config.slot_rewind(busiest);
                 (standby.retention).note_need(at_worst, slot, config.segment_size);
             }
             standby.rewind_slot();

@@ -247,7 +247,7 @@ impl fmt::Display for Room {
             }
             Some((setting, size)) => write!(
                 f,
-                " With a {} of {}, it depends on when the checkpoints fall.",
+                " With a {} of {}, there is too little to spare to be sure.",
                 setting.name(),
                 size.spell()
             ),

@@ -127,6 +127,16 @@ impl fmt::Display for Repairs {
     }
 }
 
+/// A pause's burst can overflow a short queue, and leave a window that is too small to cover the next pause.
+pub(super) fn against_overflows(case: &Case, run: &Observed) -> Option<Remedy> {
+    let overflows = matches!(Losses::of(run)?, Losses::Overflowed(_));
+    (overflows && run.sender_tcp().congestion != Congestion::Bbr).then(|| {
+        Remedy::use_bbr(&case.main.sending_host()).because(
+            "The link's queue (--queue) overflows, which keeps TCP from sending during an fsync.",
+        )
+    })
+}
+
 fn remedies(case: &Case, _: Mechanism) -> Vec<Remedy> {
     let run = case.main;
     let buffers = buffers::with_room_for(case, run.link().rtt)

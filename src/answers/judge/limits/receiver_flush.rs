@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Case, NOTABLE_STOPS, Resource, Rule, Sign, buffers};
+use super::{Case, NOTABLE_STOPS, Resource, Rule, Sign, buffers, loss};
 use crate::answers::judge::cause::Mechanism;
 use crate::answers::judge::observed::Observed;
 use crate::answers::remedy::{Remedy, in_round_mebibytes};
@@ -138,12 +138,13 @@ fn remedies(case: &Case, mechanism: Mechanism) -> Vec<Remedy> {
     let writes_take_longest = uses(standby.disk_rate.rate()) > MOST_OF_THE_TIME
         || run.mean_fsync() > fsync * 2 + standby.segment_fill;
     // More room helps only if the sender ran out of it, and only up to what the disk takes.
-    let lacks_room = mechanism == Mechanism::Rate
-        && uses(ceiling(run)) < LEAST_USE
+    let disk_could_take_more = mechanism == Mechanism::Rate && uses(ceiling(run)) < LEAST_USE;
+    let lacks_room = disk_could_take_more
         && (run.tcp()).is_some_and(|tcp| tcp.rwnd_limited + tcp.sndbuf_limited > MOST_OF_THE_TIME);
     let room = buffers::with_room_for(case, fsync)
         .map(|it| it.because("The buffers need room for what is sent during an fsync."));
     let remedies = [
+        loss::against_overflows(case, run).filter(|_| disk_could_take_more && writes_take_longest),
         faster_writes(case).filter(|_| writes_take_longest),
         (standby.segment_fill > fsync * 2).then(without_zero_fill),
         room.filter(|_| lacks_room),
@@ -156,7 +157,7 @@ fn faster_writes(case: &Case) -> Option<Remedy> {
     let present = case.main.standby()?.disk_rate.rate()?;
     let faster = in_round_mebibytes(case.needed(present, 4.0, 1));
     let text = format!(
-        "Give the standby's pg_wal a faster disk, such as {}. No buffer makes up for its rate.",
+        "Give the standby's pg_wal a faster disk, such as {}.",
         faster.spell()
     );
     Some(Remedy::say(text).set(Setting::DiskRate, &faster))

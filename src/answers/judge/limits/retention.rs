@@ -113,11 +113,13 @@ fn room_for(retention: &Retention) -> Option<Remedy> {
     let has_slot = retention.standby.uses_slot || needs_slot;
     let limit = (has_slot && keep_size > config.max_slot_wal_keep_size).then(|| {
         let text = keep_size.spell().replace("iB", "B");
-        Remedy::say(format!("Let slots hold {text}."))
-            .line(format!(
-                "max_slot_wal_keep_size = '{text}'  # on the primary"
-            ))
-            .set(Setting::MaxSlotWalKeepSize, &keep_size)
+        Remedy::say(format!(
+            "Let slots hold {text}, which has a tenth to spare."
+        ))
+        .line(format!(
+            "max_slot_wal_keep_size = '{text}'  # on the primary"
+        ))
+        .set(Setting::MaxSlotWalKeepSize, &keep_size)
     });
     // A slot's limit protects the primary only if the volume holds that much, and a checkpoint's WAL beyond it.
     let for_slots = limit.as_ref().map(|_| keep_size.0 + config.max_wal_size.0);
