@@ -107,7 +107,7 @@ fn a_pause_loses_nothing_and_leaves_replay_owed() {
     assert_near(&result, "/standby/catch_up_seconds", 200.0, 0.02);
     assert_near(&result, "/failover/writable_after_seconds", 150.0, 0.01);
     assert_within(&result, "/failover/lost_seconds", 0.0, 0.1);
-    assert_eq!(result["limit"], "apply");
+    assert_eq!(result["limit"], "stall");
     assert_eq!(
         kinds(&result),
         ["replay-paused", "replay-resumed", "caught-up"]

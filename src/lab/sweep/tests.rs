@@ -254,16 +254,20 @@ fn a_lab_that_was_interrupted_is_no_failed_run() {
 /// A factor around 1 that is drawn anew for each cell and seed. It is the sum of several, and so nearly normal.
 fn noise(settings: &RunSpec, spread: f64) -> f64 {
     let mut hasher = DefaultHasher::new();
-    settings.texts().hash(&mut hasher);
+    // A new setting must not change the draw.
+    let texts = settings.texts();
+    (["seed", "fsync", "max_wal_send", "clients"].map(|it| &texts[it])).hash(&mut hasher);
     let mut random = SplitMix64::seed_from_u64(hasher.finish());
     1.0 + spread * (0..3).map(|_| random.random_range(-1.0..1.0)).sum::<f64>()
 }
 
 #[test]
 fn a_cell_that_is_compared_with_itself_seldom_wins_although_auto_stops_at_the_first_verdict() {
-    const SWEEPS: u32 = 150;
+    const SWEEPS: u32 = 1500;
     let has_winner = |seed: &u32| {
-        let plan = plan(&format!("link=unix fsync=0ms,1ms repeat=auto seed={seed}"));
+        let plan = plan(&format!(
+            "link=unix fsync=0ms,1ms repeat=auto seed={seed}00"
+        ));
         let (runs, _) = sweep(&plan, 1, |it, _| Ok(result(it, 1000.0 * noise(it, 0.04))));
         let study = Study::new(&runs, None).unwrap();
         let verdict = study.cells[1].estimate(study.metric).comparison.verdict;

@@ -64,7 +64,8 @@ fn the_receiver_writes_replies_syncs_and_replies_again() {
             Positions {
                 write: end,
                 flush: end,
-                apply: end
+                // The startup process has yet to wake.
+                apply: start
             },
             false
         )

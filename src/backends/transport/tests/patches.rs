@@ -56,7 +56,7 @@ fn a_background_flusher_cannot_outrun_its_disk() {
     assert!((4.0..4.2).contains(&seconds), "{seconds}");
 }
 
-const SLOW_PRIMARY: &str = "volume=64KiB wal_rate=64KiB/1s primary_fsync=300ms fsync=10ms";
+const SLOW_PRIMARY: &str = "volume=128KiB wal_rate=64KiB/1s primary_fsync=300ms fsync=10ms";
 
 #[test]
 fn early_wal_is_written_at_once_and_flushed_only_after_the_primary() {
