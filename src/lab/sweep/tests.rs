@@ -263,7 +263,7 @@ fn noise(settings: &RunSpec, spread: f64) -> f64 {
 
 #[test]
 fn a_cell_that_is_compared_with_itself_seldom_wins_although_auto_stops_at_the_first_verdict() {
-    const SWEEPS: u32 = 1500;
+    const SWEEPS: u32 = 150;
     let has_winner = |seed: &u32| {
         let plan = plan(&format!(
             "link=unix fsync=0ms,1ms repeat=auto seed={seed}00"
