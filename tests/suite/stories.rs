@@ -455,14 +455,22 @@ fn an_outage_that_ends_at_a_retry_gets_no_flat_verdict() {
     // Real servers missed the retransmission that the model meets by 2 ms, and were 1.98 s behind.
     let load =
         "--link model --rtt 40ms --bandwidth 10Mbit --wal-rate 122KiB/s --warmup 2s --duration 5s";
-    let verdict = |outage: &str| {
-        let result = run(&format!("{load} --max-lag 1500ms --outage {outage}"));
-        result["answer"]["verdict"].clone()
-    };
-    assert_eq!(
-        ["4s+700ms", "4s+1022ms", "4s+1050ms", "4s+1600ms"].map(verdict),
-        ["yes", "marginal", "marginal", "no"]
-    );
+    for target in ["--max-lag", "--max-data-loss"] {
+        let verdict = |outage: &str| {
+            let result = run(&format!("{load} {target} 1500ms --outage {outage}"));
+            result["answer"]["verdict"].clone()
+        };
+        assert_eq!(
+            ["4s+700ms", "4s+1022ms", "4s+1050ms", "4s+1600ms"].map(verdict),
+            ["yes", "marginal", "marginal", "no"],
+            "{target}"
+        );
+    }
+    // No retry can get through before a failover that the outage lasts until.
+    let cut_off = run(&format!(
+        "{load} --max-data-loss 500ms --outage 4s+1022ms --failover 5022ms"
+    ));
+    assert_eq!(cut_off["answer"]["verdict"], "no");
 }
 
 #[test]

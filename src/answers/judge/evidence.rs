@@ -92,11 +92,6 @@ impl Evidence {
         backlog.or(Some(&self.main).filter(|main| main.is_saturated()))
     }
 
-    /// The same story, under a load that differs by the error of the capacity.
-    pub(super) fn under_another_load(&self) -> Option<&Observed> {
-        self.what_if(WhatIf::OtherLoad)
-    }
-
     /// What holds the stream back whenever WAL is waiting to be sent.
     pub(super) fn stream_limit(&self) -> Cause {
         let of_main = limits::fullest(&self.main);

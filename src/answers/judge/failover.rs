@@ -35,6 +35,11 @@ impl Observed {
             size: Size(failover.lost_bytes),
         })
     }
+
+    pub(super) fn promotion_time(&self) -> Option<Duration> {
+        let failover = self.failover_for(Setting::MaxFailoverTime)?;
+        Duration::try_from_secs_f64(failover.writable_after_seconds).ok()
+    }
 }
 
 /// What was `lost` had waited behind no other WAL.

@@ -10,6 +10,7 @@
 //! `margins` then play the run again with one change, and have it judged in the same way.
 
 mod advice;
+mod bounds;
 mod cascade;
 mod cause;
 mod evidence;

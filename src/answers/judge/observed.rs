@@ -263,17 +263,6 @@ impl Observed {
         SPREAD.max(1.0 + (self.spread_of_peaks() - 1.0) * of_the_stream)
     }
 
-    pub(super) fn misses_a_target(&self) -> bool {
-        let targets = self.targets();
-        let lag = self.peak_lag().zip(targets.max_lag);
-        let latency = self.p99().zip(targets.max_commit_latency);
-        let loss = self.data_loss().zip(targets.max_data_loss);
-        lag.into_iter()
-            .chain(loss)
-            .any(|(seen, most)| seen.exceeds(most))
-            || latency.is_some_and(|(p99, most)| p99 > most)
-    }
-
     pub(super) fn syncs_in_background(&self) -> bool {
         self.standby()
             .is_some_and(|it| it.flush == ReceiverFlush::Background)

@@ -6,9 +6,7 @@
 
 use std::time::Duration;
 
-use super::evidence::Evidence;
-use super::observed::Observed;
-use super::what_if::WhatIf;
+use super::observed::{Behind, Observed};
 use crate::network::shaper::{Outage, Outages};
 use crate::spec::{RunSpec, Setting};
 use crate::values::failure::Result;
@@ -18,7 +16,7 @@ use crate::values::units::Spelling;
 const DRIFT: f64 = 0.1;
 const MOST_DRIFT: Duration = Duration::from_secs(5);
 /// One more retry makes a figure at most this many times as long.
-const REACH: u32 = 3;
+const REACH: f64 = 3.0;
 /// No retry waits for more than two minutes, which is within the spread of a peak after a longer outage.
 const LONGEST_OUTAGE: Duration = Duration::from_mins(20);
 
@@ -26,35 +24,26 @@ fn longest_outage(run: &Observed) -> Option<Duration> {
     run.spec.story.outages.iter().map(|it| it.length).max()
 }
 
-/// Each time that has a target for its longest, with that target.
-fn times_and_targets(run: &Observed) -> impl Iterator<Item = (Duration, Duration)> {
-    let targets = run.targets();
-    let stall = run.longest_stall().zip(targets.max_commit_stall);
-    stall
-        .into_iter()
-        .chain(run.p99().zip(targets.max_commit_latency))
-}
-
 pub fn may_turn_the_verdict(run: &Observed) -> bool {
-    let is_near = |(seen, most)| seen * REACH > most && seen / REACH <= most;
-    let lag = run.peak_lag().zip(run.targets().max_lag);
-    let lag_is_near = lag.is_some_and(|(seen, most)| {
-        seen.times(REACH.into()).exceeds(most) && !seen.times(1.0 / f64::from(REACH)).exceeds(most)
-    });
+    let is_near = |(seen, most): (Behind, _)| {
+        seen.times(REACH).exceeds(most) && !seen.times(1.0 / REACH).exceeds(most)
+    };
     run.spec.is_modelled()
         && longest_outage(run).is_some_and(|it| it < LONGEST_OUTAGE)
-        && (lag_is_near || times_and_targets(run).any(is_near))
+        && run.all_bounded().any(is_near)
 }
 
 pub fn with_other_timing(run: &Observed) -> Result<RunSpec> {
-    let is_missed = run.misses_a_target() || times_and_targets(run).any(|(seen, most)| seen > most);
-    let moved = |Outage { start, length }| {
-        let drift = length.mul_f64(DRIFT).min(MOST_DRIFT);
-        let length = match is_missed {
-            true => length - drift,
-            false => length + drift,
+    let is_missed = run.misses_a_target();
+    let moved = |outage: Outage| {
+        let drift = outage.length.mul_f64(DRIFT).min(MOST_DRIFT);
+        let length = match run.spec.story.primary_lost {
+            // No retry gets through before the failover.
+            Some(lost) if lost <= outage.end() => outage.length,
+            _ if is_missed => outage.length - drift,
+            _ => outage.length + drift,
         };
-        Outage { start, length }
+        Outage { length, ..outage }
     };
     let topology = &run.spec.topology;
     topology
@@ -65,13 +54,8 @@ pub fn with_other_timing(run: &Observed) -> Result<RunSpec> {
         })
 }
 
-impl Evidence {
-    /// A time that an outage causes, had the retries come at other moments of that same outage.
-    pub(super) fn after_another_retry(
-        &self,
-        read: impl Fn(&Observed) -> Option<Duration>,
-    ) -> Option<Duration> {
-        let other = self.what_if(WhatIf::OtherRetry)?;
-        Some((read(other)? + longest_outage(&self.main)?).saturating_sub(longest_outage(other)?))
-    }
+/// A `time` that the `other` run's outage caused, had its retries come at those moments of the `main` run's outage.
+pub fn in_the_same_outage(time: Duration, other: &Observed, main: &Observed) -> Duration {
+    let length = |run| longest_outage(run).unwrap_or_default();
+    (time + length(main)).saturating_sub(length(other))
 }

@@ -7,7 +7,6 @@ use super::{Finding, against_a_target, and_its_target};
 use crate::answers::judge::evidence::Evidence;
 use crate::answers::judge::figure::Figure;
 use crate::answers::judge::load::LoadBalance;
-use crate::answers::judge::observed::Observed;
 use crate::answers::judge::waits;
 use crate::results::LoadVerdict;
 use crate::spec::Setting;
@@ -40,14 +39,9 @@ impl CommitLatency {
             _ if piles_up => (Seen::EverLonger, LoadVerdict::No),
             None => (Seen::NoCommit, LoadVerdict::Marginal),
             Some(p99) => {
-                let others = [
-                    evidence.under_another_load().and_then(|it| it.p99()),
-                    evidence.after_another_retry(Observed::p99),
-                ];
-                let mut others = others.into_iter().flatten();
-                let other = others.find(|&it| (it > most) != (p99 > most));
+                let other = evidence.across_the_target(Figure::CommitP99);
                 let spread = run.spread_of_peaks().max(SPREAD_OF_A_P99);
-                let again = other.unwrap_or(p99.mul_f64(spread));
+                let again = other.map_or(p99.mul_f64(spread), |it| it.1.time);
                 let part = run.measurement.worst_commits.as_ref();
                 let part = part.map(|part| Duration::from_secs_f64(part.seconds));
                 (

@@ -9,7 +9,8 @@ use crate::answers::judge::evidence::Evidence;
 use crate::answers::judge::figure::Figure;
 use crate::answers::judge::limits::crash::Downtime;
 use crate::answers::judge::limits::outage::Stall;
-use crate::answers::judge::observed::Observed;
+use crate::answers::judge::observed::{Behind, Observed};
+use crate::answers::judge::what_if::WhatIf;
 use crate::results::LoadVerdict;
 use crate::spec::Setting;
 use crate::values::units::Spelling;
@@ -19,8 +20,8 @@ pub struct CommitStall {
     length: Duration,
     /// The run ended first.
     is_unfinished: bool,
-    /// Its length if another retry is the first to get through, where that turns the verdict.
-    other: Option<Duration>,
+    /// Its length if the stream or its retries differ as much as their error allows, where that turns the verdict.
+    other: Option<(WhatIf, Behind)>,
     /// The crash or the outage that caused it, as a clause.
     event: Option<String>,
     most: Option<Duration>,
@@ -41,14 +42,11 @@ impl CommitStall {
     pub fn of(evidence: &Evidence) -> Option<Self> {
         let run = &evidence.main;
         let (length, targets) = (run.longest_stall()?, run.targets());
-        let turns = |&other: &Duration| {
-            (targets.max_commit_stall).is_some_and(|most| (other > most) != (length > most))
-        };
         let is_hidden = |&most: &Duration| length > most && run.p99().is_some_and(|it| it <= most);
         let stall = Self {
             length,
             is_unfinished: lasts_to_the_end(run),
-            other: (evidence.after_another_retry(Observed::longest_stall)).filter(turns),
+            other: evidence.across_the_target(Figure::Stall),
             event: match Downtime::behind_the_commits(run) {
                 Some(_) => Some("the primary crashed".to_owned()),
                 None => Stall::of(run).map(|stall| format!("{} went silent", stall.name)),
@@ -102,13 +100,15 @@ impl fmt::Display for CommitStall {
             (None, true) => f.write_str(" after the last had returned")?,
             (None, false) => {}
         }
-        if let Some((other, most)) = self.other.zip(self.most) {
+        if let Some(((kind, other), most)) = self.other.zip(self.most) {
+            let why = match kind {
+                WhatIf::OtherRetry => "The outage ends close to one of TCP's retries",
+                _ => "The load is close to what the stream carries",
+            };
+            let (other, most) = (words::time(other.time), most.spell());
             return write!(
                 f,
-                ". The outage ends close to one of TCP's retries, so it could as well be {}, and \
-                 the max_commit_stall is {}.",
-                words::time(other),
-                most.spell()
+                ". {why}, so it could as well be {other}, and the max_commit_stall is {most}."
             );
         }
         match (self.most.filter(|_| self.is_too_long()), self.hidden_from) {

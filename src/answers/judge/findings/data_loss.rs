@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Finding, against_a_target, and_its_target};
+use super::{Finding, against_a_target, and_its_target, within_the_error};
 use crate::answers::judge::evidence::Evidence;
 use crate::answers::judge::failover;
 use crate::answers::judge::figure::Figure;
@@ -14,6 +14,8 @@ use crate::values::words;
 
 pub struct DataLoss {
     lost: Behind,
+    /// The loss if the stream or its retries differ as much as their error allows, where that turns the verdict.
+    other: Option<Behind>,
     is_worst: bool,
     grows_without_end: bool,
     target: LagTarget,
@@ -30,19 +32,18 @@ impl DataLoss {
         let failover = run.failover_for(Setting::MaxDataLoss)?;
         let grows_without_end = failover.grows_without_end;
         let is_missed = grows_without_end || lost.exceeds(target);
-        let other = evidence.under_another_load().and_then(|it| it.data_loss());
-        let other = other.filter(|it| it.exceeds(target) != is_missed);
+        let other = evidence.across_the_target(Figure::DataLoss).map(|it| it.1);
         let again = other.unwrap_or(lost.times(failover::spread_of_the_loss(evidence)));
         let needs_synchronous_commits = target.is_zero() && !run.spec.has_synchronous_commits();
-        let is_luck = needs_synchronous_commits;
         Some(Self {
             lost,
+            other: other.filter(|_| !grows_without_end),
             is_worst: failover.is_worst,
             grows_without_end,
             target,
             verdict: against_a_target(
                 is_missed,
-                is_luck || grows_without_end || again.exceeds(target),
+                needs_synchronous_commits || grows_without_end || again.exceeds(target),
             ),
             needs_synchronous_commits,
             is_only_the_last_round_trip: failover::was_on_its_way(run, lost),
@@ -83,6 +84,9 @@ impl fmt::Display for DataLoss {
         }
         let most = self.target.spell();
         f.write_str(&and_its_target(self.verdict, Setting::MaxDataLoss, &most))?;
+        if let Some(other) = self.other {
+            f.write_str(&within_the_error(other))?;
+        }
         if self.needs_synchronous_commits {
             f.write_str(" Only synchronous commits are sure to survive.")?;
         }

@@ -4,8 +4,8 @@ use std::fmt;
 use std::time::Duration;
 
 use super::{Finding, against_a_target, and_its_target};
+use crate::answers::judge::evidence::Evidence;
 use crate::answers::judge::figure::Figure;
-use crate::answers::judge::observed::Observed;
 use crate::results::LoadVerdict;
 use crate::spec::Setting;
 use crate::values::units::Spelling;
@@ -19,15 +19,18 @@ pub struct FailoverTime {
 }
 
 impl FailoverTime {
-    pub fn of(run: &Observed) -> Option<Self> {
+    pub fn of(evidence: &Evidence) -> Option<Self> {
+        let run = &evidence.main;
         let most = run.targets().max_failover_time?;
         let failover = run.failover_for(Setting::MaxFailoverTime)?;
-        let time = Duration::try_from_secs_f64(failover.writable_after_seconds).ok()?;
+        let time = run.promotion_time()?;
+        let other = evidence.across_the_target(Figure::Promotion);
+        let again = other.map_or(time.mul_f64(run.spread_of_peaks()), |it| it.1.time);
         Some(Self {
             time,
             is_worst: failover.is_worst,
             most,
-            verdict: against_a_target(time > most, time.mul_f64(run.spread_of_peaks()) > most),
+            verdict: against_a_target(time > most, again > most),
         })
     }
 }

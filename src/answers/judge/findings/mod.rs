@@ -16,6 +16,7 @@ use std::fmt::Display;
 use super::evidence::Evidence;
 use super::figure::Figure;
 use super::load::LoadBalance;
+use super::observed::Behind;
 use crate::results::LoadVerdict::{Marginal, No, Yes};
 use crate::results::{Answer, Limit, LoadVerdict, TargetOutcome};
 use crate::spec::Setting;
@@ -74,7 +75,7 @@ impl Findings {
             boxed(for_commits.and_then(|it| CommitLatency::of(it, load, commits_pile_up))),
             boxed(PeakLag::of(evidence, load)),
             boxed(DataLoss::of(evidence)),
-            boxed(FailoverTime::of(main)),
+            boxed(FailoverTime::of(evidence)),
         ];
         // A run that ended with the primary has met no target.
         let rest = all.into_iter().flatten();
@@ -166,6 +167,10 @@ fn against_a_target(is_missed: bool, other_is_missed: bool) -> LoadVerdict {
         (false, false) => Yes,
         _ => Marginal,
     }
+}
+
+fn within_the_error(other: Behind) -> String {
+    format!(" Within the model's error it could be {other}.")
 }
 
 /// Completes a sentence about a figure.

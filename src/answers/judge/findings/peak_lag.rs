@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Finding, against_a_target, and_its_target};
+use super::{Finding, against_a_target, and_its_target, within_the_error};
 use crate::answers::judge::evidence::Evidence;
 use crate::answers::judge::figure::Figure;
 use crate::answers::judge::load::LoadBalance;
@@ -62,13 +62,7 @@ impl PeakLag {
             }
             (Some(peak), Some(target)) => {
                 let is_missed = peak.exceeds(target);
-                let retried = evidence.after_another_retry(|it| Some(it.peak_lag()?.time));
-                let others = [
-                    evidence.under_another_load().and_then(|it| it.peak_lag()),
-                    retried.map(|time| peak.lasting(time)),
-                ];
-                let mut others = others.into_iter().flatten();
-                finding.other = others.find(|it| it.exceeds(target) != is_missed);
+                finding.other = evidence.across_the_target(Figure::Lag).map(|it| it.1);
                 let usual = peak.time.mul_f64(run.spread_of_the_lag()) + SCHEDULING;
                 let again = finding.other.unwrap_or(peak.lasting(usual));
                 finding.verdict = against_a_target(is_missed, again.exceeds(target));
@@ -112,7 +106,7 @@ impl fmt::Display for PeakLag {
             None => f.write_str(".")?,
         }
         if let Some(other) = self.other {
-            write!(f, " Within the model's error it could be {other}.")?;
+            f.write_str(&within_the_error(other))?;
         }
         let Some(time) = self.catch_up.map(words::time) else {
             return Ok(());
