@@ -3,8 +3,7 @@
 use super::text::{capitalised, listed, sentence};
 use crate::answers::analysis::Study;
 use crate::results::setup::Setup;
-use crate::spec::{STANDBY_KEY, Setting};
-use crate::values::units::{RateLimit, Spelling};
+use crate::spec::Setting;
 
 pub fn assumptions(study: &Study) -> Option<String> {
     let setups = study.cells.iter().map(|cell| &cell.setup);
@@ -15,22 +14,12 @@ pub fn assumptions(study: &Study) -> Option<String> {
 
 /// Names the costs that all these set-ups leave out. Each can turn a yes into a no.
 fn left_out(setups: &[&Setup]) -> Option<String> {
-    let is_default = |setting: Setting| {
-        let default = setting.declaration().default;
-        setups
-            .iter()
-            .all(|setup| setup.values(setting).all(|value| value == default))
-    };
+    let is_default = |setting| !setups.iter().any(|setup| setup.has_anywhere(setting));
     let is_simulated = is_default(Setting::Postgres);
     let has_no_workload = is_default(Setting::Workload);
     let is_long_link = setups.iter().all(|setup| !setup.is_local());
-    let is_cluster = setups
-        .iter()
-        .any(|setup| !setup.get(STANDBY_KEY).is_empty());
-    let unlimited = RateLimit::Unlimited.spell();
-    let has_no_bandwidth = setups
-        .iter()
-        .all(|setup| setup.value(Setting::Bandwidth) == unlimited);
+    let is_cluster = setups.iter().any(|setup| setup.has_named_standbys());
+    let has_no_bandwidth = setups.iter().all(|setup| setup.has_unlimited_bandwidth());
     let costs = [
         (
             is_long_link && has_no_bandwidth,

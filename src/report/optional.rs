@@ -3,7 +3,6 @@
 use super::text::{mib, milliseconds, number, ratio, seconds, size};
 use crate::answers::analysis::{Cell, Study, figure_of};
 use crate::results::{Limit, RunResult, SynchronousCommits};
-use crate::spec::Setting;
 use crate::values::metric::Metric;
 use crate::values::stats::Sample;
 
@@ -107,7 +106,7 @@ fn is_set(cell: &Cell, name: &str) -> bool {
 
 /// Every measured run has a CPU cost, which would crowd a table where the link is what counts.
 fn cpu_counts(cell: &Cell) -> bool {
-    let is_notable = cell.setup.value(Setting::Bandwidth) == "unlimited"
+    let is_notable = cell.setup.has_unlimited_bandwidth()
         || cell.limit() == Some(Limit::Cpu)
         || is_set(cell, "tls")
         || is_set(cell, "compression");

@@ -6,9 +6,10 @@ use super::recipe;
 use super::servers::{builds, describe_build};
 use super::text::{capitalised, count};
 use crate::answers::analysis::{Cell, Study};
+use crate::network::link::LinkKind;
 use crate::results::Host;
 use crate::results::setup::{Setup, distinct};
-use crate::spec::Setting;
+use crate::spec::{Setting, StoredSettings};
 
 /// The scenario's own words. Merged studies have none unless they agree.
 pub fn add_heading(document: &mut Document, study: &Study) {
@@ -110,11 +111,13 @@ fn what_ran(setup: &Setup) -> String {
         (true, false) => "The server is a real PostgreSQL, and walsim is its client.",
         (false, _) => "Both ends are simulated: no PostgreSQL ran.",
     };
-    let link = match setup.value(Setting::Link) {
-        "model" => "TCP and the link are modelled, not measured: no packet was sent.",
-        "unix" => "They talk over a real Unix socket.",
-        "loopback" => "They talk over the kernel's real TCP, on loopback.",
-        "netem" => "They talk over the kernel's real TCP, and netem emulates the link.",
+    let link = match setup.link() {
+        Some(LinkKind::Model) => "TCP and the link are modelled, not measured: no packet was sent.",
+        Some(LinkKind::Unix) => "They talk over a real Unix socket.",
+        Some(LinkKind::Loopback) => "They talk over the kernel's real TCP, on loopback.",
+        Some(LinkKind::Netem) => {
+            "They talk over the kernel's real TCP, and netem emulates the link."
+        }
         _ => "They talk over the kernel's real TCP, and walsim emulates the link.",
     };
     format!("{ends} {link}")

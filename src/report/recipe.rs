@@ -5,7 +5,7 @@ use crate::answers::analysis::Study;
 use crate::lab::sweep::{BUILT_IN, scenario_of};
 use crate::results::pasted::recipe_words;
 use crate::results::setup::{distinct, flag_words};
-use crate::spec::{Choices, Setting, SettingsFile, VARIANT_KEY};
+use crate::spec::{Choices, Setting, SettingsFile, StoredSettings, VARIANT_KEY};
 use crate::values::words::list;
 
 /// Linux refuses an argument of 128KiB.
@@ -109,7 +109,7 @@ fn with_own_files(study: &Study, step: &str) -> String {
         study
             .cells
             .iter()
-            .any(|cell| is_file(*setting, cell.setup.value(*setting)))
+            .any(|cell| is_file(*setting, cell.setup.text(*setting)))
     };
     let settings = [
         Setting::Postgres,

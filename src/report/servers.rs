@@ -7,7 +7,7 @@ use super::text::{mib, number, size};
 use crate::answers::analysis::{Cell, Study};
 use crate::results::setup::distinct;
 use crate::results::{Build, CatchUp, RunResult, WaitEvents};
-use crate::spec::Setting;
+use crate::spec::{Setting, StoredSettings};
 use crate::values::units::{Size, Spelling};
 use crate::values::words::{self, percent};
 
@@ -200,7 +200,7 @@ pub fn builds<'a>(study: &'a Study) -> Vec<(&'a str, &'a Build)> {
             .iter()
             .filter_map(|run| run.host.postgres_build.as_deref())
         {
-            let found = (cell.setup.value(Setting::Postgres), build);
+            let found = (cell.setup.text(Setting::Postgres), build);
             if !builds.contains(&found) {
                 builds.push(found);
             }

@@ -5,14 +5,15 @@ use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use super::{RunResult, SharedTexts};
+use crate::network::link::LinkKind;
 use crate::network::shaper::Profile;
 use crate::replication::primary::WalRate;
 use crate::spec::{
-    DECLARATIONS, Declaration, Kind, STANDBY_KEY, STEADY_DURATION, Scope, Setting, Story,
-    VARIANT_KEY, split_key,
+    DECLARATIONS, Declaration, Kind, STANDBY_KEY, STEADY_DURATION, Scope, Setting, StoredSettings,
+    Story, VARIANT_KEY, split_key,
 };
 use crate::values::failure::{Failure, Result};
-use crate::values::units::Spelling;
+use crate::values::units::{OrAuto, RateLimit, Spelling};
 
 /// A run's settings but for its seed.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,22 +60,38 @@ impl Setup {
         &self.0
     }
 
-    pub fn value(&self, setting: Setting) -> &str {
-        self.get(setting.name())
-    }
-
     /// For a name taken from a results file. It is empty where only a newer walsim's runs have that setting.
     pub fn get(&self, name: &str) -> &str {
         self.0.get(name).map_or("", String::as_str)
     }
 
     pub fn is_local(&self) -> bool {
-        matches!(self.value(Setting::Link), "loopback" | "unix")
+        matches!(self.link(), Some(LinkKind::Loopback | LinkKind::Unix))
+    }
+
+    pub fn is_modelled(&self) -> bool {
+        self.link() == Some(LinkKind::Model)
+    }
+
+    pub fn has_named_standbys(&self) -> bool {
+        !self.get(STANDBY_KEY).is_empty()
+    }
+
+    pub fn has_unlimited_bandwidth(&self) -> bool {
+        self.bandwidth() == Some(RateLimit::Unlimited)
+    }
+
+    /// A volume or real WAL ends the run, and no duration.
+    pub fn is_untimed(&self) -> bool {
+        self.duration() == Some(OrAuto::Given(None))
     }
 
     /// Whether the setting is worth showing even at its default. Named standbys may each have their own.
     pub fn describes_the_link(&self, name: &str) -> bool {
-        matches!(name, "rtt" | "bandwidth") && !self.is_local() && self.0.get(STANDBY_KEY).is_none()
+        let setting = declaration(name).map(|it| it.setting);
+        matches!(setting, Some(Setting::Rtt | Setting::Bandwidth))
+            && !self.is_local()
+            && !self.has_named_standbys()
     }
 
     /// Its value at the top, and then that of each standby which has its own.
@@ -82,9 +99,14 @@ impl Setup {
         let own = self.0.iter().filter(
             move |(key, _)| matches!(split_key(key), (Some(_), name) if name == setting.name()),
         );
-        [self.value(setting)]
+        [self.text(setting)]
             .into_iter()
             .chain(own.map(|(_, value)| value.as_str()))
+    }
+
+    /// Whether a setting is off its default, at the top or for any standby.
+    pub fn has_anywhere(&self, setting: Setting) -> bool {
+        (self.values(setting)).any(|value| value != setting.declaration().default)
     }
 
     pub fn streams_wal(&self) -> bool {
@@ -101,45 +123,41 @@ impl Setup {
         let Some(declared) = declaration(name) else {
             return false;
         };
-        let value = self.get(name);
-        let profile = || {
-            Option::<Profile>::parse(self.value(Setting::Profile))
-                .ok()
-                .flatten()
-        };
+        let profile = || self.profile().flatten();
         let bandwidths = || profile().and_then(Profile::bandwidths);
-        let of_the_profile = match declared.setting {
-            Setting::Rtt | Setting::Bandwidth | Setting::ReturnBandwidth if self.is_local() => {
-                return true;
-            }
-            Setting::Rtt => profile().map(|profile| profile.rtt().spell()),
-            Setting::Bandwidth => bandwidths().map(|(forward, _)| forward.spell()),
-            Setting::ReturnBandwidth => bandwidths().map(|(_, back)| back.spell()),
-            _ => None,
-        };
-        match (declared.setting, of_the_profile) {
-            (_, Some(implied)) => value == implied,
-            (Setting::ReturnBandwidth, _) => {
-                value == "auto" || value == self.value(Setting::Bandwidth)
-            }
-            (Setting::Duration, _) if value == "none" => true,
-            (Setting::Duration, _) if value == STEADY_DURATION.spell() => self.is_steady(),
-            _ => declared.default == value,
+        let is_default = self.get(name) == declared.default;
+        match declared.setting {
+            Setting::Rtt | Setting::Bandwidth | Setting::ReturnBandwidth if self.is_local() => true,
+            Setting::Rtt => profile().map_or(is_default, |it| self.rtt() == Some(it.rtt())),
+            Setting::Bandwidth => bandwidths().map_or(is_default, |(forward, _)| {
+                self.bandwidth() == Some(RateLimit::At(forward))
+            }),
+            Setting::ReturnBandwidth => match bandwidths() {
+                Some((_, back)) => {
+                    self.return_bandwidth() == Some(OrAuto::Given(RateLimit::At(back)))
+                }
+                None => {
+                    is_default || self.return_bandwidth() == self.bandwidth().map(OrAuto::Given)
+                }
+            },
+            Setting::Duration => match self.duration() {
+                Some(OrAuto::Given(Some(time))) => time == STEADY_DURATION && self.is_steady(),
+                other => other.is_some(),
+            },
+            _ => is_default,
         }
     }
 
     /// Whether `duration = auto` stands for the usual 10 s here.
     fn is_steady(&self) -> bool {
-        let wal_rate = WalRate::parse(self.value(Setting::WalRate)).ok();
-        let no_loss = Setting::Loss.declaration().default;
         let is_event = |it: &&Declaration| it.kind == Kind::Events;
-        let has_events = (DECLARATIONS.iter().filter(is_event))
-            .any(|it| self.values(it.setting).any(|value| value != it.default));
+        let has_events =
+            (DECLARATIONS.iter().filter(is_event)).any(|it| self.has_anywhere(it.setting));
         let story = Story {
-            period: wal_rate.and_then(|rate| rate.varies_over()),
-            waits_for_losses: self.value(Setting::Link) == "model"
+            period: self.wal_rate().and_then(|rate| rate.varies_over()),
+            waits_for_losses: self.is_modelled()
                 && (self.has(Setting::WalRate) || self.has(Setting::Clients) || !has_events)
-                && self.values(Setting::Loss).any(|loss| loss != no_loss),
+                && self.has_anywhere(Setting::Loss),
             ..Story::default()
         };
         story.usual_duration() == STEADY_DURATION
@@ -148,8 +166,12 @@ impl Setup {
     /// The TCP settings that differ, if at all, only because a Unix socket has no use for them. Loopback
     /// may have taken them from its host.
     pub fn fixed_over_tcp(setups: &[&Self]) -> Vec<&'static str> {
-        use Setting::{Congestion, Link, TcpRmem, TcpSlowStartAfterIdle, TcpWmem};
-        let over_tcp = || setups.iter().filter(|setup| setup.value(Link) != "unix");
+        use Setting::{Congestion, TcpRmem, TcpSlowStartAfterIdle, TcpWmem};
+        let over_tcp = || {
+            setups
+                .iter()
+                .filter(|setup| setup.link() != Some(LinkKind::Unix))
+        };
         [Congestion, TcpWmem, TcpRmem, TcpSlowStartAfterIdle]
             .map(Setting::name)
             .into_iter()
@@ -187,6 +209,12 @@ impl Setup {
             firsts.push(firsts.get(first).copied().unwrap_or(index));
         }
         firsts
+    }
+}
+
+impl StoredSettings for Setup {
+    fn text(&self, setting: Setting) -> &str {
+        self.get(setting.name())
     }
 }
 
@@ -245,9 +273,10 @@ pub fn shown<'a>(name: &str, value: &'a str) -> Cow<'a, str> {
 pub fn choose_compare<'a>(asked: Option<&'a str>, varied: &[&'a str]) -> Result<Option<&'a str>> {
     let fold = |name: &str| name.to_ascii_lowercase().replace('-', "_");
     let known = asked.and_then(|asked| varied.iter().find(|name| fold(name) == fold(asked)));
+    let chunk_size = Setting::MaxWalSend.name();
     match asked {
         None if varied.contains(&VARIANT_KEY) => Ok(Some(VARIANT_KEY)),
-        None if varied.contains(&"max_wal_send") => Ok(Some("max_wal_send")),
+        None if varied.contains(&chunk_size) => Ok(Some(chunk_size)),
         None => Ok(varied.first().copied()),
         Some("seed") => Err(Failure::input(
             "cannot compare along seed: runs that differ only in it are repeats of one cell",

@@ -53,6 +53,13 @@ macro_rules! settings {
             access: <$type as Value>::KIND.checked(&[$(Access::$access)?]),
         },)+)+];
 
+        /// Settings that were stored as text. A value that only a newer walsim knows reads as `None`.
+        #[allow(dead_code, reason = "every setting gets a method")]
+        pub trait StoredSettings {
+            fn text(&self, setting: Setting) -> &str;
+            $($(fn $name(&self) -> Option<$type> { Spelling::parse(self.text(Setting::$variant)).ok() })+)+
+        }
+
         impl Default for Settings {
             fn default() -> Self {
                 Self { $($($name: Spelling::parse($default).expect("a test parses every default"),)+)+ named: NamedStandbys::default() }

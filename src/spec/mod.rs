@@ -36,7 +36,7 @@ use std::collections::BTreeMap;
 pub use access::acts_of_a_file;
 pub use choices::{Choices, Given};
 pub use cluster::{PRIMARY_NAME, STANDBY_KEY, split_key, standby_key};
-pub use declared::{DECLARATIONS, Setting, Settings};
+pub use declared::{DECLARATIONS, Setting, Settings, StoredSettings};
 pub use failover::FailoverSpec;
 pub use file::{SettingsFile, read_utf8};
 pub use kind::Kind;

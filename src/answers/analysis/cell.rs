@@ -90,12 +90,12 @@ impl<'a> Cell<'a> {
     }
 
     pub fn is_modelled(&self) -> bool {
-        is_modelled(&self.setup)
+        self.setup.is_modelled()
     }
 
     /// Whether any of its standbys has another value than the default.
     pub(super) fn sets(&self, setting: Setting) -> bool {
-        sets(&self.setup, setting)
+        self.setup.has_anywhere(setting)
     }
 
     /// Under a live load: the worst answer of its runs, but only `marginal` if another run said yes.
@@ -237,19 +237,11 @@ fn warnings_of(run: &RunResult) -> impl Iterator<Item = CellWarning> {
     })
 }
 
-fn is_modelled(setup: &Setup) -> bool {
-    setup.value(Setting::Link) == "model"
-}
-
-fn sets(setup: &Setup, setting: Setting) -> bool {
-    (setup.values(setting)).any(|value| value != setting.declaration().default)
-}
-
 fn origin(setup: &Setup, runs: &[&RunResult], metric: Metric) -> Origin {
-    if !is_modelled(setup) {
+    if !setup.is_modelled() {
         return Origin::Measured;
     }
-    let unstated = if sets(setup, Setting::Loss) {
+    let unstated = if setup.has_anywhere(Setting::Loss) {
         MODEL_ERROR_WITH_LOSS
     } else {
         MODEL_ERROR

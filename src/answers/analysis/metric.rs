@@ -2,9 +2,8 @@
 
 use crate::results::setup::Setup;
 use crate::results::{RunResult, StandbyResult};
-use crate::spec::{ServerSettings, Setting};
+use crate::spec::{ServerSettings, Setting, StoredSettings};
 use crate::values::metric::Metric;
-use crate::values::units::Spelling;
 
 pub const METRICS: [Metric; 8] = [
     Metric::Throughput,
@@ -70,9 +69,7 @@ fn catches_up(setup: &Setup) -> bool {
 
 /// The settings that may change how much WAL a transaction writes.
 fn conf_for_the_wal(setup: &Setup) -> Option<ServerSettings> {
-    ServerSettings::parse(setup.value(Setting::PostgresConf))
-        .ok()
-        .map(|conf| conf.for_the_wal())
+    setup.postgres_conf().map(|conf| conf.for_the_wal())
 }
 
 /// What a set-up lacks for its runs to have the metric.
@@ -86,9 +83,7 @@ pub fn needed_for(metric: Metric, setup: &Setup) -> Option<&'static str> {
         }
         Metric::Lag if !is_live(setup) => Some("a wal_rate or clients"),
         Metric::Replay if !setup.streams_wal() => Some("a stream of WAL"),
-        Metric::Cpu | Metric::SenderCpu if setup.value(Setting::Link) == "model" => {
-            Some("a measured link")
-        }
+        Metric::Cpu | Metric::SenderCpu if setup.is_modelled() => Some("a measured link"),
         _ => None,
     }
 }

@@ -9,10 +9,11 @@ use crate::results::RunResult;
 use crate::results::file::Loaded;
 use crate::results::setup::{Setup, Spellings, declaration, distinct, set_by_variants};
 use crate::spec::{
-    Choices, DECLARATIONS, STANDBY_KEY, Setting, SettingsFile, VARIANT_KEY, Variant, split_key,
+    Choices, DECLARATIONS, STANDBY_KEY, Setting, SettingsFile, StoredSettings, VARIANT_KEY,
+    Variant, split_key,
 };
 use crate::values::failure::{Context, Failure, Result};
-use crate::values::units::BadValue;
+use crate::values::units::{BadValue, OrAuto};
 
 /// No TOML starts with a brace. A pipe is never looked into, since it can be read only once.
 pub fn is_results_file(path: &Path) -> bool {
@@ -159,17 +160,14 @@ fn merged_along<'a>(key: &str, grids: Vec<Grid<'a>>) -> Vec<Grid<'a>> {
 
 /// A value that only follows from the others is left out, so that it follows a flag that changes them.
 fn is_chosen(setup: &Setup, key: &str) -> bool {
-    let value = setup.get(key);
     match declaration(key).map(|declared| declared.setting) {
         // In each of these cases, leaving the setting out would not give its default.
-        Some(Setting::Duration) if setup.has(Setting::WalDir) => value != "none",
+        Some(Setting::Duration) if setup.has(Setting::WalDir) => !setup.is_untimed(),
         Some(Setting::SynchronousCommit) if setup.has(Setting::SynchronousStandbyNames) => true,
-        Some(Setting::ReturnBandwidth)
-            if !setup.get(STANDBY_KEY).is_empty() && !setup.is_local() =>
-        {
-            value != "auto"
+        Some(Setting::ReturnBandwidth) if setup.has_named_standbys() && !setup.is_local() => {
+            setup.return_bandwidth() != Some(OrAuto::Auto)
         }
-        _ => !value.is_empty() && !setup.is_implied(key),
+        _ => !setup.get(key).is_empty() && !setup.is_implied(key),
     }
 }
 

@@ -1,6 +1,6 @@
 //! The largest gain and the largest loss, each laid over its baseline for a few round trips.
 
-use super::difference;
+use super::difference::{self, LEAST_SYNCING};
 use super::ranking::at_group;
 use crate::answers::analysis::{Cell, Study, figure_of};
 use crate::lab::run::close_up_of;
@@ -14,8 +14,6 @@ use crate::values::stats::Verdict;
 
 /// A window or the send buffer gets a panel if it held either run back for this share of the time.
 const HELD_OFTEN: f64 = 0.2;
-/// Shorter fsyncs would only stripe the chart.
-const MUCH_SYNCING: f64 = 0.1;
 const NEARLY_ALL: f64 = 0.95;
 /// Each takes two replays.
 const MOST_OTHER_VARIANTS: usize = 6;
@@ -167,7 +165,7 @@ fn chart(title: String, runs: [(&str, &CloseUp); 2]) -> Chart {
         by_buffer.then_some(wakes),
     ];
     // Fsyncs act on the stream through the receive window.
-    let syncing = (runs.iter()).filter(|it| by_receiver && it.1.syncing >= MUCH_SYNCING);
+    let syncing = (runs.iter()).filter(|it| by_receiver && it.1.syncing >= LEAST_SYNCING);
     let fsyncs = syncing.flat_map(|(name, run)| {
         run.excerpt.fsyncs_ms.iter().map(move |&(from, to)| Event {
             label: format!("fsync with {name}"),

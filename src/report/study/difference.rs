@@ -13,7 +13,7 @@ const NOTABLE: f64 = 1.25;
 /// A sender that is held back keeps its buffer at least two thirds full. One with less is waiting for something else.
 const WELL_FILLED: f64 = 0.5;
 /// Fsyncs that take less of the time do not shut a window.
-const LEAST_SYNCING: f64 = 0.1;
+pub const LEAST_SYNCING: f64 = 0.1;
 
 /// One figure of both runs, with its clause.
 struct Figure {

@@ -3,7 +3,6 @@
 use crate::answers::analysis::{Cell, Origin, Study};
 use crate::report::text::count;
 use crate::results::{Limit, LoadVerdict};
-use crate::spec::Setting;
 use crate::values::metric::Metric;
 use crate::values::stats::Verdict;
 
@@ -133,9 +132,8 @@ fn pairs_would_help(study: &Study) -> Option<String> {
             && cell.limit() == Some(Limit::Cpu)
             && !cell.is_sliced()
     })?;
-    let can_be_cut = noisy.setup.is_local()
-        && noisy.verdict().is_none()
-        && noisy.setup.value(Setting::Duration) != "none";
+    let can_be_cut =
+        noisy.setup.is_local() && noisy.verdict().is_none() && !noisy.setup.is_untimed();
     let flags = if can_be_cut {
         "--slices 10"
     } else {
