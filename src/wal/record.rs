@@ -94,6 +94,12 @@ impl RecordHeader {
         u32::from_ne_bytes(field(&self.0, 20))
     }
 
+    /// Whether the stored CRC is that of `body` and this header.
+    #[inline]
+    pub fn fits(&self, body: &[u8]) -> bool {
+        crc::of_record(body, field(&self.0, 0)) == self.stored_crc()
+    }
+
     #[inline]
     pub fn computed_crc(&self, body_crc: u32) -> u32 {
         crc::append_header(body_crc, field(&self.0, 0))

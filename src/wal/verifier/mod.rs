@@ -415,9 +415,7 @@ impl Verifier {
             let (whole, rest) = bytes.split_at(padded);
             let last_word = u64::from_le_bytes(super::field(whole, padded - ALIGNMENT));
             let padding = last_word & !(u64::MAX >> (8 * (padded - length)));
-            if padding != 0
-                || header.computed_crc(crc::of(&whole[HEADER..length])) != header.stored_crc()
-            {
+            if padding != 0 || !header.fits(&whole[HEADER..length]) {
                 break;
             }
             let end = Lsn(at.0 + padded as u64);
