@@ -272,7 +272,7 @@ fn plan(args: &Args, kind: LinkKind) -> Vec<(Trial, &'static str)> {
     plan.retain(|(trial, _)| args.only.is_empty() || args.only.contains(trial));
     // netem keeps its packets in the kernel's memory, which the trial cannot see.
     plan.retain(|&(trial, _)| trial != Trial::Memory || kind == LinkKind::Tun);
-    plan.sort_by_key(|&(trial, _)| trial as u8);
+    tiny_sort::stable::sort_by_key(&mut plan, |&(trial, _)| trial as u8);
     plan
 }
 

@@ -179,7 +179,7 @@ impl<S: Scoped> clap::FromArgMatches for SettingFlags<S> {
         let mut given: Vec<_> = Self::declarations()
             .filter_map(|setting| Some((matches.index_of(setting.name)?, setting)))
             .collect();
-        given.sort_by_key(|&(index, _)| index);
+        tiny_sort::stable::sort_by_key(&mut given, |&(index, _)| index);
         let mut choices = Choices::default();
         for (_, setting) in given {
             for text in matches

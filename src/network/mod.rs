@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cli")]
 pub mod link;
+mod per_node;
 pub mod shaper;
 mod socket_options;
 #[cfg(feature = "cli")]
@@ -11,3 +12,5 @@ pub mod topology;
 mod warning;
 
 pub use warning::LinkWarning;
+
+pub use per_node::PerNode;

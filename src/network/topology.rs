@@ -251,7 +251,7 @@ impl Topology {
     /// All standbys, each after the one that it streams from.
     pub fn upstreams_first(&self) -> Vec<NodeId> {
         let mut standbys: Vec<_> = self.standbys().collect();
-        standbys.sort_by_key(|&id| self.path(id).count());
+        tiny_sort::stable::sort_by_key(&mut standbys, |&id| self.path(id).count());
         standbys
     }
 

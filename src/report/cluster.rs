@@ -40,7 +40,9 @@ impl<'a> ClusterSection<'a> {
             .map(|it| it.deciding_standby.as_str());
         let mut worst: Vec<_> = self.standbys.iter().collect();
         if worst.len() > MOST {
-            worst.sort_by_key(|it| Reverse((it.verdict, Some(it.name) == deciding)));
+            tiny_sort::stable::sort_by_key(&mut worst, |it| {
+                Reverse((it.verdict, Some(it.name) == deciding))
+            });
         }
         let others = worst.split_off(worst.len().min(MOST)).len();
         document.table(self.table(&worst, false));

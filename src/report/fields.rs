@@ -48,7 +48,7 @@ pub fn objects() -> Vec<(String, &'static [Field])> {
 pub fn manual() -> String {
     let mut objects = objects();
     let command = |path: &str| RESULTS.iter().position(|it| path.starts_with(it.0));
-    objects.sort_by_key(|(path, _)| (command(path), path.clone()));
+    tiny_sort::stable::sort_by_key(&mut objects, |(path, _)| (command(path), path.clone()));
     let mut page = String::new();
     for (path, fields) in &objects {
         let mut items: Vec<(Vec<String>, &str)> = Vec::new();

@@ -141,7 +141,7 @@ pub fn wait_events(kinds: &WaitEvents) -> Vec<String> {
             .iter()
             .filter(|&(_, &share)| share >= LEAST_SHARE)
             .collect();
-        events.sort_by(|a, b| b.1.total_cmp(a.1));
+        tiny_sort::stable::sort_by(&mut events, |a, b| b.1.total_cmp(a.1));
         let events: Vec<_> = events
             .iter()
             .map(|&(event, &share)| format!("{event} {}", percent(share)))

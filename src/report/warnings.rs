@@ -72,7 +72,9 @@ fn warnings(study: &Study) -> Vec<String> {
         }
     }
     // A failure must not be among those that are left out, nor what touches most cells.
-    groups.sort_by_key(|it| (it.cells[0].failed_count() == 0, Reverse(it.cells.len())));
+    tiny_sort::stable::sort_by_key(&mut groups, |it| {
+        (it.cells[0].failed_count() == 0, Reverse(it.cells.len()))
+    });
     let mut lines: Vec<_> = groups
         .iter()
         .take(MOST_WARNINGS)

@@ -51,7 +51,8 @@ pub struct Parser {
 impl Parser {
     pub fn parse(&mut self, line: &[u8]) -> Result<RunResult> {
         // A line as walsim wrote it needs no mending, and is read several times faster this way.
-        let as_written = serde_json::from_slice(line).ok().filter(|run: &RunResult| {
+        let text = str::from_utf8(line).unwrap_or_default();
+        let as_written = serde_json::from_str(text).ok().filter(|run: &RunResult| {
             line.starts_with(LINE_START)
                 && run.format == FORMAT
                 && run.settings.keys().next().is_some()
@@ -129,7 +130,12 @@ fn parse_mending(line: &[u8]) -> Result<RunResult> {
         format_1::migrate(&mut run);
     }
     forget_unknown_words(&mut run);
-    serde_json::from_value(run).or_refuse("a field has the wrong type")
+    // Reading the value itself would compile a second parser for every part of a result.
+    let read = serde_json::from_str(&run.to_string()).map_err(|error| {
+        let place = format!(" at line {} column {}", error.line(), error.column());
+        error.to_string().replace(&place, "")
+    });
+    read.or_refuse("a field has the wrong type")
 }
 
 /// A newer walsim may know more words. Each is read as the one that claims least, and an event of an unknown kind

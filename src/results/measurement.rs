@@ -141,7 +141,7 @@ impl Measurement {
     pub fn events(&self) -> Vec<Event> {
         let of_streams = self.streams.iter().flat_map(|stream| &stream.events);
         let mut events: Vec<_> = of_streams.cloned().collect();
-        events.sort_by(|a, b| a.at_seconds.total_cmp(&b.at_seconds));
+        tiny_sort::stable::sort_by(&mut events, |a, b| a.at_seconds.total_cmp(&b.at_seconds));
         // Every stream has those of the primary.
         events.dedup();
         events

@@ -96,7 +96,8 @@ impl Setup {
 
     /// Its value at the top, and then that of each standby which has its own.
     pub fn values(&self, setting: Setting) -> impl Iterator<Item = &str> {
-        let own = self.0.iter().filter(
+        let all = self.has_named_standbys().then(|| self.0.iter());
+        let own = all.into_iter().flatten().filter(
             move |(key, _)| matches!(split_key(key), (Some(_), name) if name == setting.name()),
         );
         [self.text(setting)]

@@ -58,7 +58,7 @@ impl SettingsFile {
 
     fn from_table(table: &DeTable, scope: Scope, line_of: &dyn Fn(usize) -> usize) -> Result<Self> {
         let mut entries: Vec<_> = table.iter().collect();
-        entries.sort_by_key(|(key, _)| key.span().start);
+        tiny_sort::stable::sort_by_key(&mut entries, |(key, _)| key.span().start);
         let mut file = Self::default();
         for (key, value) in entries {
             let line = format!("line {}", line_of(key.span().start));

@@ -1,6 +1,5 @@
 //! One run, typed and valid.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
@@ -10,6 +9,7 @@ use super::{
     SocketNodes, SourceSpec, StandbySpec, Story, Targets, Texts, WalNodes,
 };
 use crate::backends::transport::Wait;
+use crate::network::PerNode;
 use crate::network::link::LinkKind;
 use crate::network::shaper::Outage;
 use crate::network::topology::{NodeId, Topology};
@@ -59,8 +59,8 @@ pub struct WalStream {
     /// Of synthetic WAL and real servers. The WAL in a directory has its own.
     pub segment_size: SegmentSize,
     /// One for each standby of the topology.
-    pub standbys: BTreeMap<NodeId, StandbySpec>,
-    pub plans: BTreeMap<NodeId, StandbyPlan>,
+    pub standbys: PerNode<StandbySpec>,
+    pub plans: PerNode<StandbyPlan>,
     pub synchronous: SyncRule,
     /// None where the primary keeps its WAL for ever.
     pub pg_wal: Option<pg_wal::Config>,

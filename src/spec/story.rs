@@ -202,6 +202,6 @@ fn planned_events(
                 span,
             }),
     );
-    events.sort_by_key(|it| it.span.start);
+    tiny_sort::stable::sort_by_key(&mut events, |it| it.span.start);
     events
 }

@@ -97,7 +97,7 @@ impl StoredWal {
                 Err(_) => return Ok(()),
             }
         }
-        copies.sort();
+        tiny_sort::stable::sort(&mut copies);
         let Some((unsynced, file)) = copies.last().filter(|it| it.0 > Size::ZERO).cloned() else {
             return Ok(());
         };
@@ -147,7 +147,7 @@ impl StoredWal {
             .map(|entry| entry.file_name().to_string_lossy().into_owned())
             .filter(|file| file.starts_with(name) && self.directory.join(file).is_file())
             .collect();
-        files.sort();
+        tiny_sort::stable::sort(&mut files);
         Ok(files)
     }
 

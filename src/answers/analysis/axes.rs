@@ -91,7 +91,9 @@ pub fn find(runs: &[RunResult], cells: &[Cell], spellings: &Spellings) -> Vec<Ax
         values.sort_unstable();
         sort_naturally(name, &mut values);
         let place: HashMap<_, _> = given.into_iter().zip(0..).collect();
-        values.sort_by_key(|value| place.get(value).copied().unwrap_or(usize::MAX));
+        tiny_sort::stable::sort_by_key(&mut values, |value| {
+            place.get(value).copied().unwrap_or(usize::MAX)
+        });
         let as_given: HashMap<_, _> = values.iter().copied().zip(0..).collect();
         let amounts = values
             .iter()
@@ -123,7 +125,7 @@ fn sort_naturally(name: &str, values: &mut [&str]) {
         None => f64::INFINITY,
     };
     let mut keyed: Vec<_> = values.iter().map(|&value| (key(value), value)).collect();
-    keyed.sort_by(|a, b| a.0.total_cmp(&b.0));
+    tiny_sort::stable::sort_by(&mut keyed, |a, b| a.0.total_cmp(&b.0));
     values
         .iter_mut()
         .zip(keyed)

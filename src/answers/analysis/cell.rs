@@ -32,7 +32,7 @@ pub struct CellWarning {
 
 impl<'a> Cell<'a> {
     pub fn new(setup: Setup, mut runs: Vec<&'a RunResult>) -> Self {
-        runs.sort_by_key(|&run| {
+        tiny_sort::stable::sort_by_key(&mut runs, |&run| {
             (
                 run.sweep.as_ref().map(|place| place.repeat),
                 run.settings.get("seed"),
@@ -132,7 +132,7 @@ impl<'a> Cell<'a> {
         let runs = self.deciding_runs();
         let votes = |limit| runs.iter().filter(|run| run.limit == limit).count();
         let mut named: Vec<_> = runs.iter().map(|run| run.limit).collect();
-        named.sort();
+        tiny_sort::stable::sort(&mut named);
         named.dedup();
         named.into_iter().min_by_key(|&limit| Reverse(votes(limit)))
     }

@@ -33,7 +33,7 @@ pub fn of_all(watched: &Watched, judged: &[Judged]) -> Vec<WalHolder> {
             .collect();
         let others = others(server, holders.iter().map(|it| Size(it.bytes)).max());
         holders.extend(others.map(|(kind, size, why)| holder(kind, None, size, why.to_owned())));
-        holders.sort_by_key(|it| Reverse(it.bytes));
+        tiny_sort::stable::sort_by_key(&mut holders, |it| Reverse(it.bytes));
         all.extend(holders);
     }
     all

@@ -83,7 +83,7 @@ impl<'a> Paired<'a> {
                 rows.filter_map(|(row, it)| Some((misfit(it, server, receiver)?, server, row))),
             );
         }
-        open.sort_by_key(|&(misfit, ..)| misfit);
+        tiny_sort::stable::sort_by_key(&mut open, |&(misfit, ..)| misfit);
         while !open.is_empty() {
             let mut choices = HashMap::<_, usize>::new();
             for (_, server, _) in &open {

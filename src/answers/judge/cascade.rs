@@ -21,9 +21,7 @@ impl Observed {
     pub(super) fn without_replay(&self) -> Self {
         let mut run = self.clone();
         if let Workload::Wal(wal, _) = &mut Arc::make_mut(&mut run.spec).workload {
-            wal.standbys
-                .entry(run.node)
-                .and_modify(|it| it.apply_rate = RateLimit::Unlimited);
+            wal.standbys[&run.node].apply_rate = RateLimit::Unlimited;
         }
         let stream = &mut Arc::make_mut(&mut run.measurement).streams[run.node.standby_index()];
         stream.replay = None;

@@ -10,6 +10,7 @@ use super::limits::outage::Stall;
 use super::observed::Observed;
 use super::what_if::{self, Play, WhatIf};
 use super::{Judgement, advice, judge, model_error, quorum, traffic};
+use crate::network::PerNode;
 use crate::network::topology::NodeId;
 use crate::results::setup::distinct;
 use crate::results::{Advice, Answer, ClusterResult, LoadVerdict, RunResult, StandbyResult};
@@ -19,7 +20,7 @@ use crate::values::units::{Rate, Size};
 use crate::values::words;
 
 pub struct Conclusion {
-    judgements: BTreeMap<NodeId, Judgement>,
+    judgements: PerNode<Judgement>,
     pub(super) deciding: NodeId,
 }
 
@@ -56,7 +57,7 @@ pub fn conclude(main: &Observed, play: Play) -> Result<Conclusion> {
 }
 
 impl Conclusion {
-    pub(super) fn new(judgements: BTreeMap<NodeId, Judgement>, awaited: NodeId) -> Self {
+    pub(super) fn new(judgements: PerNode<Judgement>, awaited: NodeId) -> Self {
         Self {
             deciding: worst_off(&judgements, awaited),
             judgements,
@@ -113,7 +114,7 @@ impl Conclusion {
                 commits: run.measurement.synchronous_commits.clone(),
             }));
         }
-        for (&standby, judgement) in &self.judgements {
+        for (&standby, judgement) in self.judgements.iter() {
             for warning in &judgement.warnings {
                 result.warn(&warning.clone().about(spec, standby));
             }
@@ -169,7 +170,7 @@ impl Conclusion {
 }
 
 /// With a backlog that is the slowest standby, or the one that holds it back.
-fn worst_off(judgements: &BTreeMap<NodeId, Judgement>, awaited: NodeId) -> NodeId {
+fn worst_off(judgements: &PerNode<Judgement>, awaited: NodeId) -> NodeId {
     let trouble = |standby: NodeId, judgement: &Judgement| {
         let (run, is_responsible) = (&judgement.run, judgement.responsible == standby);
         let Some(answer) = &judgement.answer else {
@@ -216,7 +217,9 @@ fn overall_answer(run: &Observed, standbys: &[StandbyResult]) -> Option<Answer> 
         .chain(answers())
         .flat_map(|it| &it.targets)
         .collect();
-    targets.sort_by_key(|it| (&it.setting, std::cmp::Reverse(it.verdict)));
+    tiny_sort::stable::sort_by_key(&mut targets, |it| {
+        (&it.setting, std::cmp::Reverse(it.verdict))
+    });
     targets.dedup_by_key(|it| &it.setting);
     Some(Answer {
         reason: sentences.join(" "),

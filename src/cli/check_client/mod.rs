@@ -231,7 +231,7 @@ fn run_all<S: Suite>(
             .unwrap_or_else(Failure::interrupted));
     }
     let mut results = std::mem::take(&mut *results.lock());
-    results.sort_by_key(|&(index, _)| index);
+    tiny_sort::stable::sort_by_key(&mut results, |&(index, _)| index);
     Ok(results.into_iter().map(|(_, result)| result).collect())
 }
 

@@ -28,7 +28,7 @@ pub fn compare(plan: &Plan, say: &dyn Fn(String)) -> Result<Vec<Row>> {
         .flat_map(|it| it.to_measure.clone())
         .collect();
     // Runs of like length share the machine best.
-    wanted.sort_by_key(|(spec, _)| spec.measuring.duration());
+    tiny_sort::stable::sort_by_key(&mut wanted, |(spec, _)| spec.measuring.duration());
     reference.complete(&wanted, plan.jobs)?;
     reference.repeat_starved(&wanted, 1)?;
     let compare = |(scenario, modelled): (&Scenario, &Modelled)| {

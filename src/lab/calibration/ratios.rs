@@ -147,7 +147,9 @@ pub fn compare(plan: &Plan, say: &dyn Fn(String)) -> Result<Vec<Row>> {
             wanted.extend(runs.to_measure());
         }
         // The short runs fill the gaps that the long ones leave, and a cell's repeats meet different moments.
-        wanted.sort_by_key(|(spec, _)| (Reverse(spec.measuring.duration()), spec.seed()));
+        tiny_sort::stable::sort_by_key(&mut wanted, |(spec, _)| {
+            (Reverse(spec.measuring.duration()), spec.seed())
+        });
         reference.complete(&wanted, plan.jobs)?;
         reference.repeat_starved(&wanted, FEW_JOBS)?;
     }

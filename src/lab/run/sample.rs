@@ -1,13 +1,12 @@
 //! What the nodes of a run tell the recorder.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
 use crate::backends::transport::client::RowStats;
+use crate::network::PerNode;
 use crate::network::shaper::Counters;
-use crate::network::topology::NodeId;
 use crate::replication::pg_wal::Retention;
 use crate::replication::primary::{CommitLog, Lags, Observation, Stages};
 use crate::replication::{receiver, sender};
@@ -18,7 +17,7 @@ use crate::values::tcp_info::TcpInfo;
 use crate::values::units::{Moment, Rate, Size};
 use crate::wal::lsn::Lsn;
 
-pub type Samples = BTreeMap<NodeId, Sample>;
+pub type Samples = PerNode<Sample>;
 
 /// The stream to one standby at one moment, counted from when the link's clock started. Counts and times are
 /// totals so far. A part is none where the nodes have no such thing, or cannot see it.
@@ -180,7 +179,7 @@ impl LatencySums {
 /// What the nodes can tell once the run is over, and samples do not show.
 #[derive(Default)]
 pub struct Facts {
-    pub streams: BTreeMap<NodeId, StreamFacts>,
+    pub streams: PerNode<StreamFacts>,
     /// Of the commits in the measured window.
     pub commit_log: Option<CommitLog>,
     /// Of each real standby, after a failover.

@@ -292,7 +292,7 @@ impl Plan {
     fn tasks(&self, rounds: impl Fn(&Cell) -> u32) -> Vec<Task> {
         let of_cell = |(index, cell)| self.runs_of(index, rounds(cell));
         let mut tasks: Vec<_> = self.cells.iter().enumerate().flat_map(of_cell).collect();
-        tasks.sort_by_key(|task| task.repeat);
+        tiny_sort::stable::sort_by_key(&mut tasks, |task| task.repeat);
         if self.options.slices.is_some() {
             return tasks
                 .chunk_by(|a, b| a.repeat == b.repeat)
@@ -308,7 +308,9 @@ impl Plan {
         for round in tasks.chunk_by_mut(|a, b| a.repeat == b.repeat) {
             round.shuffle(&mut SplitMix64::seed_from_u64(round[0].seed));
             // Runs on a long link take longest to settle, so a round that ended with them would leave the machine idle.
-            round.sort_by_key(|task| Reverse(longest_rtts.get(&self.cells[task.cell].group)));
+            tiny_sort::stable::sort_by_key(round, |task| {
+                Reverse(longest_rtts.get(&self.cells[task.cell].group))
+            });
         }
         tasks
     }

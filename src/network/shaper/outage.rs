@@ -23,7 +23,7 @@ impl Outage {
     /// In order of time, with those that overlap made one.
     pub fn joined(outages: impl Iterator<Item = Self>) -> Vec<Self> {
         let mut outages: Vec<_> = outages.collect();
-        outages.sort_by_key(|outage| outage.start);
+        tiny_sort::stable::sort_by_key(&mut outages, |outage| outage.start);
         outages.dedup_by(|later, earlier| {
             let overlaps = later.start < earlier.end();
             if overlaps {
@@ -127,7 +127,7 @@ impl Spelling for Outages {
             .split('/')
             .map(|outage| parse_one(outage, are_on_the_clock))
             .collect::<Result<Vec<_>, _>>()?;
-        outages.sort_by_key(|outage| outage.start);
+        tiny_sort::stable::sort_by_key(&mut outages, |outage| outage.start);
         if outages.windows(2).any(|pair| pair[1].start < pair[0].end()) {
             return Err(BadValue::new(
                 text,

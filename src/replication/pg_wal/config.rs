@@ -1,10 +1,9 @@
 //! The settings that decide how long a primary keeps its WAL.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::network::PerNode;
 use crate::network::shaper::{Outage, Outages};
-use crate::network::topology::NodeId;
 use crate::values::units::{BadValue, Rate, RateLimit, Size, Spelling};
 use crate::wal::lsn::SegmentSize;
 
@@ -47,7 +46,7 @@ pub struct Config {
     pub max_slot_wal_keep_size: WalSize,
     pub pg_wal_size: WalSize,
     pub archive: Option<Archive>,
-    pub standbys: BTreeMap<NodeId, Follower>,
+    pub standbys: PerNode<Follower>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

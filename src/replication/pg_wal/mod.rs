@@ -15,8 +15,6 @@ mod line;
 mod retention;
 mod standby;
 
-use std::collections::BTreeMap;
-
 use archiver::Archiver;
 use checkpointer::Checkpointer;
 pub use config::{Archive, Config, Follower, LostSlot, WalSize};
@@ -24,6 +22,7 @@ use line::Line;
 pub use retention::{Place, Restored, Retention, Volume};
 use standby::Standby;
 
+use crate::network::PerNode;
 use crate::network::topology::NodeId;
 use crate::replication::streaming::{Break, Latch};
 use crate::values::units::{Moment, Size};
@@ -37,7 +36,7 @@ pub struct PgWal {
     oldest: Lsn,
     checkpointer: Checkpointer,
     archiver: Option<Archiver>,
-    standbys: BTreeMap<NodeId, Standby>,
+    standbys: PerNode<Standby>,
     volume: Volume,
 }
 
@@ -67,7 +66,7 @@ impl PgWal {
             return;
         }
         self.written.extend(now, written);
-        for (&id, standby) in &mut self.standbys {
+        for (&id, standby) in self.standbys.iter_mut() {
             standby.look(now, place(id));
         }
         while self.step(now) {}

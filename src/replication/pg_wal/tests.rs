@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use super::*;
+use crate::network::PerNode;
 use crate::network::shaper::Outages;
 use crate::values::units::{Rate, RateLimit, Spelling};
 use crate::wal::lsn::SegmentSize;
@@ -32,7 +33,7 @@ fn config() -> Config {
         max_slot_wal_keep_size: WalSize::UNLIMITED,
         pg_wal_size: WalSize::UNLIMITED,
         archive: None,
-        standbys: BTreeMap::from([(STANDBY, standby)]),
+        standbys: PerNode::from([(STANDBY, standby)]),
     }
 }
 

@@ -148,7 +148,7 @@ impl CommitLog {
         let mut stalled: Vec<_> = due_times
             .filter(|&due| now - due > Duration::from_micros(longest))
             .collect();
-        stalled.sort();
+        tiny_sort::stable::sort(&mut stalled);
         stalled.into_iter().for_each(|due| self.note(due, now));
     }
 

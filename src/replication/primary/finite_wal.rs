@@ -64,8 +64,9 @@ impl Primary {
         });
         let is_news = |(_, it): &(NodeId, pg_wal::Restored)| it.segments > 0;
         for (standby, restored) in pg_wal.restored().filter(is_news) {
-            let tracker = self.standbys.entry(standby);
-            let tracker = tracker.or_insert_with(|| self.unconnected.clone());
+            let tracker = self
+                .standbys
+                .get_or_insert_with(standby, || self.unconnected.clone());
             let (write, flush, apply) = (restored.position, restored.position, restored.position);
             tracker.sent(write, restored.at);
             tracker.acknowledged(

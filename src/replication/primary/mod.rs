@@ -16,7 +16,6 @@ mod transaction_wal;
 mod transactions;
 mod wal_rate;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use clients::Clients;
@@ -35,6 +34,7 @@ pub use transaction_wal::MOST_FOR_NEW_PAGES;
 pub use transactions::{HAND_OVER, Outline};
 pub use wal_rate::{Step, WalRate};
 
+use crate::network::PerNode;
 use crate::network::shaper::Outages;
 use crate::network::topology::NodeId;
 use crate::protocol::wire::stream::Positions;
@@ -125,7 +125,7 @@ pub struct Primary {
     flushed: Lsn,
     clients: Clients,
     syncrep: SyncRep,
-    standbys: BTreeMap<NodeId, LagTracker>,
+    standbys: PerNode<LagTracker>,
     /// The state of any standby that has been sent nothing yet. Its lag grows with every flush.
     unconnected: LagTracker,
     senders: Vec<Latch>,
@@ -161,7 +161,7 @@ impl Primary {
             flushing: None,
             flushed: span.start,
             syncrep: SyncRep::new(SyncRule::only(NodeId::FIRST_STANDBY)),
-            standbys: BTreeMap::new(),
+            standbys: PerNode::default(),
             unconnected: LagTracker::new(span.start),
             senders: Vec::new(),
             leapt: Size::ZERO,
@@ -321,8 +321,7 @@ impl Primary {
 
     fn lag_tracker(&mut self, slot: SenderSlot) -> &mut LagTracker {
         self.standbys
-            .entry(self.syncrep.standby_of(slot))
-            .or_insert_with(|| self.unconnected.clone())
+            .get_or_insert_with(self.syncrep.standby_of(slot), || self.unconnected.clone())
     }
 
     pub fn note_sent(&mut self, slot: SenderSlot, sent: Lsn, now: Moment) {

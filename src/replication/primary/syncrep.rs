@@ -7,8 +7,7 @@
 //! A standby that falls silent stays a candidate until its sender ends at `wal_sender_timeout`. Even then
 //! commits go on waiting, since only a reply from a synchronous standby releases them.
 
-use std::collections::BTreeMap;
-
+use crate::network::PerNode;
 use crate::network::topology::NodeId;
 use crate::protocol::wire::stream::Positions;
 use crate::values::units::{Moment, keywords};
@@ -27,7 +26,7 @@ pub struct SyncRule {
     pub method: SyncMethod,
     pub count: usize,
     /// The place of each listed standby in the list. All that match a `*` have the same.
-    pub priorities: BTreeMap<NodeId, usize>,
+    pub priorities: PerNode<usize>,
 }
 
 impl SyncRule {
@@ -35,7 +34,7 @@ impl SyncRule {
         Self {
             method: SyncMethod::First,
             count: 1,
-            priorities: BTreeMap::from([(standby, 0)]),
+            priorities: PerNode::from([(standby, 0)]),
         }
     }
 

@@ -155,7 +155,7 @@ impl Table {
             .iter()
             .filter_map(|&at| Some((self.columns[at].worth?, Reverse(at))))
             .collect();
-        spare.sort_unstable();
+        tiny_sort::stable::sort(&mut spare);
         for (_, Reverse(index)) in spare {
             if total(&kept) > room + GAP {
                 kept.retain(|&at| at != index);
@@ -173,7 +173,7 @@ impl Table {
             }
         }
         let fit = |mut part: Vec<usize>| {
-            part.sort_unstable();
+            tiny_sort::stable::sort(&mut part);
             let mut fitted: Vec<Fitted> = part.iter().map(|&at| (at, least[at])).collect();
             // Only very long names are still too wide. They are wrapped too, the longest first.
             for _ in room + GAP..total(&part) {
@@ -184,7 +184,7 @@ impl Table {
             // Whatever lacks least gets the spare room first, so headings are whole before prose grows.
             let mut spare = (room + GAP).saturating_sub(total(&part));
             let mut by_need: Vec<_> = fitted.iter_mut().collect();
-            by_need.sort_by_key(|(index, width)| most[*index] - *width);
+            tiny_sort::stable::sort_by_key(&mut by_need, |(index, width)| most[*index] - *width);
             for (index, width) in by_need {
                 let need = most[*index] - *width;
                 let wraps = matches!(self.columns[*index].kind, Kind::Prose | Kind::Label);

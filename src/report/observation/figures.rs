@@ -25,7 +25,7 @@ pub fn label(standby: &ObservedStandby) -> String {
 
 fn worst_first(observation: &Observation) -> Vec<&ObservedStandby> {
     let mut standbys: Vec<_> = observation.standbys.iter().collect();
-    standbys.sort_by_key(|it| Reverse(it.diagnosis.verdict));
+    tiny_sort::stable::sort_by_key(&mut standbys, |it| Reverse(it.diagnosis.verdict));
     standbys
 }
 

@@ -38,7 +38,7 @@ fn causes<'a>(study: &Study<'a>) -> Vec<Cause<'a>> {
         by_limit.entry(cell.limit()).or_default().push(cell);
     }
     let mut groups: Vec<_> = by_limit.into_values().collect();
-    groups.sort_by_cached_key(|cells| {
+    tiny_sort::stable::sort_by_key(&mut groups, |cells| {
         let worst = cells.iter().map(|cell| cell.verdict()).max();
         (
             Reverse((worst, cells.len())),

@@ -156,7 +156,7 @@ pub fn add_timelines(document: &mut Document, study: &Study) {
         Reverse((cell.verdict(), (ratio.ln().abs() * 1e3) as u64))
     });
     cells.truncate(MOST_TIMELINES);
-    cells.sort_by_key(|&(index, _, _)| index);
+    tiny_sort::stable::sort_by_key(&mut cells, |&(index, _, _)| index);
     for (_, cell, run) in cells {
         document.chart(timeline(&study.label(cell), run));
     }

@@ -77,7 +77,9 @@ fn by_variant<'a>(study: &'a Study) -> Vec<Vec<Change<'a>>> {
     }
     let variants = study.compared().filter(|axis| axis.name == VARIANT_KEY);
     let rank = |it: &Change| variants.map(|axis| axis.rank(&it.cell.setup));
-    changes.sort_by(|a, b| (rank(a).cmp(&rank(b))).then(b.distance.total_cmp(&a.distance)));
+    tiny_sort::stable::sort_by(&mut changes, |a, b| {
+        (rank(a).cmp(&rank(b))).then(b.distance.total_cmp(&a.distance))
+    });
     let lists = changes.chunk_by(|a, b| rank(a) == rank(b));
     lists.map(<[_]>::to_vec).collect()
 }

@@ -15,7 +15,7 @@ const IN_THE_TABLE: [f64; 5] = [0.0, 50.0, 90.0, 99.0, 100.0];
 fn curve(cell: &Cell) -> Vec<(f64, f64)> {
     let curves = cell.good_runs().filter_map(|run| run.commits.as_ref());
     let mut points: Vec<_> = curves.flat_map(|it| &it.commit_latency_curve).collect();
-    points.sort_by(|a, b| a.0.total_cmp(&b.0));
+    tiny_sort::stable::sort_by(&mut points, |a, b| a.0.total_cmp(&b.0));
     let mean = |alike: &[&(f64, f64)]| {
         let sum: f64 = alike.iter().map(|it| it.1).sum();
         (alike[0].0, sum / alike.len() as f64)
@@ -34,9 +34,9 @@ fn groups<'a>(study: &'a Study) -> Vec<&'a [Cell<'a>]> {
     let mut groups: Vec<_> = groups
         .filter_map(|(index, group)| Some((index, distance(group)?, group)))
         .collect();
-    groups.sort_by(|a, b| b.1.total_cmp(&a.1));
+    tiny_sort::stable::sort_by(&mut groups, |a, b| b.1.total_cmp(&a.1));
     groups.truncate(MOST_GROUPS);
-    groups.sort_by_key(|it| it.0);
+    tiny_sort::stable::sort_by_key(&mut groups, |it| it.0);
     groups.into_iter().map(|it| it.2).collect()
 }
 

@@ -113,7 +113,7 @@ pub fn winners(study: &Study) -> Option<String> {
         }
     }
     wins.retain(|(_, wins)| !wins.is_empty());
-    wins.sort_by_key(|(_, wins)| Reverse(wins.len()));
+    tiny_sort::stable::sort_by_key(&mut wins, |(_, wins)| Reverse(wins.len()));
     let place = |(index, (name, wins)): (usize, &(&String, Vec<&Cell>))| match (index, &wins[..]) {
         (_, [only]) => format!("{name}{}", at_group(study, only)),
         (0, _) => format!("{name} in {}", count(wins.len(), "set-up")),

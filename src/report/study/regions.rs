@@ -52,7 +52,7 @@ pub fn regions<'a>(study: &'a Study, most: usize) -> Vec<Region<'a>> {
         let (low, high) = samples.partition(|it| it.ranks[cut.axis] <= cut.last_rank);
         leaves.extend([leaf(low), leaf(high)]);
     }
-    leaves.sort_by(|a, b| a.1[0].ranks.cmp(&b.1[0].ranks));
+    tiny_sort::stable::sort_by(&mut leaves, |a, b| a.1[0].ranks.cmp(&b.1[0].ranks));
     let region = |(_, samples): (_, Vec<Sample<'a>>)| Region {
         groups: samples.iter().map(|it| it.group).collect(),
     };
@@ -93,7 +93,7 @@ fn best_cut(samples: &[Sample]) -> Option<Cut> {
     let mut best: Option<Cut> = None;
     for axis in 0..samples.first()?.ranks.len() {
         let mut sorted: Vec<_> = samples.iter().collect();
-        sorted.sort_by_key(|sample| sample.ranks[axis]);
+        tiny_sort::stable::sort_by_key(&mut sorted, |sample| sample.ranks[axis]);
         let mut low = Sums::new();
         for alike in sorted.chunk_by(|a, b| a.ranks[axis] == b.ranks[axis]) {
             alike.iter().for_each(|sample| add(&mut low, sample));
@@ -182,6 +182,6 @@ pub fn median<'a>(
         .iter()
         .filter_map(|&it| Some((figure(it)?, it)))
         .collect();
-    found.sort_by(|a, b| a.0.total_cmp(&b.0));
+    tiny_sort::stable::sort_by(&mut found, |a, b| a.0.total_cmp(&b.0));
     found.get(found.len() / 2).map(|&(_, cell)| cell)
 }

@@ -59,7 +59,7 @@ pub fn document(checked: &Checked, asked: &Path) -> Document {
 fn add_branches(document: &mut Document, checked: &Checked) {
     let mut branches: Vec<_> = checked.other_branches.iter().collect();
     branches.push(&checked.main);
-    branches.sort_by_key(|branch| branch.timeline);
+    tiny_sort::stable::sort_by_key(&mut branches, |branch| branch.timeline);
     let has_records = branches.iter().all(|it| it.verified.is_some());
     let (tone, found) = match has_records {
         true => (Tone::Good, "valid WAL"),

@@ -16,7 +16,7 @@ use crate::wal::storage::Counted;
 pub fn document(counted: &Counted) -> Document {
     let (stats, total) = (&counted.stats, counted.stats.total());
     let mut managers: Vec<_> = stats.by_resource_manager().collect();
-    managers.sort_by_key(|(_, counts)| Reverse(counts.bytes));
+    tiny_sort::stable::sort_by_key(&mut managers, |(_, counts)| Reverse(counts.bytes));
     let row = |(name, counts): (String, Counts)| {
         [
             name,

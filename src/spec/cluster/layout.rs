@@ -1,9 +1,8 @@
 //! From the standbys' settings to the topology and to the rule for commits.
 
-use std::collections::BTreeMap;
-
 use super::named::{NamedStandby, NamedStandbys, NodeName};
 use super::{OF_A_STANDBY, standby_key};
+use crate::network::PerNode;
 use crate::network::link::LinkKind;
 use crate::network::topology::{NodeId, Topology};
 use crate::replication::primary::{SyncMethod, SyncRule};
@@ -85,7 +84,7 @@ impl Settings {
             .filter(|&it| it != standby);
         let most = |other| best_rate(&topology, other).unwrap_or(left);
         let mut others: Vec<_> = others.map(most).collect();
-        others.sort();
+        tiny_sort::stable::sort(&mut others);
         for (sharers, most) in (2..=others.len() + 1).rev().zip(others) {
             let taken = most.min(left.times((sharers as f64).recip()));
             left = Rate::from_bits_per_second(left.bits_per_second() - taken.bits_per_second());
@@ -186,7 +185,7 @@ impl Settings {
             SynchronousStandbyNames::None => SyncRule {
                 method: SyncMethod::First,
                 count: 1,
-                priorities: BTreeMap::new(),
+                priorities: PerNode::default(),
             },
             SynchronousStandbyNames::List(list) => {
                 let names = self.standby_names();

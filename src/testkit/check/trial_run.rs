@@ -218,6 +218,15 @@ impl<'a, P: Primary> TrialRun<'a, P> {
         limit: Limit,
         mut is_done: impl FnMut(&mut P, &ClientRecord) -> bool,
     ) -> Step<Waited> {
+        self.wait_dyn(limit, &mut is_done)
+    }
+
+    /// Compiled once, and not for each of the trials' conditions.
+    fn wait_dyn(
+        &mut self,
+        limit: Limit,
+        is_done: &mut dyn FnMut(&mut P, &ClientRecord) -> bool,
+    ) -> Step<Waited> {
         let (started, timeout) = (Instant::now(), self.check.timeout + self.stall_time);
         if matches!(limit, Limit::Progress | Limit::ClientTime(_)) {
             self.clock = ClientClock::start();

@@ -227,7 +227,9 @@ impl Catalog {
     fn one_file_a_segment(&mut self, all: &[Candidate]) -> Vec<Candidate> {
         let ours = all.iter().filter(|it| it.name() == self.name_of(it.start));
         let mut ours: Vec<_> = ours.cloned().collect();
-        ours.sort_by_key(|found| (found.start, preference(&found.listed, found.is_used)));
+        tiny_sort::stable::sort_by_key(&mut ours, |found| {
+            (found.start, preference(&found.listed, found.is_used))
+        });
         ours.dedup_by(|other, best| {
             let is_namesake = other.start == best.start;
             // A `.partial` beside the finished segment is usual after a promotion or a restart.

@@ -72,7 +72,7 @@ impl Ledger {
             is_confirmed: false,
         }));
         if self.ended.len() > MOST_ENDED {
-            self.ended.sort_by_key(|it| std::cmp::Reverse(it.length()));
+            tiny_sort::stable::sort_by_key(&mut self.ended, |it| std::cmp::Reverse(it.length()));
             self.ended.truncate(MOST_ENDED);
         }
         news
@@ -82,7 +82,9 @@ impl Ledger {
     pub fn all(&self, watched: &Watched) -> Vec<Incident> {
         let entries = self.open.iter().chain(&self.ended);
         let mut all: Vec<_> = entries.map(|it| it.incident(watched)).collect();
-        all.sort_by_key(|it| (it.ended_at.is_some(), it.kind, it.began_at));
+        tiny_sort::stable::sort_by_key(&mut all, |it| {
+            (it.ended_at.is_some(), it.kind, it.began_at)
+        });
         all
     }
 }

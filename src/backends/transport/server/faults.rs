@@ -82,7 +82,7 @@ pub fn claim(waiting: &mut Vec<InjectedFault>, span: Span) -> Vec<InjectedFault>
         fault.is_in(span) && cut.is_none_or(|cut| fault.at <= cut && fault.damage().is_none())
     };
     let mut claimed: Vec<_> = waiting.extract_if(.., is_due).collect();
-    claimed.sort_by_key(|fault| (fault.at, Reverse(fault.early_by)));
+    tiny_sort::stable::sort_by_key(&mut claimed, |fault| (fault.at, Reverse(fault.early_by)));
     claimed
 }
 

@@ -8,10 +8,9 @@ mod round_trips;
 mod sockets;
 mod threads;
 
-use std::collections::BTreeMap;
-
 use super::experiment::Nodes;
 use super::sample::{LiveLoad, Samples};
+use crate::network::PerNode;
 use crate::network::topology::NodeId;
 use crate::replication::primary::{CommitLog, Primary};
 
@@ -53,7 +52,7 @@ fn commit_log(spec: &RunSpec) -> CommitLog {
 }
 
 /// Tells a simulated primary of its standbys, and returns the cascade of each standby that has its own.
-fn join_cluster(spec: &RunSpec, primary: Option<&Shared<Primary>>) -> BTreeMap<NodeId, Cascade> {
+fn join_cluster(spec: &RunSpec, primary: Option<&Shared<Primary>>) -> PerNode<Cascade> {
     if let Some((primary, wal)) = primary.zip(spec.wal()) {
         primary.lock().serve_cluster(
             wal.synchronous.clone(),

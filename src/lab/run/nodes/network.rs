@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::lab::run::sample::{Cpu, Samples, StreamFacts};
+use crate::network::PerNode;
 use crate::network::link::{Lab, LinkKind};
 use crate::network::topology::{NodeId, Topology};
 use crate::spec::RunSpec;
@@ -16,7 +17,7 @@ pub struct LabNetwork {
     /// Its nodes meet on Unix sockets, and have no addresses.
     pub is_unix: bool,
     pin: bool,
-    idle_rtts: BTreeMap<NodeId, Duration>,
+    idle_rtts: PerNode<Duration>,
     tcp_memory: Option<TcpMemoryWatch>,
 }
 
@@ -30,7 +31,7 @@ impl LabNetwork {
         }
         let lab = Lab::open(spec.link, &topology)?;
         let is_unix = spec.link == LinkKind::Unix;
-        let (mut by_link, mut idle_rtts) = (BTreeMap::new(), BTreeMap::new());
+        let (mut by_link, mut idle_rtts) = (BTreeMap::new(), PerNode::default());
         for standby in topology.standbys().filter(|_| !is_unix) {
             let link = topology.uplink(standby).link;
             let rtt = by_link
@@ -68,7 +69,7 @@ impl LabNetwork {
             check_tcp_memory(watch)?;
         }
         let mut by_link = BTreeMap::new();
-        for (&standby, sample) in &mut samples {
+        for (&standby, sample) in samples.iter_mut() {
             let link = self.topology.uplink(standby).link;
             sample.link = *by_link
                 .entry(link)

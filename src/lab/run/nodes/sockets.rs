@@ -1,6 +1,5 @@
 //! walsim's sender and receivers on kernel sockets. Each has a thread, as it has a process in PostgreSQL.
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -22,6 +21,7 @@ use crate::lab::run::experiment::Nodes;
 use crate::lab::run::forecast::fsync_directory;
 use crate::lab::run::sample::{Facts, Sample, Samples, SenderTimes, StreamFacts};
 use crate::lab::run::source::{open_source, server_for};
+use crate::network::PerNode;
 use crate::network::shaper::Direction;
 use crate::network::tcp_settings::Role;
 use crate::network::topology::NodeId;
@@ -43,7 +43,7 @@ pub struct ThreadNodes<'a> {
     spawner: Spawner,
     exits: Exits,
     server: Arc<Server>,
-    standbys: BTreeMap<NodeId, Standby>,
+    standbys: PerNode<Standby>,
     last_sample: Moment,
     source_warnings: Vec<Warning>,
 }
@@ -71,7 +71,7 @@ struct Connector {
     connection: Shared<Connection>,
     journal: Journal,
     /// Those of all the standbys that others stream from.
-    cascades: BTreeMap<NodeId, Cascade>,
+    cascades: PerNode<Cascade>,
 }
 
 #[derive(Default)]
@@ -98,7 +98,7 @@ impl<'a> ThreadNodes<'a> {
         }
         let (server, (spawner, exits)) = (Arc::new(server), Spawner::start(network));
         let cascades = join_cluster(spec, server.primary.as_ref());
-        let mut standbys = BTreeMap::new();
+        let mut standbys = PerNode::default();
         for standby in spec.topology.standbys() {
             let connector = Connector {
                 standby,
@@ -214,7 +214,7 @@ impl Nodes for ThreadNodes<'_> {
     fn finish(mut self: Box<Self>) -> Result<Facts> {
         // What is stored must be whole, and a failure to store it must be heard of.
         if self.spec.directory().is_some() {
-            for (&id, standby) in &self.standbys {
+            for (&id, standby) in self.standbys.iter() {
                 standby.stop.stop();
                 self.exits.wait_for(id)?;
             }

@@ -9,6 +9,7 @@ use super::commit_history::{CommitHistory, Point, oldest_lacked};
 use super::percentiles;
 use super::recovery::Recovery;
 use crate::lab::run::sample::{LiveLoad, Samples};
+use crate::network::PerNode;
 use crate::network::topology::NodeId;
 use crate::replication::primary::{
     CommitLog, OutagePhase, Script, StageLag, SynchronousCommit, latency_histogram,
@@ -30,7 +31,7 @@ pub struct CommitWatch<'a> {
     pub committed: Lsn,
     history: CommitHistory,
     last_sample: Moment,
-    lacked: BTreeMap<NodeId, Lacked>,
+    lacked: PerNode<Lacked>,
     /// How long commits waited for each standby.
     waited_for: BTreeMap<(OutagePhase, NodeId), Duration>,
     /// How many have returned.
@@ -71,7 +72,7 @@ fn awaited(wal: &WalStream, samples: &Samples) -> Option<(NodeId, Option<Lsn>)> 
         .keys()
         .filter_map(progress)
         .collect();
-    listed.sort();
+    tiny_sort::stable::sort(&mut listed);
     let &(is_missing, position, _, standby) = listed.get(wal.synchronous.count - 1)?;
     Some((standby, (!is_missing).then_some(position.0)))
 }
@@ -83,7 +84,7 @@ impl<'a> CommitWatch<'a> {
             committed: Lsn::INVALID,
             history: CommitHistory::default(),
             last_sample: Moment::START,
-            lacked: BTreeMap::new(),
+            lacked: PerNode::default(),
             waited_for: Default::default(),
             commits: 0,
             on_schedule: Default::default(),
@@ -120,14 +121,14 @@ impl<'a> CommitWatch<'a> {
 
     fn note_what_is_lacked(&mut self, samples: &Samples) {
         let mut least = self.committed;
-        for (&standby, sample) in samples {
+        for (&standby, sample) in samples.iter() {
             let Some(load) = sample.load else { continue };
             // On threads, a reply may be read that is newer than the standby's own counts.
             let reported = Lsn(load.primary.flushed.0 - load.lags.flush.bytes.bytes());
             let flushed = sample.flush_position.max(reported);
             let oldest = oldest_lacked(self.spec, standby, sample);
             let beyond = self.history.beyond(flushed, oldest);
-            let lacked = self.lacked.entry(standby).or_default();
+            let lacked = self.lacked.get_or_insert_with(standby, Lacked::default);
             lacked.size = lacked.size.max(self.committed - flushed);
             lacked.time = lacked.time.max(beyond.age_rounded_up);
             least = least.min(flushed);
@@ -240,7 +241,7 @@ impl<'a> CommitWatch<'a> {
             share: time.div_duration_f64(total),
         };
         let mut shares: Vec<_> = counts.into_iter().map(share).collect();
-        shares.sort_by(|a, b| b.share.total_cmp(&a.share));
+        tiny_sort::stable::sort_by(&mut shares, |a, b| b.share.total_cmp(&a.share));
         shares
     }
 }

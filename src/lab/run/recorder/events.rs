@@ -208,7 +208,7 @@ impl EventWatch {
             .filter(|&(at, _)| at <= end)
             .collect();
         events.extend(&self.events);
-        events.sort_by_key(|&(at, _)| at);
+        tiny_sort::stable::sort_by_key(&mut events, |&(at, _)| at);
         let event = |(at, kind): (Moment, _)| Event {
             at_seconds: at.since_start().as_millis() as f64 / 1e3,
             kind,

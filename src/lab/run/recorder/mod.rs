@@ -19,8 +19,6 @@ mod timeline;
 mod totals;
 mod warmup;
 
-use std::collections::BTreeMap;
-
 use commits::CommitWatch;
 use failover::FailoverWatch;
 use hdrhistogram::Histogram;
@@ -30,6 +28,7 @@ pub use warmup::shortest_warmup;
 
 use super::forecast;
 use super::sample::{Facts, RoundTripFacts, Sample, Samples, StreamFacts};
+use crate::network::PerNode;
 use crate::network::topology::NodeId;
 use crate::replication::primary::{CommitLog, SendFrom, SynchronousCommit, check_durable};
 use crate::results::{
@@ -54,7 +53,7 @@ pub struct Recorder<'a> {
     schedules: Vec<Schedule<'a>>,
     commits: CommitWatch<'a>,
     failover: Option<FailoverWatch<'a>>,
-    streams: BTreeMap<NodeId, StreamRecord<'a>>,
+    streams: PerNode<StreamRecord<'a>>,
     /// The end of the last entry that was reported as progress.
     reported: Moment,
 }
@@ -130,7 +129,7 @@ impl<'a> Recorder<'a> {
             if standby == NodeId::FIRST_STANDBY && commits_are_settling {
                 continue;
             }
-            for (&id, stream) in &mut self.streams {
+            for (&id, stream) in self.streams.iter_mut() {
                 if id == standby || !self.spec.is_cluster() {
                     stream.open_window(at_start);
                     self.commits.end_warmup(id);
@@ -308,7 +307,7 @@ pub fn measure_recorded(
         ..StreamFacts::default()
     };
     Ok(recorder.finish(Facts {
-        streams: BTreeMap::from([(NodeId::FIRST_STANDBY, facts)]),
+        streams: PerNode::from([(NodeId::FIRST_STANDBY, facts)]),
         ..Facts::default()
     }))
 }

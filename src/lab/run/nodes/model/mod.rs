@@ -4,8 +4,6 @@ mod compression;
 mod leaps;
 mod outcomes;
 
-use std::collections::BTreeMap;
-
 use leaps::Leaps;
 
 use super::{join_cluster, live_load, recovery, with_retention};
@@ -15,6 +13,7 @@ use crate::lab::run::close_up::LOOK_INTERVAL;
 use crate::lab::run::experiment::{Nodes, SAMPLE_INTERVAL};
 use crate::lab::run::sample::{Facts, Sample, Samples, SenderTimes, StreamFacts};
 use crate::lab::run::source::{open_source, primary_for};
+use crate::network::PerNode;
 use crate::network::topology::{NodeId, Topology};
 use crate::replication::primary::Primary;
 use crate::replication::receiver::{self, Receiver};
@@ -34,7 +33,7 @@ pub struct ModelNodes<'a> {
     topology: &'a Topology,
     simulation: Simulation,
     primary: Option<Shared<Primary>>,
-    stats: BTreeMap<NodeId, LoopStats>,
+    stats: PerNode<LoopStats>,
     warnings: Vec<Warning>,
     outcomes: Option<Outcomes>,
     leaps: Option<Leaps<'a>>,
@@ -76,7 +75,7 @@ impl<'a> ModelNodes<'a> {
             primary.lock().charge_for_waking_the_loops();
         }
         let (topology, cascades) = (&spec.topology, join_cluster(spec, primary.as_ref()));
-        let stats: BTreeMap<_, _> = topology
+        let stats: PerNode<_> = topology
             .standbys()
             .map(|id| (id, LoopStats::default()))
             .collect();

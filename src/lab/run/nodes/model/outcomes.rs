@@ -75,7 +75,7 @@ pub fn explore(
         .map(rate_with)
         .collect::<Result<Vec<_>>>()?;
     rates.push(usual);
-    rates.sort_by(|a, b| a.0.total_cmp(&b.0));
+    tiny_sort::stable::sort_by(&mut rates, |a, b| a.0.total_cmp(&b.0));
     let mut outcomes = Outcomes {
         low_bytes_per_second: rates[0].0,
         high_bytes_per_second: rates[rates.len() - 1].0,

@@ -59,7 +59,7 @@ pub fn addresses_and_configs(
         of_primary,
         spec.wal()
             .into_iter()
-            .flat_map(|wal| &wal.standbys)
+            .flat_map(|wal| wal.standbys.iter())
             .map(config)
             .collect(),
     ))

@@ -1,10 +1,10 @@
 //! Looks into every server now and then, for its wait events and for how far it has replayed.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::activity::{ActivityGauge, wait_events};
 use crate::backends::postgres::{ActivityQuery, ProcessKind, Server, Version, WaitEvent, WalUsage};
+use crate::network::PerNode;
 use crate::network::topology::NodeId;
 use crate::results::{Replay, WaitEvents, Work};
 use crate::values::failure::Result;
@@ -153,7 +153,7 @@ impl ServerWatch {
 }
 
 pub struct Watches {
-    pub servers: BTreeMap<NodeId, ServerWatch>,
+    pub servers: PerNode<ServerWatch>,
     interval: Duration,
     last_look: Option<Instant>,
 }
@@ -161,7 +161,7 @@ pub struct Watches {
 impl Watches {
     pub fn new(interval: Duration) -> Self {
         Self {
-            servers: BTreeMap::new(),
+            servers: PerNode::default(),
             interval,
             last_look: None,
         }
@@ -176,7 +176,7 @@ impl Watches {
             return Ok(());
         }
         self.last_look = Some(Instant::now());
-        for (&id, server) in &mut self.servers {
+        for (&id, server) in self.servers.iter_mut() {
             if id != NodeId::PRIMARY {
                 server.look(end).await?;
             } else if primary_is_up {

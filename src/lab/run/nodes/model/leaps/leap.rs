@@ -189,7 +189,7 @@ impl Course<'_> {
     /// one of `turns`, the positions at which the primary's rate changed, and where an idle one's replay ends.
     pub fn next_turn(&self, turns: &VecDeque<Lsn>) -> Duration {
         let mut next = Duration::MAX;
-        for (&standby, sample) in self.samples {
+        for (&standby, sample) in self.samples.iter() {
             let (Some(load), stream) = (sample.load, self.state.of(standby)) else {
                 continue;
             };

@@ -145,7 +145,7 @@ impl Memory {
                 |it: &Regime| factor(it.typical.load.bytes_per_second(), load.bytes_per_second());
             let has_carried = regimes.iter().any(|it| it.typical.load >= load);
             regimes.retain(|it| has_carried && distance(it) <= NEAR);
-            regimes.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
+            tiny_sort::stable::sort_by(&mut regimes, |a, b| distance(a).total_cmp(&distance(b)));
         }
         regimes
     }

@@ -35,7 +35,7 @@ impl<'a> Story<'a> {
         let edges =
             (spec.story.events.iter().map(|it| it.span)).flat_map(|it| [it.start, it.end()]);
         let mut events: Vec<_> = edges.map(|edge| Moment::START + edge).collect();
-        events.sort();
+        tiny_sort::stable::sort(&mut events);
         let last_event = events.last().map(|event| event.since_start());
         let lengths = [spec.measuring.duration(), last_event];
         let length = lengths.into_iter().flatten().max().unwrap_or_default();

@@ -219,7 +219,7 @@ impl Stretch {
     }
 
     pub fn add(&mut self, topology: &Topology, before: &Samples, now: &Samples) {
-        for (stream, (&standby, sample)) in self.streams.iter_mut().zip(now) {
+        for (stream, (&standby, sample)) in self.streams.iter_mut().zip(now.iter()) {
             stream.add(&before[&standby], sample, supply(topology, now, standby));
         }
         let [before, now] = [before, now].map(|samples| &samples[&NodeId::FIRST_STANDBY]);

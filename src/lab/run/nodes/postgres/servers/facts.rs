@@ -1,12 +1,12 @@
 //! What the servers have shown by the end of a run.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::super::process::Process;
 use super::{Servers, Standby};
 use crate::backends::postgres::ProcessKind;
 use crate::lab::run::sample::StreamFacts;
+use crate::network::PerNode;
 use crate::network::topology::NodeId;
 use crate::replication::primary::CommitLog;
 use crate::replication::primary::Stages;
@@ -103,7 +103,7 @@ impl Servers<'_> {
         })
     }
 
-    pub fn facts(&self) -> BTreeMap<NodeId, StreamFacts> {
+    pub fn facts(&self) -> PerNode<StreamFacts> {
         // No version reports how long WAL waits to be sent, and before 10 none reports any lag in time.
         let untimed = Stages {
             sent: true,

@@ -8,7 +8,6 @@ pub mod pg_wal;
 mod segments;
 mod start;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -27,6 +26,7 @@ use crate::lab::run::close_up::watch_socket;
 use crate::lab::run::experiment::SAMPLE_INTERVAL;
 use crate::lab::run::nodes::network::LabNetwork;
 use crate::lab::run::sample::{LiveLoad, Sample, Samples, SenderTimes};
+use crate::network::PerNode;
 use crate::network::topology::NodeId;
 use crate::replication::primary::{Lags, Observation, Restart, Uptime};
 use crate::replication::streaming::{Action, Journal, Shared};
@@ -75,7 +75,7 @@ pub struct Servers<'a> {
     network: Arc<LabNetwork>,
     pub writers: Writers,
     monitor: Monitor,
-    standbys: BTreeMap<NodeId, Standby>,
+    standbys: PerNode<Standby>,
     primary: Server,
     /// Where the primary's WAL ended before the run wrote any.
     origin: Lsn,
@@ -103,18 +103,18 @@ struct BacklogLooks {
 impl Servers<'_> {
     fn upstreams_first(&self) -> Vec<NodeId> {
         let mut standbys: Vec<_> = self.spec.topology.standbys().collect();
-        standbys.sort_by_key(|&id| self.spec.topology.path(id).count());
+        tiny_sort::stable::sort_by_key(&mut standbys, |&id| self.spec.topology.path(id).count());
         standbys
     }
 
     /// The view of each server that standbys stream from. The primary's is read last, so that no standby
     /// seems ahead of it.
-    async fn snapshots(&self) -> Result<BTreeMap<NodeId, Snapshot>> {
+    async fn snapshots(&self) -> Result<PerNode<Snapshot>> {
         let of_standbys = self
             .standbys
             .iter()
             .filter_map(|(&id, it)| Some((id, it.monitor.as_ref()?)));
-        let mut snapshots = BTreeMap::new();
+        let mut snapshots = PerNode::default();
         let of_primary = self
             .primary_is_up()
             .then_some((NodeId::PRIMARY, &self.monitor));
@@ -123,7 +123,7 @@ impl Servers<'_> {
             let silent = |_| Failure::failed(format!("the {} does not answer", self.spec.name(id)));
             snapshots.insert(id, answer.map_err(silent)??);
         }
-        snapshots.entry(NodeId::PRIMARY).or_insert(Snapshot {
+        snapshots.get_or_insert_with(NodeId::PRIMARY, || Snapshot {
             position: self.flushed,
             followers: Vec::new(),
         });
@@ -224,7 +224,7 @@ impl Servers<'_> {
 
     fn follow_receivers(&mut self) -> Result<()> {
         let at = self.now();
-        for (id, standby) in &mut self.standbys {
+        for (id, standby) in self.standbys.iter_mut() {
             standby.server.check_running()?;
             let (flushes, watch) = (standby.flushes.take()?, &self.watches.servers[id]);
             if !self.spec.is_logical() {
@@ -313,7 +313,7 @@ impl Servers<'_> {
             && self.spec.awaited_standbys().into_iter().all(has_begun)
     }
 
-    fn note(&mut self, snapshots: &BTreeMap<NodeId, Snapshot>, has_written_all: bool) {
+    fn note(&mut self, snapshots: &PerNode<Snapshot>, has_written_all: bool) {
         let (snapshot, topology) = (&snapshots[&NodeId::PRIMARY], &self.spec.topology);
         let (now, at) = (Instant::now(), self.now());
         let since_last = now - self.last_look.unwrap_or(now);

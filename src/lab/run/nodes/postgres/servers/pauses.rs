@@ -7,7 +7,7 @@ use crate::values::failure::Result;
 impl Servers<'_> {
     pub(super) async fn follow_replay_pauses(&mut self) -> Result<()> {
         let now = self.now().since_start();
-        for (id, standby) in &mut self.standbys {
+        for (id, standby) in self.standbys.iter_mut() {
             let is_due = self.wal.plans[id].stalls.replay.cover(now);
             if std::mem::replace(&mut standby.is_in_a_pause, is_due) == is_due {
                 continue;

@@ -3,7 +3,6 @@
 //! The servers decide all of that by themselves. The lab only looks, except that it ends the run when `pg_wal` has
 //! more segments than `pg_wal_size` holds, where a server on such a volume would stop.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,6 +10,7 @@ use tokio_postgres::Client;
 
 use super::Servers;
 use crate::backends::postgres::{Cluster, Recycler, Server, SqlContext, standby_name};
+use crate::network::PerNode;
 use crate::network::topology::NodeId;
 use crate::replication::pg_wal::{Config, Follower, Place, Retention, Volume, WalSize};
 use crate::spec::RunSpec;
@@ -104,8 +104,8 @@ pub struct PgWalWatch<'a> {
     /// The names of the slots that are lost now. Before version 16 a slot can revive, and be lost again.
     lost: Vec<String>,
     /// How many each standby had made at the last look.
-    connections: BTreeMap<NodeId, u64>,
-    standbys: BTreeMap<NodeId, Retention>,
+    connections: PerNode<u64>,
+    standbys: PerNode<Retention>,
 }
 
 impl<'a> PgWalWatch<'a> {
@@ -147,7 +147,7 @@ impl<'a> PgWalWatch<'a> {
             volume: Volume::default(),
             oldest: Lsn::INVALID,
             lost: Vec::new(),
-            connections: BTreeMap::new(),
+            connections: PerNode::default(),
             standbys: standbys.map(|&id| (id, Retention::default())).collect(),
         }))
     }
@@ -257,8 +257,8 @@ impl Servers<'_> {
             watch.oldest = watch.measure_volume(&self.primary, now)?;
             watch.lost = watch.lost_slots().await?;
         }
-        for (id, standby) in &mut self.standbys {
-            let retention = watch.standbys.entry(*id).or_default();
+        for (id, standby) in self.standbys.iter_mut() {
+            let retention = watch.standbys.get_or_insert_with(*id, Retention::default);
             // It has streamed again, if only between two looks.
             let connections = standby.receiver.progress.connections;
             retention.lacks_wal &= watch.connections.insert(*id, connections) == Some(connections);

@@ -1,8 +1,7 @@
 //! Keeps the primary in WAL to send, and frees the segments that no standby needs any more.
 
-use std::collections::BTreeMap;
-
 use super::{Servers, Standby};
+use crate::network::PerNode;
 use crate::network::topology::NodeId;
 use crate::replication::primary::Stages;
 use crate::values::failure::{Failure, Result};
@@ -33,7 +32,7 @@ impl Servers<'_> {
             let Stages { flush, apply, .. } = standby.lag.positions;
             (id, if standby.is_paused { flush } else { apply })
         };
-        let needs: BTreeMap<_, _> = self.standbys.iter().map(needs).collect();
+        let needs: PerNode<_> = self.standbys.iter().map(needs).collect();
         let kept_from = |node, own: Lsn| {
             topology
                 .followers(node)
@@ -41,7 +40,7 @@ impl Servers<'_> {
                 .fold(own, Lsn::min)
         };
         let (oldest, mut held) = (kept_from(NodeId::PRIMARY, self.flushed), Size::ZERO);
-        for (&id, standby) in &mut self.standbys {
+        for (&id, standby) in self.standbys.iter_mut() {
             let (needed, flushed) = (kept_from(id, needs[&id]), standby.lag.positions.flush);
             standby
                 .server

@@ -1,6 +1,5 @@
 //! Starts the primary, gives it its backlog, and then starts the standbys or the subscriber.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,6 +15,7 @@ use crate::backends::postgres::{Cluster, Disk, Monitor, SqlContext, standby_name
 use crate::lab::run::nodes::commit_log;
 use crate::lab::run::nodes::network::LabNetwork;
 use crate::lab::run::sample::SenderTimes;
+use crate::network::PerNode;
 use crate::network::topology::NodeId;
 use crate::replication::primary::Lags;
 use crate::replication::receiver::Fsync;
@@ -73,7 +73,7 @@ impl<'a> Servers<'a> {
             setup,
             network,
             monitor,
-            standbys: BTreeMap::new(),
+            standbys: PerNode::default(),
             primary,
             origin,
             flushed: position,
@@ -162,7 +162,7 @@ impl<'a> Servers<'a> {
             standby.receiver.may_be_refused = self.pg_wal.is_some();
             self.standbys.insert(id, standby);
         }
-        for (&id, standby) in &mut self.standbys {
+        for (&id, standby) in self.standbys.iter_mut() {
             let watch =
                 ServerWatch::connect(&mut standby.server, self.monitor.version, self.origin)
                     .await?;
