@@ -36,7 +36,7 @@ static EFFECTS: [[u32; 256]; HEADER] = {
 };
 
 /// The CRC of a whole record.
-#[inline]
+#[inline(always)]
 pub fn of_record(body: &[u8], header: [u8; HEADER]) -> u32 {
     const SHORT: usize = 256;
     let short = (body.len() <= SHORT).then(|| with_instructions(0, body, header));
@@ -81,14 +81,14 @@ fn with_sse42(crc: u32, body: &[u8], header: [u8; HEADER]) -> u32 {
 
 #[inline(always)]
 fn with_tables(crc: u32, header: [u8; HEADER]) -> u32 {
-    let state = (!crc).to_le_bytes();
-    let (mut sum, mut place) = (0, 0);
-    while place < HEADER {
-        let byte = header[place] ^ if place < state.len() { state[place] } else { 0 };
-        sum ^= EFFECTS[place][byte as usize];
-        place += 1;
-    }
-    !sum
+    !(effect_of(&(!crc).to_le_bytes(), 0) ^ effect_of(&header, 0))
+}
+
+/// What a record's CRC changes by when `bytes` take the place of zeros in its header.
+#[inline(always)]
+pub fn effect_of(bytes: &[u8], place: usize) -> u32 {
+    let effects = bytes.iter().zip(&EFFECTS[place..]);
+    effects.fold(0, |sum, (&byte, effect)| sum ^ effect[usize::from(byte)])
 }
 
 #[cfg(test)]

@@ -30,31 +30,38 @@ pub struct RecordHeader(pub [u8; HEADER]);
 
 impl RecordHeader {
     /// A record that replay accepts and that changes no data: a switch if it has no body, else a no-op.
+    /// Its CRC and its back pointer are zero.
     #[inline]
-    pub fn without_effect(length: u32, previous: Lsn, body_crc: u32) -> Self {
-        let kind = if length as usize == HEADER {
-            SWITCH
-        } else {
-            NO_OP
-        };
-        Self::of_xlog(kind, length, previous, body_crc)
+    pub fn without_effect(length: u32) -> Self {
+        match length as usize {
+            HEADER => Self::of_xlog(SWITCH, length),
+            _ => Self::of_xlog(NO_OP, length),
+        }
     }
 
     /// The record that follows one that a crash cut short.
     pub fn overwriting(length: u32, previous: Lsn, body_crc: u32) -> Self {
-        Self::of_xlog(OVERWRITE_CONTRECORD, length, previous, body_crc)
+        let header = Self::of_xlog(OVERWRITE_CONTRECORD, length);
+        header.linked(previous, header.computed_crc(body_crc))
     }
 
     #[inline]
-    fn of_xlog(kind: u8, length: u32, previous: Lsn, body_crc: u32) -> Self {
+    fn of_xlog(kind: u8, length: u32) -> Self {
         let mut header = Self([0; HEADER]);
         header.0[0..4].copy_from_slice(&length.to_ne_bytes());
-        header.0[8..16].copy_from_slice(&previous.0.to_ne_bytes());
         header.0[16] = kind;
         header.0[17] = XLOG_MANAGER;
-        let crc = header.computed_crc(body_crc);
-        header.0[20..24].copy_from_slice(&crc.to_ne_bytes());
         header
+    }
+
+    /// Fills in the back pointer and the CRC. `unlinked_crc` is the record's while that pointer is zero.
+    #[inline(always)]
+    pub fn linked(mut self, previous: Lsn, unlinked_crc: u32) -> Self {
+        let previous = previous.0.to_ne_bytes();
+        let crc = unlinked_crc ^ crc::effect_of(&previous, 8);
+        self.0[8..16].copy_from_slice(&previous);
+        self.0[20..24].copy_from_slice(&crc.to_ne_bytes());
+        self
     }
 
     /// Counts this header, but no padding.
@@ -95,7 +102,7 @@ impl RecordHeader {
     }
 
     /// Whether the stored CRC is that of `body` and this header.
-    #[inline]
+    #[inline(always)]
     pub fn fits(&self, body: &[u8]) -> bool {
         crc::of_record(body, field(&self.0, 0)) == self.stored_crc()
     }

@@ -22,7 +22,7 @@ fn count(bodies: impl IntoIterator<Item = Vec<u8>>, spacing: Size) -> Stats {
     let mut counter = Counter::new(Identity::synthetic(PgVersion::V18, 1), Span::ALL, spacing);
     let mut start = Lsn(1 << 24);
     for body in bodies {
-        let header = RecordHeader::without_effect((HEADER + body.len()) as u32, start, 0);
+        let header = RecordHeader::without_effect((HEADER + body.len()) as u32).linked(start, 0);
         let end = start + Size(record::padded(header.length()));
         counter.whole_record(Span { start, end }, &header, &body);
         start = end;

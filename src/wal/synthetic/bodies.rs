@@ -3,7 +3,7 @@
 use super::layout::Layout;
 use super::rng::StableRng;
 use super::{POOL, oltp};
-use crate::wal::record::{self, ALIGNMENT, HEADER};
+use crate::wal::record::{self, ALIGNMENT, HEADER, RecordHeader};
 use crate::wal::{Mix, crc};
 
 type Word = [u8; ALIGNMENT];
@@ -21,7 +21,8 @@ pub struct Bodies {
 pub struct Body {
     pub first: Word,
     pub last: Word,
-    pub crc: u32,
+    /// The record's CRC while its back pointer is zero.
+    pub unlinked_crc: u32,
 }
 
 impl Bodies {
@@ -45,7 +46,11 @@ impl Bodies {
 
     fn body(&self, record_start: u64, record_length: u32) -> Body {
         let (start, length) = (record_start + HEADER as u64, record_length - HEADER as u32);
-        let mut body = Body::default();
+        let header = RecordHeader::without_effect(record_length);
+        let mut body = Body {
+            unlinked_crc: header.computed_crc(crc::of(&[])),
+            ..Body::default()
+        };
         if length == 0 {
             return body;
         }
@@ -57,7 +62,7 @@ impl Bodies {
             &mut body.last[..(u64::from(length) - last) as usize],
         );
         let rest = self.pieces(start + ALIGNMENT as u64, length as usize - ALIGNMENT);
-        body.crc = rest.fold(crc::of(&body.first), crc::append);
+        body.unlinked_crc = header.computed_crc(rest.fold(crc::of(&body.first), crc::append));
         body
     }
 

@@ -1,7 +1,7 @@
 //! Endless WAL from a seed, made of records that a real standby can replay.
 //!
 //! A page is made in two steps: one copy from a pool of bodies, then a header stamped on each record.
-//! Only the header differs between a record's occurrences, and the CRC covers it last, so no body is
+//! Only the back pointer differs between a record's occurrences, and a CRC is linear, so nothing else is
 //! ever summed twice.
 
 mod bodies;
@@ -212,7 +212,7 @@ impl Parameters {
             // This is negative, and so wraps around, for a record that began on an earlier page.
             // `put_word` then skips the words that lie before this page.
             let start = layout.start(cursor).wrapping_sub(offset);
-            let header = RecordHeader::without_effect(length, previous, body.crc);
+            let header = RecordHeader::without_effect(length).linked(previous, body.unlinked_crc);
             for (word, place) in header.0.as_chunks().0.iter().zip([0, 8, 16]) {
                 put_word(out, start.wrapping_add(place), word);
             }
