@@ -12,6 +12,8 @@ use crate::values::stats::stopping;
 const LONG: Duration = Duration::from_secs(300);
 /// The runs of a shorter time are too few to give the pace.
 const TRIAL: Duration = Duration::from_secs(2);
+/// A dry run waits no longer for its first run.
+const LONGEST_TRIAL: Duration = Duration::from_secs(4);
 /// An estimate is corrected once it is off by more than this.
 const CLOSE: std::ops::Range<f64> = 0.8..1.25;
 
@@ -53,20 +55,33 @@ impl<'a> Forecast<'a> {
 
 /// The model touches nothing, so a dry run can time its first runs.
 pub fn outline_of_a_dry_run(plan: &Plan, runner: Runner<impl Lab>) -> String {
-    let ((runs, mut time), started) = (runner.estimate(), Instant::now());
-    if is_modelled(plan) {
-        // It ends only by this interruption, or with the last run.
-        let _ = runner.run(&mut |progress| {
-            if let Progress::Finished { time_left, .. } = progress {
-                time = started.elapsed().saturating_add(time_left);
-            }
-            match started.elapsed() < TRIAL {
-                true => Ok(()),
-                false => Err(Failure::interrupted()),
-            }
-        });
+    let ((runs, guess), started) = (runner.estimate(), Instant::now());
+    if !is_modelled(plan) || runs == 0 {
+        return outline(plan, runs, Some(guess));
     }
-    outline(plan, runs, Some(time))
+    let (interrupt, mut time) = (runner.interrupter(), None);
+    std::thread::spawn(move || {
+        std::thread::sleep(LONGEST_TRIAL);
+        interrupt();
+    });
+    // It ends only by an interruption, or with the last run.
+    let _ = runner.run(&mut |progress| {
+        if let Progress::Finished { time_left, .. } = progress {
+            time = Some(started.elapsed().saturating_add(time_left));
+        }
+        match started.elapsed() < TRIAL {
+            true => Ok(()),
+            false => Err(Failure::interrupted()),
+        }
+    });
+    let outline = outline(plan, runs, time);
+    match time {
+        Some(_) => outline,
+        None => format!(
+            "{outline}\nnote: a run takes over {} here",
+            rounded_time(LONGEST_TRIAL)
+        ),
+    }
 }
 
 fn is_modelled(plan: &Plan) -> bool {

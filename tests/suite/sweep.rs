@@ -198,7 +198,8 @@ fn built_in_scenarios_are_listed_and_print_as_files_that_plan_the_same() {
             ));
             // Without privileges, one that needs a measured link has to say so.
             let is_refused = stderr.contains("how to get a measured link");
-            assert!(plan.contains("s, about") || is_refused, "{plan}{stderr}");
+            let is_timed = plan.contains("s, about") || plan.contains("a run takes over 4");
+            assert!(is_timed || is_refused, "{plan}{stderr}");
             plan.lines()
                 .filter(|line| line.starts_with("  "))
                 .map(str::to_owned)
@@ -208,6 +209,12 @@ fn built_in_scenarios_are_listed_and_print_as_files_that_plan_the_same() {
     }
     assert_eq!(file_names(home.path()), ["copy.toml"]);
     finish(walsim("sweep max-wal-sned")).expect_error(2, "max-wal-send");
+}
+
+#[test]
+fn a_dry_run_does_not_wait_for_a_long_modelled_run() {
+    let plan = succeed(walsim("sweep disaster --loss 0.001% --dry-run")).stdout;
+    assert!(plan.contains("a run takes over 4"), "{plan}");
 }
 
 #[test]

@@ -81,7 +81,7 @@ impl<'a, L: Lab> Runner<'a, L> {
     }
 
     /// Stops the sweep from any thread.
-    pub fn interrupter(&self) -> impl Fn() + Send + use<L> {
+    pub fn interrupter(&self) -> impl Fn() + Send + 'static + use<L> {
         let events = self.events.0.clone();
         move || drop(events.send(Event::Interrupted))
     }
