@@ -23,18 +23,71 @@ pub struct Wording {
     unit: &'static str,
 }
 
-#[rustfmt::skip]
 pub fn wording(metric: Metric) -> Wording {
-    let new = |key, title, noun, heading, unit| Wording { key, title, noun, heading, unit };
+    let new = |key, title, noun, heading, unit| Wording {
+        key,
+        title,
+        noun,
+        heading,
+        unit,
+    };
     match metric {
-        Metric::Throughput => new("bytes_per_second", "WAL throughput", "throughput", "MiB/s", "MiB/s"),
-        Metric::Commits => new("commits_per_second", "The commit rate", "the commit rate", "commits/s", "commits/s"),
-        Metric::CommitP50 => new("commit_p50_ms", "Commit p50", "commit p50", "commit p50", ""),
-        Metric::CommitP99 => new("commit_p99_ms", "Commit p99", "commit p99", "commit p99", ""),
-        Metric::Lag => new("flush_lag_ms", "Mean flush lag", "flush lag", "flush lag", ""),
-        Metric::Replay => new("applied_bytes_per_second", "WAL replay", "the replay rate", "replay MiB/s", "MiB/s"),
-        Metric::Cpu => new("cpu_seconds_per_gib", "CPU time of both ends", "CPU time", "CPU s/GiB", "s/GiB"),
-        Metric::SenderCpu => new("sender_cpu_seconds_per_gib", "The sender's CPU time", "the sender's CPU time", "sender CPU s/GiB", "s/GiB"),
+        Metric::Throughput => new(
+            "bytes_per_second",
+            "WAL throughput",
+            "throughput",
+            "MiB/s",
+            "MiB/s",
+        ),
+        Metric::Commits => new(
+            "commits_per_second",
+            "The commit rate",
+            "the commit rate",
+            "commits/s",
+            "commits/s",
+        ),
+        Metric::CommitP50 => new(
+            "commit_p50_ms",
+            "Commit p50",
+            "commit p50",
+            "commit p50",
+            "",
+        ),
+        Metric::CommitP99 => new(
+            "commit_p99_ms",
+            "Commit p99",
+            "commit p99",
+            "commit p99",
+            "",
+        ),
+        Metric::Lag => new(
+            "flush_lag_ms",
+            "Mean flush lag",
+            "flush lag",
+            "flush lag",
+            "",
+        ),
+        Metric::Replay => new(
+            "applied_bytes_per_second",
+            "WAL replay",
+            "the replay rate",
+            "replay MiB/s",
+            "MiB/s",
+        ),
+        Metric::Cpu => new(
+            "cpu_seconds_per_gib",
+            "CPU time of both ends",
+            "CPU time",
+            "CPU s/GiB",
+            "s/GiB",
+        ),
+        Metric::SenderCpu => new(
+            "sender_cpu_seconds_per_gib",
+            "The sender's CPU time",
+            "the sender's CPU time",
+            "sender CPU s/GiB",
+            "s/GiB",
+        ),
     }
 }
 
