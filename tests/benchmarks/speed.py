@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Times walsim beside the fastest peer for each job, in turns, and prints the ratios.
 
-It makes its own WAL with pgbench, and ends within four minutes. It needs an idle
-machine, the tun link, iperf3, PostgreSQL 13 or later, the five compressors, and 3GiB
-in /dev/shm.
+Files are timed through the command and the library, as one segment and as many. A row
+without a target shows how near a job is to the machine's limit. It makes its own WAL
+with pgbench, and ends within five minutes. It needs a release build, an idle machine,
+the tun link, iperf3, PostgreSQL 13 or later, the five compressors, and 3GiB in /dev/shm.
 """
 
 import argparse
@@ -21,13 +22,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 MIB = 1 << 20
 SEGMENT = 16 * MIB
 CORES = len(os.sched_getaffinity(0))
 MOST_ROUNDS = 15
+LIBRARY = Path(__file__).resolve().with_name("library.rs")
 # These are too slow for all of the WAL.
 SLOW_COMPRESSORS = ("xz", "bzip2")
 FEW_SEGMENTS = 10
@@ -60,7 +62,9 @@ def pace(size: int, *commands: list[Word]) -> BytesPerSecond:
     return size / (time.perf_counter() - start)
 
 
-def compare(work: str, peer: str, target: float, seconds: float, *sides: Side) -> None:
+def compare(
+    work: str, peer: str, target: float | None, seconds: float, *sides: Side
+) -> None:
     """Prints a row. A host may slow a VM at any second, so each round has both sides."""
     rounds: list[tuple[BytesPerSecond, ...]] = []
     start = time.monotonic()
@@ -73,7 +77,7 @@ def compare(work: str, peer: str, target: float, seconds: float, *sides: Side) -
     print(
         f"| {work} | {ours:,.0f} | {peer} | {theirs:,.0f} "
         f"| {statistics.median(ratios):.2f} "
-        f"| {min(ratios):.2f} to {max(ratios):.2f} in {len(rounds)} | {target} |",
+        f"| {min(ratios):.2f} to {max(ratios):.2f} in {len(rounds)} | {target or ''} |",
         flush=True,
     )
 
@@ -86,6 +90,15 @@ class Bench:
     postgres: Path
     seed: int
     scale: int
+
+    @cached_property
+    def library(self) -> Path:
+        """A program that calls the library which was built with the command."""
+        built, program = self.walsim.parent, Path("library").resolve()
+        words = f"--edition 2024 -O -o {program} --extern".split()
+        words += [f"walsim={built / 'libwalsim.rlib'}", f"-L{built / 'deps'}"]
+        output("rustc", *words, LIBRARY)
+        return program
 
     def program(self, name: str) -> list[Word]:
         return [*(NOT_ROOT.split() if os.geteuid() == 0 else []), self.postgres / name]
@@ -134,16 +147,16 @@ class Bench:
         compare("A link of 2Gbit, 16MiB chunks", "128KiB chunks", 0.98, 10, *sizes)
 
     def generate(self) -> None:
-        size = self.scale * 2 * SEGMENT
-
-        def store(*command: Word) -> BytesPerSecond:
-            prepare_to_store(size)
-            return pace(size, list(command))
-
-        words = f"wal generate copy --volume {size}B --seed {self.seed}".split()
-        ours = partial(store, self.walsim, *words)
-        head = partial(store, "sh", "-c", f"head -c {size} /dev/zero >copy/zeros")
-        compare("`wal generate` to tmpfs", "`head -c`", 1, 7, ours, head)
+        for size in (SEGMENT, self.scale * 2 * SEGMENT):
+            words = f"wal generate copy --volume {size}B --seed {self.seed}".split()
+            head = partial(store, size, "sh", "-c", f"head -c {size} /dev/zero >copy/0")
+            doors = {
+                "`wal generate`": [self.walsim, *words],
+                "`Generator`": [self.library, "generate", str(size), "copy/wal"],
+            }
+            for name, command in doors.items():
+                work = f"{name} to tmpfs, {size // MIB} MiB"
+                compare(work, "`head -c`", 1, 4, partial(store, size, *command), head)
 
     @contextmanager
     def server(self) -> Iterator[None]:
@@ -188,7 +201,7 @@ class Bench:
 
         pair = "--link unix --wal-dir wal --warmup 0"
 
-        def store() -> BytesPerSecond:
+        def store_pair() -> BytesPerSecond:
             prepare_to_store(size)
             rate = self.run(f"{pair} --directory copy")
             # The run may end before the last segment has its final name.
@@ -196,11 +209,37 @@ class Bench:
             return rate
 
         peer, discard = "a walsender and `pg_receivewal`", partial(self.run, pair)
-        compare("Real WAL, verified and stored", peer, 2, 10, store, walsender)
+        compare("Real WAL, verified and stored", peer, 2, 10, store_pair, walsender)
+        copy = partial(store, size, "cp", *files, "copy")
+        compare("Real WAL, verified and stored", "`cp`", None, 6, store_pair, copy)
         compare("Real WAL, verified and discarded", peer, 4, 8, discard, walsender)
-        words = [self.postgres / "pg_waldump", "-q", files[0], files[-1]]
-        sides = partial(self.check, "wal", size), partial(pace, size, words)
-        compare("`wal check`", "`pg_waldump -q`", 5, 3, *sides)
+        start = f"0/{int(files[0].name[-8:], 16) * SEGMENT:X}"
+        words = f"--directory copy --start-lsn {start} --end-lsn {end}".split()
+        ours = partial(store, size, self.walsim, "receiver", *words)
+        compare("`walsim receiver` from a walsender", peer, 1, 6, ours, walsender)
+        client = [*self.program("pg_receivewal"), "--no-sync", "--no-loop", "-Dcopy"]
+        ours = partial(store, size, self.library, "serve", str(size), *client)
+        compare("`TestPrimary` to `pg_receivewal`", peer, 1, 6, ours, walsender)
+
+    def read(self, files: list[Path], path: Word, target: float) -> None:
+        """`path` is what holds `files`."""
+        size = len(files) * SEGMENT
+        dump = [self.postgres / "pg_waldump", files[0], files[-1]]
+        jobs = [
+            ("`wal check`", [self.walsim, "wal", "check", path], "-q", target),
+            ("`Verifier`", [self.library, "verify", *files], "-q", 1),
+            ("`wal stats`", [self.walsim, "wal", "stats", path], "--stats", 1),
+        ]
+        for name, ours, flag, least in jobs:
+            sides = partial(pace, size, ours), partial(pace, size, [*dump, flag])
+            work = f"{name}, {size // MIB} MiB"
+            compare(work, f"`pg_waldump {flag}`", least, 3, *sides)
+
+    def read_limit(self, files: list[Path]) -> None:
+        size = len(files) * SEGMENT
+        cats = [["cat", *files[core::CORES]] for core in range(CORES)]
+        sides = partial(self.check, "wal", size), partial(pace, size, *cats)
+        compare("`wal check`", f"`cat`, {CORES} at once", None, 3, *sides)
 
     def archive(self, tool: str, files: list[Path]) -> None:
         def compress(file: Path) -> Path:
@@ -223,6 +262,9 @@ class Bench:
         with self.server():
             files, loaded, end = self.write_wal()
             self.real_wal(files, end)
+        self.read(files, "wal", 5)
+        self.read_limit(files)
+        self.read(files[-1:], files[-1], 1)
         # Half of these hold the load, and half the transactions.
         few = files[max(0, loaded - FEW_SEGMENTS // 2) :][:FEW_SEGMENTS]
         for tool in (*SLOW_COMPRESSORS, "zstd", "lz4", "gzip"):
@@ -247,6 +289,12 @@ def prepare_to_store(size: int) -> None:
     Path("copy").mkdir()
     Path("copy").chmod(0o777)
     output("sh", "-c", f"head -c {size + 128 * MIB} /dev/zero >touched; rm touched")
+
+
+def store(size: int, *command: Word) -> BytesPerSecond:
+    """Runs a command that writes `size` bytes in `copy`."""
+    prepare_to_store(size)
+    return pace(size, list(command))
 
 
 def require_copy_of(segment: Path) -> None:
