@@ -262,13 +262,15 @@ impl Appender {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::spec::RunSpec;
+    use crate::spec::{RunSpec, Texts};
 
     fn run(rate: f64) -> RunResult {
         let evidence = "3.7 MiB × \"two\"".to_owned();
         RunResult {
             bytes_per_second: Some(rate),
             evidence,
+            // The time of the test below grows with the square of a line's length.
+            settings: Texts::from([("link".to_owned(), "tun".to_owned())]).into(),
             ..RunResult::new(&RunSpec::of_words("link=tun"))
         }
     }
