@@ -19,11 +19,12 @@ echo "$binaries" >"$job/binaries"
 printf '%s\n' "$2" >"$job/command"
 
 shared=local,security_model=none,multidevs=remap
+# qemu translates a program again for each address that it is loaded at, so those are not randomised.
 timeout --foreground "${WALSIM_VM_SECONDS:-900}" qemu-system-x86_64 \
     -accel tcg -icount shift=0,sleep=off -cpu qemu64,+sse4.2,+sse4.1,+ssse3,+popcnt -m 1536 \
     -nodefaults -nic none -display none -serial stdio -no-reboot \
     -kernel "$cache/vmlinuz" -initrd "$cache/initramfs" \
-    -append 'console=ttyS0 loglevel=1 panic=-1 mitigations=off tsc=reliable cryptomgr.notests' \
+    -append 'console=ttyS0 loglevel=1 panic=-1 mitigations=off tsc=reliable cryptomgr.notests norandmaps nokaslr init_on_alloc=0' \
     -virtfs "$shared,mount_tag=job,path=$job" \
     -virtfs "$shared,mount_tag=usr,path=/usr,readonly=on" \
     -virtfs "$shared,mount_tag=alternatives,path=/etc/alternatives,readonly=on" \
