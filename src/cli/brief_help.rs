@@ -22,6 +22,7 @@ const LINES: &[(&str, &str)] = &[
     ("fault", "disconnect, stall, flip, gap or crash there"),
     ("format", "How to print"),
     ("fsync", "One fsync on the standby"),
+    ("help", "Print help (see more with '--help')"),
     ("html", "Also write a page with charts"),
     ("keep", "Keep the client's files if a trial fails"),
     ("link", "model computes; tun or netem measures"),
@@ -93,7 +94,9 @@ const SHOWN: &[(&str, &str)] = &[
 
 /// The same program, with only its help changed.
 pub fn shortened(program: Command) -> Command {
-    let program = program.mut_arg("verbose", |flag| flag.hide_short_help(true));
+    let mut program = program.mut_arg("verbose", |flag| flag.hide_short_help(true));
+    // A command has no arguments until it is built.
+    program.build();
     SHOWN.iter().fold(program, |program, (name, shown)| {
         program.mut_subcommand(name, |command| command.mut_args(|it| brief(it, shown)))
     })
@@ -101,7 +104,7 @@ pub fn shortened(program: Command) -> Command {
 
 fn brief(argument: Arg, shown: &str) -> Arg {
     let id = argument.get_id().to_string();
-    let Some(place) = shown.split(' ').position(|it| it == id) else {
+    let Some(place) = shown.split(' ').chain(["help"]).position(|it| it == id) else {
         return argument.hide_short_help(true);
     };
     let argument = argument.help_heading(None).display_order(place);

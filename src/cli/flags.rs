@@ -55,7 +55,7 @@ impl<S: Scoped> SettingFlags<S> {
     }
 }
 
-/// The flag that says on the command line what a `[[standby]]` table says in a scenario.
+// What a `[[standby]]` table says in a scenario. A doc comment would become the command's description.
 #[derive(clap::Args)]
 pub struct StandbyFlags {
     /// Standbys with links of their own (virginia,singapore), or a link, TCP or receiver setting of one
@@ -120,13 +120,14 @@ fn announce_link(choices: &Choices, scope: Scope, is_modelled: bool) -> Result<(
 }
 
 /// Clap suggests flags that are spelled alike. This adds those that mean the same, as `--rtt` for `--latency`.
-pub fn suggest_by_meaning(error: &mut clap::Error, program: Command) {
+pub fn suggest_by_meaning(error: &mut clap::Error, mut program: Command) {
     let unknown = error.get(ContextKind::InvalidArg).map(ToString::to_string);
     let meant =
         unknown.and_then(|flag| Declaration::known_elsewhere_as(flag.trim_start_matches('-')));
     let Some(setting) = meant.filter(|_| error.kind() == ErrorKind::UnknownArgument) else {
         return;
     };
+    program.build();
     let command = std::env::args_os().find_map(|word| program.find_subcommand(word));
     if command.is_some_and(|command| {
         command

@@ -55,6 +55,8 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+// Building the flags of every command would take as long as checking a segment.
+#[command(defer = true)]
 enum Command {
     /// Stream WAL across a link once, and say how fast it went and what held it back
     Run(run::Args),

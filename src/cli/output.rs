@@ -23,7 +23,7 @@ pub enum Format {
     Mail,
 }
 
-/// The flags of every command that prints a report. Flatten it into the command's arguments.
+// The flags of every command that prints a report. A doc comment would become that command's description.
 #[derive(Debug, Clone, Copy, Default, clap::Args)]
 pub struct Printing {
     /// The format on standard output. mail is plain text of 72 columns; json and csv have every figure

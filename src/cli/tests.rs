@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use super::Cli;
 
@@ -69,5 +69,15 @@ fn a_wrong_command_in_the_docs_would_be_caught() {
         let found = commands(&format!("walsim is prose here.\n```sh\n{line}\n```\n"));
         assert_eq!(found.len(), 1, "{line}");
         assert!(parse(&found[0]).unwrap_err().contains(fault), "{line}");
+    }
+}
+
+#[test]
+fn shared_flags_leave_a_command_its_description() {
+    let (declared, mut built) = (Cli::command(), Cli::command());
+    built.build();
+    for (declared, built) in declared.get_subcommands().zip(built.get_subcommands()) {
+        assert_eq!(built.get_about(), declared.get_about());
+        assert_eq!(built.get_long_about(), declared.get_long_about());
     }
 }
