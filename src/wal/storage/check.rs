@@ -1,8 +1,4 @@
 //! Verifies all the WAL at a path, on every core.
-//!
-//! The segments are divided into stretches, and each thread takes one at a time. It reads on until a whole
-//! record of the next stretch has passed, so the record that crosses the cut is checked, and so is the back
-//! pointer across it.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -16,7 +12,7 @@ use super::inventory::{Inventory, read_whole_history, warn_of_cut};
 use super::name::{SegmentName, Suffix};
 use super::scan::{ScanEnd, scan, scan_and_judge};
 use super::segments::Segments;
-use super::stretches::for_each_stretch;
+use super::stretches::{Found, for_each_stretch};
 use super::warning::WalWarning;
 use crate::values::failure::{Failure, Result};
 use crate::values::units::Size;
@@ -76,8 +72,6 @@ struct RangeSummary {
     verified_size: Size,
     abandoned: Option<Abandoned>,
     verified: Option<Span>,
-    /// Known only to a stretch that reaches the end of the WAL.
-    stored_end: Option<Lsn>,
 }
 
 /// Fails at the first place where the WAL is invalid, or if it does not meet the demands.
@@ -135,7 +129,8 @@ fn check_branch(
     for listed in catalog.files.values() {
         unread.remove(&listed.file.name);
     }
-    let summaries = for_each_stretch(&segments, Span { start, ..Span::ALL }, check_stretch)?;
+    let found = for_each_stretch(&segments, Span { start, ..Span::ALL }, check_stretch)?;
+    let summaries = found.content;
     let verified = summaries
         .iter()
         .filter_map(|summary| summary.verified)
@@ -144,10 +139,7 @@ fn check_branch(
             end: first.end.max(later.end),
         });
     let end = verified.map_or(start, |verified| verified.end);
-    let stored_end = summaries
-        .iter()
-        .filter_map(|summary| summary.stored_end)
-        .fold(end, Lsn::max);
+    let stored_end = found.stored_end.unwrap_or(end).max(end);
     let stored_end = match demands.original {
         Some(original) => {
             original.compare(&mut segments, stored_end, demands.to.unwrap_or(stored_end))?
@@ -256,7 +248,7 @@ impl Demands {
     }
 }
 
-fn check_stretch(segments: &mut Segments, stretch: Span) -> Result<RangeSummary> {
+fn check_stretch(segments: &mut Segments, stretch: Span) -> Result<Found<RangeSummary>> {
     let mut verifier = Verifier::new(stretch.start, segments.expected());
     let (mut until, mut stored_end) = (stretch.end, None);
     while verifier
@@ -274,7 +266,9 @@ fn check_stretch(segments: &mut Segments, stretch: Span) -> Result<RangeSummary>
     }
     // The next stretch counts its own records, so those that were read here as well are taken off.
     let mut overlap = Verifier::new(stretch.end, segments.expected());
-    scan(segments, &mut overlap, verifier.position())?;
+    if stored_end.is_none() {
+        scan(segments, &mut overlap, verifier.position())?;
+    }
     let abandoned = match (verifier.coverage().abandoned, overlap.coverage().abandoned) {
         (Some(all), Some(next)) => (all.count > next.count).then(|| Abandoned {
             count: all.count - next.count,
@@ -283,11 +277,14 @@ fn check_stretch(segments: &mut Segments, stretch: Span) -> Result<RangeSummary>
         }),
         (all, _) => all,
     };
-    Ok(RangeSummary {
+    let content = RangeSummary {
         records: verifier.records().saturating_sub(overlap.records()),
         verified_size: verifier.verified_size() - overlap.verified_size(),
         abandoned,
         verified: verifier.verified(),
+    };
+    Ok(Found {
+        content,
         stored_end,
     })
 }

@@ -14,7 +14,7 @@ pub fn threads() -> usize {
     sys::cores().min(MAX_THREADS)
 }
 
-/// Does the jobs numbered below `count`, and returns their results in order, or the first failure.
+/// Does the jobs numbered below `count`, and returns their results in order. Those after a failure may be missing.
 ///
 /// Each thread has a clone of `state`. It takes consecutive jobs for as long as it can, so that what one
 /// job has opened serves the next.
@@ -22,7 +22,7 @@ pub fn on_every_core<S: Clone + Sync, T: Send + Sync>(
     count: usize,
     state: &S,
     job: impl Fn(&mut S, usize) -> Result<T> + Sync,
-) -> Result<Vec<T>> {
+) -> Vec<Result<T>> {
     let threads = threads().min(count).max(1);
     let share = |thread| count * thread / threads..count * (thread + 1) / threads;
     let shares = Mutex::new((0..threads).map(share).collect::<Vec<_>>());
@@ -51,7 +51,7 @@ pub fn on_every_core<S: Clone + Sync, T: Send + Sync>(
         work(0);
     });
     let results = results.into_iter();
-    results.filter_map(OnceLock::into_inner).collect()
+    results.map_while(OnceLock::into_inner).collect()
 }
 
 /// A thread that has done its own share takes over the later half of the largest.
@@ -86,8 +86,9 @@ mod tests {
                 true => Ok(index),
                 false => Err(Failure::failed(index)),
             };
-            assert_eq!(on_every_core(40, &(), job), Err(Failure::failed(first)));
-            assert_eq!(on_every_core(first, &(), job), Ok((0..first).collect()));
+            let expected: Vec<_> = (0..=first).map(|index| job(&mut (), index)).collect();
+            assert_eq!(on_every_core(40, &(), job)[..=first], expected);
+            assert_eq!(on_every_core(first, &(), job), expected[..first]);
         }
     }
 }

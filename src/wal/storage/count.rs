@@ -7,7 +7,7 @@ use super::check::check_histories;
 use super::inventory::Branch;
 use super::scan::{ScanEnd, visit_and_judge};
 use super::segments::Segments;
-use super::stretches::for_each_stretch;
+use super::stretches::{Found, for_each_stretch};
 use super::warning::WalWarning;
 use crate::values::failure::{Failure, Result};
 use crate::values::units::Size;
@@ -87,14 +87,16 @@ fn count_once(segments: &Segments, range: Span, spacing: Size) -> Result<(Stats,
         };
         let mut counter = Counter::new(segments.catalog.identity, wanted, spacing);
         let stored_end = count_stretch(segments, stretch, range.end, &mut counter)?;
-        Ok((counter.stats, stored_end))
+        Ok(Found {
+            content: counter.stats,
+            stored_end,
+        })
     })?;
     let mut stats = Stats::new(spacing);
-    parts.iter().for_each(|(part, _)| stats.append(part));
-    Ok((stats, parts.iter().filter_map(|(_, end)| *end).max()))
+    parts.content.iter().for_each(|part| stats.append(part));
+    Ok((stats, parts.stored_end))
 }
 
-/// Like a check, this reads on until a whole record of the next stretch has passed.
 fn count_stretch(
     segments: &mut Segments,
     stretch: Span,

@@ -74,8 +74,9 @@ impl Listing {
         }
         // The first page of a bzip2 file costs a whole block.
         let read = |_: &mut (), index: usize| ListedSegment::read(&segments[index]);
-        let listed = on_every_core(segments.len(), &(), read)?;
-        listing.segments.extend(listed.into_iter().flatten());
+        for listed in on_every_core(segments.len(), &(), read) {
+            listing.segments.extend(listed?);
+        }
         Ok(listing)
     }
 

@@ -362,6 +362,12 @@ impl Verifier {
                 self.state = Reading::Contrecord {
                     left: left - count as u32,
                 };
+                if self.may_start_in_switch {
+                    // A switch record is only a header, whose last word tells its kind.
+                    self.header.0[HEADER - left as usize..][..count]
+                        .copy_from_slice(&bytes[..count]);
+                    self.may_start_in_switch = count < left as usize || self.header.is_switch();
+                }
                 if count == left as usize {
                     self.take_padding(&[], visitor)
                 } else {

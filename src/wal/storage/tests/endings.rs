@@ -71,6 +71,31 @@ fn a_last_segment_under_its_plain_name_must_be_finished() {
     }
 }
 
+/// A switch record may leave as few bytes on a page, and zeros after that one are valid.
+#[test]
+fn zeros_after_the_last_bytes_of_a_record_that_crosses_a_cut_are_the_end() {
+    for cut in [MIB, MIB + MIB / 2] {
+        let header = if cut == MIB { 40 } else { 24 };
+        let seeded = |seed| Synthetic::new(identity(), Mix::Oltp, seed);
+        let end = cut + header + 8;
+        let mut all = (0..2000).map(seeded);
+        let mut wal = all
+            .find(|it| it.clone().record_at(at(cut)).end == at(end))
+            .unwrap();
+        let files = archive(&mut wal, 2);
+        edit(path(files.path(), 1, 1, ""), |bytes| {
+            bytes[end - MIB..].fill(0)
+        });
+        for given in [files.path(), &path(files.path(), 1, 1, "")] {
+            assert_damaged(given, "11 is named as a finished segment");
+        }
+        as_pg_wal(files.path());
+        assert_ends_at(files.path(), at(end));
+        let beyond = check_to(files.path(), at(end + 8));
+        assert_fails(beyond, FailureKind::Invariant, "is missing");
+    }
+}
+
 #[test]
 fn a_finished_segment_may_end_in_zeros() {
     let ends_in_zero = |&index: &usize| segment(&mut wal(), index)[MIB - 1] == 0;
