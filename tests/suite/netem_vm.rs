@@ -1,4 +1,4 @@
-//! netem, on a kernel that has it. Each test boots a virtual machine and runs itself there.
+//! netem, on a kernel that has it. A test boots a virtual machine and runs itself there. `tests/run` boots one for all.
 
 use std::path::Path;
 use std::process::Command;
@@ -14,6 +14,8 @@ fn in_vm(checks: fn()) {
     if std::env::var_os("WALSIM_IN_VM").is_some() {
         // Waiting for the host's files makes the machine's clock jump, so it must not happen mid-run.
         std::fs::read(WALSIM).unwrap();
+        // This hides the namespaces that an earlier test has left.
+        sh("/busybox mount -t tmpfs run /run");
         return checks();
     }
     let (suite, test) = (std::env::current_exe().unwrap(), std::thread::current());
@@ -135,6 +137,7 @@ fn the_scripts_work_by_hand() {
         sh("until /busybox rmmod sch_netem; do sleep 0.1; done");
         finish(shell("netem/setup.sh")).expect_error(1, "this kernel lacks netem");
         assert_eq!(sh("ip netns list"), "");
+        sh("/busybox insmod /modules/modules/*/sch_netem.ko*");
     });
 }
 
