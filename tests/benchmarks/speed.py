@@ -3,7 +3,7 @@
 
 Files are timed through the command and the library, as one segment and as many. A row
 without a target shows how near a job is to the machine's limit. It makes its own WAL
-with pgbench, and ends within five minutes. It needs a release build, an idle machine,
+with pgbench, and takes about five minutes. It needs a release build, an idle machine,
 the tun link, iperf3, PostgreSQL 13 or later, the five compressors, and 3GiB in /dev/shm.
 """
 
@@ -28,7 +28,7 @@ from pathlib import Path
 MIB = 1 << 20
 SEGMENT = 16 * MIB
 CORES = len(os.sched_getaffinity(0))
-MOST_ROUNDS = 15
+LEAST_ROUNDS, MOST_ROUNDS = 5, 15
 LIBRARY = Path(__file__).resolve().with_name("library.rs")
 # These are too slow for all of the WAL.
 SLOW_COMPRESSORS = ("xz", "bzip2")
@@ -70,7 +70,8 @@ def compare(
     start = time.monotonic()
     while len(rounds) < MOST_ROUNDS:
         rounds.append(tuple(side() for side in sides))
-        if (time.monotonic() - start) * (1 + 1 / len(rounds)) > seconds:
+        is_late = (time.monotonic() - start) * (1 + 1 / len(rounds)) > seconds
+        if is_late and len(rounds) >= LEAST_ROUNDS:
             break
     ours, theirs = (statistics.median(rates) / MIB for rates in zip(*rounds))
     ratios = [own / other for own, other in rounds]
@@ -264,7 +265,9 @@ class Bench:
             self.real_wal(files, end)
         self.read(files, "wal", 5)
         self.read_limit(files)
-        self.read(files[-1:], files[-1], 1)
+        # The last segment ends early, with a switch.
+        one = random.Random(self.seed).choice(files[1:-1])
+        self.read([one], one, 1)
         # Half of these hold the load, and half the transactions.
         few = files[max(0, loaded - FEW_SEGMENTS // 2) :][:FEW_SEGMENTS]
         for tool in (*SLOW_COMPRESSORS, "zstd", "lz4", "gzip"):
