@@ -4,7 +4,7 @@
 //! entry point, and two modules for the tests of programs that read WAL:
 //!
 //! - [`wal`] generates WAL, verifies it, and checks where messages end.
-//! - [`testkit`] runs a primary inside a test, injects faults, and judges the client.
+//! - `testkit` runs a primary inside a test, injects faults, and judges the client.
 //!
 //! Nothing in those two prints, or installs a signal handler. With `default-features = false` there is only
 //! [`wal`]. The feature `testkit` adds that module, and `cli` adds the command.

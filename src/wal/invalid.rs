@@ -21,18 +21,16 @@ pub enum Violation {
         "page magic: {0:04X} is not that of PostgreSQL 9.5 or later in this machine's byte order"
     )]
     Magic(u16),
-    #[error("page magic: {found:04X}, where earlier pages have {expected:04X}")]
+    #[error("page magic: this page has {found:04X}, but the one before it has {expected:04X}")]
     MagicChanged { found: u16, expected: u16 },
     #[error("page address: the page says that it is {0}")]
     Address(Lsn),
     #[error("page flags: {flags:#06x} is impossible here, with {remaining} bytes of a record left")]
     Flags { flags: u16, remaining: u32 },
-    #[error("page timeline: {found} is not between {oldest} and {newest}")]
-    Timeline {
-        found: Timeline,
-        oldest: Timeline,
-        newest: Timeline,
-    },
+    #[error("page timeline: this page has {found}, but the WAL before it had reached {reached}")]
+    OldTimeline { found: Timeline, reached: Timeline },
+    #[error("page timeline: this page has {found}, but this WAL goes only up to {newest}")]
+    NewTimeline { found: Timeline, newest: Timeline },
     #[error("system identifier: {found} is another cluster's, not {expected}")]
     SystemId { found: u64, expected: u64 },
     #[error("segment size: {0} bytes does not fit this WAL")]

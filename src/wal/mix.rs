@@ -13,7 +13,8 @@ pub enum Mix {
     Oltp,
     /// Records of about a page, as a data load writes them.
     Bulk,
-    /// Every awkward way for a record to meet a page or a segment.
+    /// Every awkward way for a record to meet a page or a segment. With segments of 16MiB, the first 128MiB
+    /// have them all. The pages between a switch record and its segment's end are all zeros, with no header.
     Boundary,
     /// Records of one length in bytes, header included: from 32 bytes to 1020MiB.
     Fixed(u32),

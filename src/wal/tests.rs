@@ -408,13 +408,13 @@ fn timelines_only_rise_and_only_as_far_as_allowed() {
             .feed(&page(&mut second, 1))
             .unwrap_err()
             .violation,
-        Violation::Timeline { .. }
+        Violation::NewTimeline { .. }
     ));
     verifier.allow_timeline(Timeline(2));
     verifier.feed(&page(&mut second, 1)).unwrap();
     assert!(matches!(
         verifier.feed(&page(&mut first, 2)).unwrap_err().violation,
-        Violation::Timeline { .. }
+        Violation::OldTimeline { .. }
     ));
 }
 

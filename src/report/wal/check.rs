@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::report::document::{Document, Tone};
+use crate::report::text::count;
 use crate::values::units::Spelling;
 use crate::wal::PgVersion;
 use crate::wal::lsn::{SegmentSize, Span};
@@ -157,21 +158,17 @@ fn branch_as_json(branch: &CheckedBranch) -> serde_json::Value {
 
 fn verdict(branch: &CheckedBranch, size: SegmentSize) -> String {
     let (records, segments) = (
-        branch.coverage.records,
+        count(branch.coverage.records as usize, "record"),
         segments(branch.segments as u64, size),
     );
     match branch.verified {
         Some(Span { start, end }) => {
-            format!("valid WAL from {start} to {end}: {records} records in {segments}")
+            format!("valid WAL from {start} to {end}: {records} in {segments}")
         }
         None => format!("no whole record in {segments}"),
     }
 }
 
-fn segments(count: u64, size: SegmentSize) -> String {
-    format!(
-        "{count} segment{} of {}",
-        if count == 1 { "" } else { "s" },
-        size.spell()
-    )
+fn segments(number: u64, size: SegmentSize) -> String {
+    format!("{} of {}", count(number as usize, "segment"), size.spell())
 }

@@ -7,7 +7,8 @@ use crate::wal::{CutPoint, Expected, InvalidWal, SegmentSize, Violation, verifie
 ///
 /// It checks each page header, and each record's length, back pointer, CRC and padding. The verdict does
 /// not depend on how the bytes are cut into calls. A record whose start or end has not been fed cannot be
-/// checked, so compare [`verified`](Self::verified) with the range that you care about.
+/// checked, so a stream that is cut short is no error. Compare [`verified`](Self::verified) with the range
+/// that you care about.
 #[derive(Debug, Clone)]
 pub struct Verifier {
     inner: verifier::Verifier,
@@ -79,7 +80,7 @@ impl VerifyError {
             | Violation::MagicChanged { .. }
             | Violation::Flags { .. } => Rule::PageHeader,
             Violation::Address(_) => Rule::PageAddress,
-            Violation::Timeline { .. } => Rule::PageTimeline,
+            Violation::OldTimeline { .. } | Violation::NewTimeline { .. } => Rule::PageTimeline,
             Violation::SystemId { .. } | Violation::SegmentSize(_) | Violation::PageSize(_) => {
                 Rule::SegmentHeader
             }

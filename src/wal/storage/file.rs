@@ -87,7 +87,7 @@ impl StoredFile {
             Ok(_) if Compression::from_magic(&bytes).is_some() => {
                 return Err(unsupported("it is compressed twice; unpack it once"));
             }
-            Ok(count) if count > 0 => Length::Compressed,
+            Ok(count) if count == LONG_HEADER as u64 => Length::Compressed,
             Err(error) if error.kind() != ErrorKind::UnexpectedEof => return Err(error),
             _ => {
                 bytes.fill(0);
@@ -192,7 +192,7 @@ impl SegmentFile {
         } else if !may_be_wal || (start.len() == LONG_HEADER && is_foreign(head)) {
             Err(Failure::input(format_args!(
                 "{self} is not WAL: its {} bytes begin with neither a page header nor a \
-                 compression that walsim knows, so it may be encrypted",
+                 compression that walsim knows, so it is damaged or encrypted",
                 size.0
             )))
         } else if size > whole {

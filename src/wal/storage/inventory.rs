@@ -9,7 +9,7 @@ use super::archive_status::{STATUS_DIRECTORY, StatusFile};
 use super::backups::BackupHistory;
 use super::compression;
 use super::file::{Length, SegmentFile, StoredFile};
-use super::index::DirectoryIndex;
+use super::index::{DirectoryIndex, NamedFile};
 use super::listing::{ListedSegment, Listing};
 use super::location::{Location, is_backup_file};
 use super::name::{FileName, SegmentName, history_name};
@@ -43,7 +43,7 @@ pub struct Inventory {
     pub path: PathBuf,
     /// Where more segments may appear; `None` for a single segment or a tar file.
     pub index: Option<Arc<DirectoryIndex>>,
-    /// False for a single segment, which may have lost the name that tells its last timeline.
+    /// False for a single segment that has lost the name which tells its last timeline.
     pub knows_timeline: bool,
     /// Only in a `pg_wal` is a segment written under its final name, or made in advance.
     pub is_pg_wal: bool,
@@ -138,7 +138,7 @@ impl Inventory {
         Ok(Self {
             path: path.to_owned(),
             index,
-            knows_timeline: !matches!(location, Location::Segment(_)),
+            knows_timeline: NamedFile::of(newest.listed.file.stored.clone()).is_some(),
             is_pg_wal,
             witness: witness.flatten().filter(is_ours),
             status_files,
@@ -343,19 +343,30 @@ fn only_cluster(listing: &Listing, path: &Path) -> Result<Option<Identity>> {
         listing.segments.iter().try_for_each(require_unwritten)?;
         return Ok(None);
     };
-    match listing
-        .identities()
-        .find(|(_, other)| other.system_id != identity.system_id)
-    {
-        None => Ok(Some(identity)),
-        Some((second, other)) => Err(Failure::input(format!(
-            "{} holds the WAL of two clusters: {first} has system identifier {}, and {second} has \
-             {}; give each cluster its own directory",
-            path.display(),
-            identity.system_id,
-            other.system_id
-        ))),
-    }
+    let (same, others): (Vec<_>, Vec<_>) =
+        (listing.identities()).partition(|(_, it)| it.system_id == identity.system_id);
+    let Some((second, other)) = others.first() else {
+        return Ok(Some(identity));
+    };
+    let difference = format!(
+        "{first} has system identifier {}, but {second} has {}",
+        identity.system_id, other.system_id
+    );
+    // No CRC covers the identifier, so it takes two files to show that a cluster exists.
+    let odd = match (same.len(), others.len()) {
+        (1, 1) => "one of them".to_owned(),
+        (1, _) => first.name.to_string(),
+        (_, 1) => second.name.to_string(),
+        _ => {
+            return Err(Failure::input(format!(
+                "{} holds the WAL of two clusters: {difference}; give each its own directory",
+                path.display()
+            )));
+        }
+    };
+    Err(Failure::invariant(format!(
+        "{difference}; {odd} is damaged or another cluster's, so restore it or move it away"
+    )))
 }
 
 /// Says what is wrong with a file whose first page names no cluster, unless it is merely unwritten.

@@ -133,7 +133,7 @@ fn judge(segments: &mut Segments, verifier: &Verifier, invalid: InvalidWal) -> R
     } else {
         unwritten_from(segments, verifier, invalid, page)?
     };
-    let mut failure = Failure::from(invalid).within(segments.describe(invalid.at));
+    let mut failure = Failure::from(invalid).within(suspect_files(segments, verifier, invalid));
     let end = match unwritten_from {
         Some(stored_end) if !more_later => return Ok(ScanEnd::EndOfWal { stored_end }),
         Some(stored_end) => {
@@ -156,6 +156,23 @@ fn judge(segments: &mut Segments, verifier: &Verifier, invalid: InvalidWal) -> R
         }
     }
     Ok(end)
+}
+
+/// A record is judged as a whole, so the damage may be in any file that holds a part of it.
+fn suspect_files(segments: &Segments, verifier: &Verifier, invalid: InvalidWal) -> String {
+    let start = match invalid.violation {
+        // The record's own length may be what is wrong.
+        Violation::Continuation { .. } => verifier.unfinished().start,
+        _ => invalid.at,
+    };
+    let last_byte = Lsn(verifier.position().0.saturating_sub(1)).max(start);
+    let (first, last) = (segments.describe(start), segments.describe(last_byte));
+    let size = segments.catalog.identity.segment_size;
+    match (last_byte.segment_start(size) - start.segment_start(size)).0 / size.size().0 {
+        0 => first,
+        1 => format!("{first} or {last}"),
+        _ => format!("a file from {first} to {last}"),
+    }
 }
 
 fn has_current_page(segments: &mut Segments, pages: Span) -> Result<bool> {

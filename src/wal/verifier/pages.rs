@@ -57,16 +57,12 @@ impl PageRules {
                 remaining: header.remaining,
             });
         }
-        let (oldest, newest) = (
-            self.timeline,
-            self.expected.timeline.unwrap_or(Timeline(u32::MAX)),
-        );
-        if !(oldest..=newest).contains(&header.timeline) {
-            return Err(Violation::Timeline {
-                found: header.timeline,
-                oldest,
-                newest,
-            });
+        let (found, reached) = (header.timeline, self.timeline);
+        if found < reached {
+            return Err(Violation::OldTimeline { found, reached });
+        }
+        if let Some(newest) = self.expected.timeline.filter(|&newest| found > newest) {
+            return Err(Violation::NewTimeline { found, newest });
         }
         if header.padding != 0 {
             return Err(Violation::Padding);

@@ -79,7 +79,7 @@ fn a_file_that_is_not_its_segment_has_the_cause_named() {
         (
             ".gpg",
             |bytes| *bytes = (0..5000u32).map(|n| (n * n + 0x85) as u8).collect(),
-            "so it may be encrypted",
+            "so it is damaged or encrypted",
         ),
         (
             ".lzo",

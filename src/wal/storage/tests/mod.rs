@@ -1,4 +1,5 @@
 mod archives;
+mod blame;
 mod branches;
 mod demands;
 mod endings;
@@ -314,11 +315,7 @@ fn bad_directories_are_refused_with_the_cause() {
     let refused = |change: &dyn Fn(&Path), words| {
         let files = archive(&mut wal(), 3);
         change(files.path());
-        let kind = match words {
-            "two clusters" => FailureKind::Input,
-            _ => FailureKind::Invariant,
-        };
-        assert_fails(check(files.path()), kind, words);
+        assert_fails(check(files.path()), FailureKind::Invariant, words);
     };
     refused(
         &|dir| fs::remove_file(path(dir, 1, 1, "")).unwrap(),
@@ -334,19 +331,6 @@ fn bad_directories_are_refused_with_the_cause() {
         let cut = |bytes: &mut Vec<u8>| *bytes = compress(suffix, bytes)[..60_000].to_vec();
         refused(&|dir| edit(path(dir, 1, 1, ""), cut), "11 is truncated");
     }
-    let mut other = Synthetic::new(
-        Identity {
-            system_id: 5,
-            ..identity()
-        },
-        Mix::Oltp,
-        7,
-    );
-    let foreign = segment(&mut other, 3);
-    refused(
-        &|dir| fs::write(path(dir, 1, 3, ""), &foreign).unwrap(),
-        "two clusters",
-    );
     refused(
         &|dir| fs::rename(path(dir, 1, 2, ""), path(dir, 2, 2, "")).unwrap(),
         "00000002.history is missing",
