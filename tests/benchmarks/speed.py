@@ -11,6 +11,7 @@ import argparse
 import csv
 import filecmp
 import json
+import mmap
 import os
 import random
 import shutil
@@ -192,7 +193,7 @@ class Bench:
         size = len(files) * SEGMENT
 
         def walsender() -> BytesPerSecond:
-            prepare_to_store(size)
+            empty_copy()
             # It resumes after the segments that it finds, or else starts at the end.
             Path(shutil.copy(files[0], "copy")).chmod(0o666)
             words = f"--no-sync --no-loop -D copy -E {end}".split()
@@ -203,7 +204,7 @@ class Bench:
         pair = "--link unix --wal-dir wal --warmup 0"
 
         def store_pair() -> BytesPerSecond:
-            prepare_to_store(size)
+            empty_copy()
             rate = self.run(f"{pair} --directory copy")
             # The run may end before the last segment has its final name.
             require_copy_of(files[-2])
@@ -282,21 +283,31 @@ class Bench:
         )
 
 
-def prepare_to_store(size: int) -> None:
-    """Leaves `copy` empty, and the pages that it will take freshly used.
+@contextmanager
+def warm_memory(size: int) -> Iterator[None]:
+    """Leaves `size` bytes of free memory that a VM cannot give back to its host.
 
-    A VM may give free memory back to its host, and then takes ten times as long over
-    each new page. Whichever side came first would pay for that.
+    A page that it gave back takes ten times as long to write, on whichever side meets
+    it. Only whole blocks of 2MiB are given back, so a few pages of each are kept.
     """
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_NOHUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)
+        stride = MIB // 4
+        for start in range(0, size, stride):
+            memory.madvise(mmap.MADV_DONTNEED, start, stride - mmap.PAGESIZE)
+        yield
+
+
+def empty_copy() -> None:
     shutil.rmtree("copy", ignore_errors=True)
     Path("copy").mkdir()
     Path("copy").chmod(0o777)
-    output("sh", "-c", f"head -c {size + 128 * MIB} /dev/zero >touched; rm touched")
 
 
 def store(size: int, *command: Word) -> BytesPerSecond:
     """Runs a command that writes `size` bytes in `copy`."""
-    prepare_to_store(size)
+    empty_copy()
     return pace(size, list(command))
 
 
@@ -325,7 +336,8 @@ def main() -> None:
     print(f"Seed {bench.seed}, scale {bench.scale}, {CORES} cores, {version}\n")
     print("| Work | MiB/s | Peer | Its MiB/s | Ratio | Single rounds | Target |")
     print("|---" * 7 + "|", flush=True)
-    with tempfile.TemporaryDirectory(dir="/dev/shm", prefix="walsim-speed.") as work:
+    scratch = tempfile.TemporaryDirectory(dir="/dev/shm", prefix="walsim-speed.")
+    with warm_memory(given.scale * 160 * MIB), scratch as work:
         os.chmod(work, 0o777)
         os.chdir(work)
         for part in given.only:
