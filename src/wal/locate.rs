@@ -70,8 +70,9 @@ impl<E: From<InvalidWal>, R: FnMut(Lsn, &mut Page) -> Result<(), E>> RecordWalke
     fn record_start_before(&mut self, at: Lsn, first: Lsn) -> Result<Option<Lsn>, E> {
         let geometry = Geometry(self.segment);
         for page in (first.0 / PAGE_SIZE.0..=at.0 / PAGE_SIZE.0).rev() {
-            if let Some(start) = self.first_span_on(Lsn(page * PAGE_SIZE.0))?.filter(|&start| start <= at)
-                // Zeros belong to a switch record further back.
+            // Zeros belong to a switch record further back.
+            if let Some(start) = self.first_span_on(Lsn(page * PAGE_SIZE.0))?
+                && start <= at
                 && self.word(geometry.start(geometry.offset(start)))? != [0; 8]
             {
                 return Ok(Some(start));

@@ -74,7 +74,9 @@ proptest! {
 
     #[test]
     fn bytes_do_not_depend_on_how_they_are_asked_for(
-        mut wal in any_wal(), start in any_position(), cuts in prop::collection::vec(1..20_000u64, 1..12),
+        mut wal in any_wal(),
+        start in any_position(),
+        cuts in prop::collection::vec(1..20_000u64, 1..12),
     ) {
         let whole = bytes(&mut wal.clone(), start, Size(cuts.iter().sum()));
         let mut end = whole.len();
@@ -90,9 +92,20 @@ proptest! {
         mut wal in any_wal(), at in any_position(), from_page: bool, knows_nothing: bool,
         piece in prop_oneof![1..50usize, 1..30_000usize],
     ) {
-        let start = if from_page { at.page_start() } else { wal.record_at(at).end };
+        let start = if from_page {
+            at.page_start()
+        } else {
+            wal.record_at(at).end
+        };
         let bytes = bytes(&mut wal, start, Size::kib(100));
-        let mut verifier = Verifier::new(start, if knows_nothing { Expected::default() } else { expected() });
+        let mut verifier = Verifier::new(
+            start,
+            if knows_nothing {
+                Expected::default()
+            } else {
+                expected()
+            },
+        );
         for part in bytes.chunks(piece) {
             prop_assert_eq!(verifier.feed(part), Ok(()));
         }
@@ -102,7 +115,11 @@ proptest! {
     }
 
     #[test]
-    fn wal_continues_any_record(mix in 0..MIXES.len(), mut before in any_wal(), at in any_position()) {
+    fn wal_continues_any_record(
+        mix in 0..MIXES.len(),
+        mut before in any_wal(),
+        at in any_position(),
+    ) {
         let last = before.record_at(at);
         let mut wal = Synthetic::continuing(identity(), MIXES[mix], 1, last);
         prop_assert_eq!(wal.record_at(last.end).start, last.end);
@@ -113,20 +130,34 @@ proptest! {
     }
 
     #[test]
-    fn any_flipped_bit_is_found(mix in 0..2usize, byte in 0..3 * PAGE, bit in 0..8u8, in_header: bool) {
+    fn any_flipped_bit_is_found(
+        mix in 0..2usize,
+        byte in 0..3 * PAGE,
+        bit in 0..8u8,
+        in_header: bool,
+    ) {
         let byte = if in_header { PAGE + byte % 24 } else { byte };
         // These two flags are legal on any page.
         prop_assume!(byte % PAGE != 2 || !(2..4).contains(&bit));
         let mut wal = Synthetic::new(identity(), [Mix::Oltp, Mix::Fixed(33)][mix], 7);
         let mut bytes = bytes(&mut wal, SYNTHETIC_START, Size::kib(64));
         bytes[byte] ^= 1 << bit;
-        let (at, fault) = (SYNTHETIC_START + Size(byte as u64), verify(SYNTHETIC_START, &bytes).unwrap_err());
+        let (at, fault) = (
+            SYNTHETIC_START + Size(byte as u64),
+            verify(SYNTHETIC_START, &bytes).unwrap_err(),
+        );
         let record = wal.record_at(at);
-        prop_assert!(at.page_start().min(record.start) <= fault.at && fault.at <= record.end.max(at + PAGE_SIZE));
+        prop_assert!(
+            at.page_start().min(record.start) <= fault.at
+                && fault.at <= record.end.max(at + PAGE_SIZE)
+        );
     }
 
     #[test]
-    fn noise_never_panics_the_verifier(start: u64, noise in prop::collection::vec(any::<u8>(), 200)) {
+    fn noise_never_panics_the_verifier(
+        start: u64,
+        noise in prop::collection::vec(any::<u8>(), 200),
+    ) {
         prop_assert_eq!(verify(Lsn(start), &noise).map_or(0, |verifier| verifier.records()), 0);
         prop_assert!(verify(Lsn(start).page_start(), &noise).is_err());
     }

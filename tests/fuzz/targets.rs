@@ -344,7 +344,9 @@ proptest::proptest! {
     #![proptest_config(crate::testing::seeded(64))]
 
     #[test]
-    fn every_target_holds_on_random_bytes(input in proptest::collection::vec(proptest::num::u8::ANY, 0..40)) {
+    fn every_target_holds_on_random_bytes(
+        input in proptest::collection::vec(proptest::num::u8::ANY, 0..40),
+    ) {
         TARGETS.iter().for_each(|(_, target)| target(&input));
     }
 }

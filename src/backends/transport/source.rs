@@ -227,7 +227,8 @@ impl Source {
 
     /// How far the selected timeline goes, for a sender that has got to `sent`.
     pub fn extent(&mut self, sent: Lsn) -> Result<Extent> {
-        if matches!(&self.content, Content::Real(real) if sent >= real.span().end && sent < self.end())
+        if let Content::Real(real) = &self.content
+            && (real.span().end..self.end()).contains(&sent)
         {
             self.refresh()?;
         }

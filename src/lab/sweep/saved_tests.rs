@@ -104,24 +104,35 @@ proptest! {
 
     #[test]
     fn a_printed_sweep_has_the_same_runs(scenario in select(SCENARIOS), flags in flags()) {
-        let given = choices(scenario, &flags).and_then(|flags| Some((plan(scenario, &flags)?, flags)));
+        let given =
+            choices(scenario, &flags).and_then(|flags| Some((plan(scenario, &flags)?, flags)));
         prop_assume!(given.is_some());
         let (first, flags) = given.unwrap();
         let text = Scenario::print_sweep(scenario, &flags).unwrap();
         let again = plan(saved(&text).path().to_str(), &Choices::default()).expect(&text);
         prop_assert_eq!(runs(&again), runs(&first), "{}", text);
-        prop_assert_eq!((again.place.axes, again.options), (first.place.axes, first.options), "{}", text);
+        prop_assert_eq!(
+            (again.place.axes, again.options),
+            (first.place.axes, first.options),
+            "{}",
+            text
+        );
     }
 
     #[test]
     fn a_printed_run_has_the_same_settings(scenario in select(SCENARIOS), flags in flags()) {
-        let first_value = |(name, text): (&'static str, &'static str)| (name, text.split(',').next().unwrap());
+        let first_value =
+            |(name, text): (&'static str, &'static str)| (name, text.split(',').next().unwrap());
         let flags: Vec<_> = flags.into_iter().map(first_value).collect();
-        let resolve = |choices: &Choices| Some(RunSpec::resolve(&choices.single().ok()?).ok()?.texts());
-        let given = choices(scenario, &flags).and_then(|flags| Some(Scenario::load_run(scenario, &flags).ok()?.0));
+        let resolve =
+            |choices: &Choices| Some(RunSpec::resolve(&choices.single().ok()?).ok()?.texts());
+        let given = choices(scenario, &flags)
+            .and_then(|flags| Some(Scenario::load_run(scenario, &flags).ok()?.0));
         prop_assume!(given.as_ref().and_then(resolve).is_some());
         let text = Scenario::print_run(given.as_ref().unwrap()).unwrap();
-        let again = Scenario::load_run(saved(&text).path().to_str(), &Choices::default()).unwrap().0;
+        let again = Scenario::load_run(saved(&text).path().to_str(), &Choices::default())
+            .unwrap()
+            .0;
         prop_assert_eq!(resolve(&again), resolve(&given.unwrap()), "{}", text);
     }
 
@@ -130,11 +141,18 @@ proptest! {
         let first = choices(scenario, &flags).and_then(|flags| plan(scenario, &flags));
         prop_assume!(first.is_some());
         let first = first.unwrap();
-        let text = rerun::scenario_of(&results(&first)).unwrap().to_toml().unwrap();
+        let text = rerun::scenario_of(&results(&first))
+            .unwrap()
+            .to_toml()
+            .unwrap();
         let again = plan(saved(&text).path().to_str(), &Choices::default()).expect(&text);
         prop_assert_eq!(runs(&again), runs(&first), "{}", text);
         let baseline = |plan: &Plan| {
-            let axis = plan.place.axes.iter().find(|(name, _)| Some(name) == plan.place.compare.as_ref());
+            let axis = plan
+                .place
+                .axes
+                .iter()
+                .find(|(name, _)| Some(name) == plan.place.compare.as_ref());
             axis.map(|(name, values)| (name.clone(), values[0].clone()))
         };
         prop_assert_eq!(baseline(&again), baseline(&first), "{}", text);

@@ -308,7 +308,12 @@ proptest! {
 
     #[test]
     fn offload_changes_no_segments_fate(
-        seed: u64, mbit in 1..2000u64, jitter_ms in 0..5u64, reorder: bool, loss in 0..20, burst in 1..4u32,
+        seed: u64,
+        mbit in 1..2000u64,
+        jitter_ms in 0..5u64,
+        reorder: bool,
+        loss in 0..20,
+        burst in 1..4u32,
     ) {
         let link = Impairments {
             seed,
@@ -405,7 +410,10 @@ proptest! {
         bytes[at] = byte;
         let frame = Frame::new(&bytes[..length]);
         for index in 0..frame.segments() {
-            prop_assert_eq!(frame.cut(index..index + 1).len().saturating_sub(10), frame.segment_size(index).as_usize());
+            prop_assert_eq!(
+                frame.cut(index..index + 1).len().saturating_sub(10),
+                frame.segment_size(index).as_usize()
+            );
         }
     }
 }

@@ -250,14 +250,20 @@ proptest! {
     #[test]
     fn any_password_survives_both_spellings(password in "[^\0]{1,20}") {
         let quoted = password.replace('\\', r"\\").replace('\'', r"\'");
-        let encoded = percent_encoding::utf8_percent_encode(&password, percent_encoding::NON_ALPHANUMERIC);
-        for text in [format!("password='{quoted}' host=db"), format!("postgres://:{encoded}@db")] {
+        let encoded =
+            percent_encoding::utf8_percent_encode(&password, percent_encoding::NON_ALPHANUMERIC);
+        for text in [
+            format!("password='{quoted}' host=db"),
+            format!("postgres://:{encoded}@db"),
+        ] {
             prop_assert_eq!(parse(&text).password, Some(Secret::new(password.as_str())));
         }
     }
 
     #[test]
-    fn any_text_gives_a_target_or_an_error(text in r"(postgres://)?(host|port|[ =,:/@?&%'\\\[\]é1]){0,12}") {
+    fn any_text_gives_a_target_or_an_error(
+        text in r"(postgres://)?(host|port|[ =,:/@?&%'\\\[\]é1]){0,12}",
+    ) {
         prop_assert!(parse_with(&text, &[]).ok().is_none_or(|info| !info.targets().is_empty()));
     }
 }

@@ -141,7 +141,10 @@ proptest! {
         if let Ok(Message::Wal { span, .. }) = Message::decode(&body) {
             prop_assert_eq!(span.size(), Size::of(Message::payload(&body)));
         }
-        prop_assert_eq!(Reply::decode(&body).is_ok(), tag == b'h' || (tag == b'r' && rest.len() >= 33));
+        prop_assert_eq!(
+            Reply::decode(&body).is_ok(),
+            tag == b'h' || (tag == b'r' && rest.len() >= 33)
+        );
         prop_assert!(decode_row(&body).map_or(true, |row| row.len() * 4 < body.len()));
         prop_assert!(ServerError::decode(&body).is_err() || body.contains(&0));
         prop_assert!(StartupPacket::decode(&body).is_err() || body.len() >= 4);

@@ -433,7 +433,8 @@ impl<D: Downstream, C: Clock> SenderLoop<'_, D, C> {
             journal.note(Action::Read, began, ended, span.size());
             journal.note_moment(Action::Message, ended, self.downstream.pending());
         }
-        tracing::debug!(start = %span.start, "sending a WAL payload of {} bytes", span.size().bytes());
+        let (start, size) = (span.start, span.size().bytes());
+        tracing::debug!(%start, "sending a WAL payload of {size} bytes");
         (self.state.sent, self.state.announced) = (span.end, flushed);
         if let Some((primary, slot)) = self.tracked {
             let sent = span.end + self.downstream.leapt().flushed;

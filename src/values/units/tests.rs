@@ -124,17 +124,28 @@ proptest! {
     #[test]
     fn spelling_round_trips(digits in 0u64..100_000, shift in 0u32..30) {
         let value = digits << shift;
-        let (size, rate, time) = (Size(value), Rate::from_bits_per_second(value), Duration::from_nanos(value));
+        let (size, rate, time) = (
+            Size(value),
+            Rate::from_bits_per_second(value),
+            Duration::from_nanos(value),
+        );
         prop_assert_eq!(Size::parse(&size.spell()), Ok(size));
         prop_assert_eq!(Rate::parse(&rate.spell()), Ok(rate));
         prop_assert_eq!(Duration::parse(&time.spell()), Ok(time));
     }
 
     #[test]
-    fn what_parses_spells_back(text in "[0-9.,]{0,26}(|e-?[0-9]{1,3}) ?(|%|ms|µs|h|y|GiB|Tbit|kB/s|GB/h|TB/day|MBps|\\PC{0,3})") {
+    fn what_parses_spells_back(
+        text in "[0-9.,]{0,26}(|e-?[0-9]{1,3}) ?(|%|ms|µs|h|y|GiB|Tbit|kB/s|GB/h|TB/day|MBps|\\PC{0,3})",
+    ) {
         fn check<T: Spelling + PartialEq>(text: &str) -> bool {
             T::parse(text).map_or(true, |value| T::parse(&value.spell()) == Ok(value))
         }
-        prop_assert!(check::<Size>(&text) && check::<Rate>(&text) && check::<Duration>(&text) && check::<Share>(&text));
+        prop_assert!(
+            check::<Size>(&text)
+                && check::<Rate>(&text)
+                && check::<Duration>(&text)
+                && check::<Share>(&text)
+        );
     }
 }

@@ -132,10 +132,16 @@ proptest! {
         let (mut start, rule) = (wal.start(), ChunkRule::new(pages * 8192).unwrap());
         let flushed = wal.record_at(start + 600_000).unwrap().end;
         let checker = MessageChecker::new(start, wal.segment_size(), rule);
-        let mut checker = if whole { checker.whole_records() } else { checker };
+        let mut checker = if whole {
+            checker.whole_records()
+        } else {
+            checker
+        };
         while start < flushed {
             let end = match whole {
-                true => rule.whole_record_message_end(start, flushed, |at| wal.record_at(at)).unwrap(),
+                true => rule
+                    .whole_record_message_end(start, flushed, |at| wal.record_at(at))
+                    .unwrap(),
                 false => rule.message_end(start, flushed),
             };
             prop_assert!(end > start);
@@ -152,9 +158,13 @@ proptest! {
     ) {
         let (mut wal, mut bytes) = (generator(mix), vec![1; 20_000]);
         let filled = wal.fill(at, &mut bytes);
-        let checked = MessageChecker::new(at, wal.segment_size(), ChunkRule::POSTGRESQL).check(at, &bytes);
+        let checked =
+            MessageChecker::new(at, wal.segment_size(), ChunkRule::POSTGRESQL).check(at, &bytes);
         if filled.is_ok() && at.0 % 8192 == 0 {
-            prop_assert!(!matches!(checked, Err(MessageError::InvalidWal(_))), "{checked:?}");
+            prop_assert!(
+                !matches!(checked, Err(MessageError::InvalidWal(_))),
+                "{checked:?}"
+            );
             prop_assert!(wal.record_at(at).unwrap().contains(&at));
         }
         prop_assert!(ChunkRule::POSTGRESQL.message_end(at, other) >= at);

@@ -64,7 +64,11 @@ proptest! {
     #![proptest_config(crate::testing::seeded(300))]
 
     #[test]
-    fn no_body_panics(bytes in prop::collection::vec(any::<u8>(), 1..60), flags: u8, cut in 0..40usize) {
+    fn no_body_panics(
+        bytes in prop::collection::vec(any::<u8>(), 1..60),
+        flags: u8,
+        cut in 0..40usize,
+    ) {
         let with_image = body_with_image(&bytes, flags);
         let cut_short = with_image[..cut.min(with_image.len())].to_vec();
         prop_assert_eq!(count([bytes, with_image, cut_short], Size::ZERO).total().records, 3);

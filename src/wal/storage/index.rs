@@ -157,7 +157,10 @@ impl DirectoryIndex {
         for (_, path) in later.take(2) {
             directories.push(self.entries(path)?);
         }
-        let is_wanted = |file: &&NamedFile| matches!(file.name, FileName::Segment { name, .. } if name.timeline == first.timeline);
+        let is_wanted = |file: &&NamedFile| match file.name {
+            FileName::Segment { name, .. } => name.timeline == first.timeline,
+            FileName::History(_) => false,
+        };
         let mut files = Vec::new();
         for entries in &directories {
             let rest = entries.files_from(FileName::Segment {

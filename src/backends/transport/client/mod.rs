@@ -260,7 +260,8 @@ impl<D: Dial> Upstream for Client<D> {
                     }
                     let message = Message::decode(self.expander.ordinary(body))?;
                     if let Message::Wal { span, .. } = message {
-                        tracing::debug!(start = %span.start, "received a WAL payload of {} bytes", span.size().bytes());
+                        let (start, size) = (span.start, span.size().bytes());
+                        tracing::debug!(%start, "received a WAL payload of {size} bytes");
                         self.retry.is_resuming = true;
                         self.current = WalMessage {
                             frame,

@@ -69,7 +69,10 @@ impl ClientHistory {
     }
 
     fn has_waited(&self, now: Moment) -> bool {
-        matches!(self.last, LastCommand::IdentifySystem { since, .. } if now - since >= WAITING_TIME)
+        match self.last {
+            LastCommand::IdentifySystem { since, .. } => now - since >= WAITING_TIME,
+            _ => false,
+        }
     }
 }
 

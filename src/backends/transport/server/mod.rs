@@ -233,7 +233,9 @@ impl<S: Socket, C: Clock> Session<'_, S, C> {
         tokio::select! {
             biased;
             () = handle.latch.stopped() => return Ok(()),
-            () = clock.sleep(LOGIN_TIME) => return Err(Break::Lost("start-up took too long".to_owned()).into()),
+            () = clock.sleep(LOGIN_TIME) => {
+                return Err(Break::Lost("start-up took too long".to_owned()).into());
+            }
             login = self.log_in() => login?,
         }
         self.prepare_for_probe();

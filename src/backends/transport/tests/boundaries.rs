@@ -36,8 +36,14 @@ proptest! {
         is_strict: bool,
         seed: u64,
     ) {
-        let (chunk, skipped) = (Size(pages * PAGE_SIZE.bytes()), Size(start_page * PAGE_SIZE.bytes()));
-        let (boundary, volume) = (if is_strict { "record" } else { "page" }, skipped + Size::mib(3) + chunk + chunk);
+        let (chunk, skipped) = (
+            Size(pages * PAGE_SIZE.bytes()),
+            Size(start_page * PAGE_SIZE.bytes()),
+        );
+        let (boundary, volume) = (
+            if is_strict { "record" } else { "page" },
+            skipped + Size::mib(3) + chunk + chunk,
+        );
         let mut pair = Pair::new(&format!(
             "max_wal_send={} boundary={boundary} records={mix} wal_rate={wal_rate} seed={seed} volume={}",
             chunk.spell(),
@@ -49,15 +55,33 @@ proptest! {
 
         let (mut source, mut expected) = (pair.server.source.lock(), pair.start);
         for (Span { start, end }, flushed) in outcome.messages() {
-            prop_assert!(start == expected && start < end && end <= flushed && end - start <= chunk, "{start} to {end}");
+            prop_assert!(
+                start == expected && start < end && end <= flushed && end - start <= chunk,
+                "{start} to {end}"
+            );
             let record = source.record_at(Lsn(end.0 - 1)).unwrap();
             if is_strict {
-                prop_assert!(end == record.end || (end.is_page_start() && record.size() > chunk), "{end} cuts {record:?}");
-                let is_full = end == flushed || end != record.end || source.record_at(end).unwrap().end > flushed.min(start + chunk);
+                prop_assert!(
+                    end == record.end || (end.is_page_start() && record.size() > chunk),
+                    "{end} cuts {record:?}"
+                );
+                let is_full = end == flushed
+                    || end != record.end
+                    || source.record_at(end).unwrap().end > flushed.min(start + chunk);
                 prop_assert!(is_full, "another record would have fitted after {end}");
             } else {
-                prop_assert_eq!(end, if flushed <= start + chunk { flushed } else { (start + chunk).page_start() });
-                prop_assert!(end.is_page_start() || end == record.end, "{end} is inside a fragment");
+                prop_assert_eq!(
+                    end,
+                    if flushed <= start + chunk {
+                        flushed
+                    } else {
+                        (start + chunk).page_start()
+                    }
+                );
+                prop_assert!(
+                    end.is_page_start() || end == record.end,
+                    "{end} is inside a fragment"
+                );
             }
             expected = end;
         }

@@ -168,7 +168,10 @@ fn keepalives_hold_an_idle_connection_open() {
         let mut pair = Pair::new(&format!("volume=128KiB {settings}"));
         pair.receiver.end = Lsn::MAX;
         let outcome = pair.run();
-        let is_keepalive = |event: &Event| matches!(event, Event::Message(Message::Keepalive { wants_reply, .. }) if *wants_reply == sender_asks);
+        let is_keepalive = |event: &Event| match event {
+            Event::Message(Message::Keepalive { wants_reply, .. }) => *wants_reply == sender_asks,
+            _ => false,
+        };
         let keepalives = outcome
             .events
             .iter()

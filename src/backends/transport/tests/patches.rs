@@ -9,7 +9,10 @@ use crate::wal::lsn::Lsn;
 
 /// When the receiver first replied with a position past `start`.
 fn first_reply(outcome: &Outcome, start: Lsn, stage: fn(Positions) -> Lsn) -> Moment {
-    let is_past = |(_, event): &&(Moment, Event)| matches!(*event, Event::Replied(positions, _) if stage(positions) > start);
+    let is_past = |(_, event): &&(Moment, Event)| match *event {
+        Event::Replied(positions, _) => stage(positions) > start,
+        _ => false,
+    };
     outcome.events.iter().find(is_past).unwrap().0
 }
 

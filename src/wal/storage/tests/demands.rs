@@ -111,9 +111,16 @@ proptest! {
         let mut stored = whole[..cut - MIB].to_vec();
         stored.resize(if padded { MIB } else { cut - MIB }, 0);
         fs::write(path(files.path(), 1, 1, ".partial"), stored).unwrap();
-        prop_assert_eq!(demand(files.path(), 0, cut, ORIGINAL).map(|checked| checked.main.stored_end), Ok(at(cut)));
+        prop_assert_eq!(
+            demand(files.path(), 0, cut, ORIGINAL).map(|checked| checked.main.stored_end),
+            Ok(at(cut))
+        );
         for original in [None, ORIGINAL] {
-            assert_fails(demand(files.path(), 0, cut + 8, original), FailureKind::Invariant, "is missing");
+            assert_fails(
+                demand(files.path(), 0, cut + 8, original),
+                FailureKind::Invariant,
+                "is missing",
+            );
         }
     }
 }

@@ -282,12 +282,21 @@ proptest! {
     ) {
         // Two of the flags are legal on any page.
         prop_assume!(byte != 2 || change & !12 != 0);
-        let (files, offset) = (archive(&mut Synthetic::new(identity(), Mix::Fixed(333), 7), 2), page * 8192 + byte);
-        edit(path(files.path(), 1, index, ""), |bytes| bytes[offset] ^= change);
+        let (files, offset) = (
+            archive(&mut Synthetic::new(identity(), Mix::Fixed(333), 7), 2),
+            page * 8192 + byte,
+        );
+        edit(path(files.path(), 1, index, ""), |bytes| {
+            bytes[offset] ^= change
+        });
         prop_assert!(check(files.path()).is_err());
         if let Ok(mut directory) = open(files.path()) {
             let after = at(index * MIB + offset + 400);
-            prop_assert!(directory.record_at(FIRST, after).map_or(true, |span| span.start <= after && after < span.end));
+            prop_assert!(
+                directory
+                    .record_at(FIRST, after)
+                    .map_or(true, |span| span.start <= after && after < span.end)
+            );
         }
     }
 }
