@@ -44,6 +44,27 @@ fn a_starved_run_is_cpu_and_gives_no_verdict_on_the_link() {
 }
 
 #[test]
+fn a_late_emulator_is_not_the_limit_of_an_end_that_is_always_busy() {
+    for (words, limit) in [
+        ("disk_rate=5MiB/s", Limit::ReceiverFlush),
+        ("read_latency=50ms", Limit::SenderRead),
+        ("tcp_wmem=256KiB", Limit::Emulator),
+    ] {
+        let mut run = observe(&format!("rtt=20ms {words}"));
+        let measurement = Arc::make_mut(&mut run.measurement);
+        let window = measurement.streams[0].window.as_mut().unwrap();
+        window.cpu = Some(CpuCost {
+            emulator: Some(0.01),
+            ..CpuCost::default()
+        });
+        // As if each packet had been released 10 ms late.
+        let forward = &mut window.link.as_mut().unwrap().forward;
+        forward.total_lateness_us = 10_000 * forward.delivered_segments;
+        assert_eq!(limits::fullest(&run).limit, limit, "{words}");
+    }
+}
+
+#[test]
 fn what_ifs_that_fail_cost_one_warning_and_are_not_tried_again() {
     let (result, asked) = judged(&observe("loss=0.001% wal_rate=1MiB/s"));
     let kinds: Vec<_> = asked.iter().map(|(kind, _)| *kind).collect();

@@ -141,6 +141,7 @@ fn cause_of<S: Sign>(run: &Observed) -> Option<Cause> {
     Some(S::of(run)?.cause())
 }
 
+/// An emulator that is late slows only what waits for the link, so it comes after an end's own work.
 fn uses(run: &Observed) -> Vec<Use> {
     let resources: &[fn(&Observed) -> Option<Use>] = match run.spec.workload {
         Workload::RoundTrips { .. } => &[
@@ -153,9 +154,9 @@ fn uses(run: &Observed) -> Vec<Use> {
         Workload::Wal(..) if run.spec.is_logical() => &[
             use_of::<uplink::FullUplink>,
             use_of::<bandwidth::FullLink>,
-            use_of::<machine::BusyEmulator>,
             apply::apply_worker,
             decoding::walsender,
+            use_of::<machine::BusyEmulator>,
             use_of::<buffers::SendBuffer>,
             use_of::<buffers::ReceiveWindow>,
             use_of::<loss::CongestionWindow>,
@@ -163,9 +164,9 @@ fn uses(run: &Observed) -> Vec<Use> {
         Workload::Wal(..) | Workload::Rows(..) => &[
             use_of::<uplink::FullUplink>,
             use_of::<bandwidth::FullLink>,
-            use_of::<machine::BusyEmulator>,
             use_of::<receiver_flush::BusyDisk>,
             use_of::<sender_read::SlowReads>,
+            use_of::<machine::BusyEmulator>,
             use_of::<machine::BusyEnds>,
             use_of::<buffers::SendBuffer>,
             use_of::<buffers::ReceiveWindow>,
