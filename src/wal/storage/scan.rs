@@ -133,9 +133,11 @@ fn judge(segments: &mut Segments, verifier: &Verifier, invalid: InvalidWal) -> R
     } else {
         unwritten_from(segments, verifier, invalid, page)?
     };
+    if !more_later && let Some(stored_end) = unwritten_from {
+        return Ok(ScanEnd::EndOfWal { stored_end });
+    }
     let mut failure = Failure::from(invalid).within(suspect_files(segments, verifier, invalid));
     let end = match unwritten_from {
-        Some(stored_end) if !more_later => return Ok(ScanEnd::EndOfWal { stored_end }),
         Some(stored_end) => {
             failure.message += &format!(
                 "; {} holds no WAL after {stored_end}, though later segments do, so it is not the \
@@ -166,12 +168,12 @@ fn suspect_files(segments: &Segments, verifier: &Verifier, invalid: InvalidWal) 
         _ => invalid.at,
     };
     let last_byte = Lsn(verifier.position().0.saturating_sub(1)).max(start);
-    let (first, last) = (segments.describe(start), segments.describe(last_byte));
+    let first = segments.describe(start);
     let size = segments.catalog.identity.segment_size;
     match (last_byte.segment_start(size) - start.segment_start(size)).0 / size.size().0 {
         0 => first,
-        1 => format!("{first} or {last}"),
-        _ => format!("a file from {first} to {last}"),
+        1 => format!("{first} or {}", segments.describe(last_byte)),
+        _ => format!("a file from {first} to {}", segments.describe(last_byte)),
     }
 }
 
